@@ -1,7 +1,7 @@
 # The parts that tests link, apart from main().
 add_library(fp8train_cli_parts STATIC console.cpp preview.cpp signals.cpp text.cpp)
 fp8train_internal_target(fp8train_cli_parts)
-target_link_libraries(fp8train_cli_parts PUBLIC fp8train PRIVATE spdlog::spdlog PkgConfig::FP8TRAIN_UTF8PROC)
+target_link_libraries(fp8train_cli_parts PUBLIC fp8train PRIVATE spdlog::spdlog)
 
 add_executable(fp8train_cli bench.cpp commands.cpp dry_run.cpp export.cpp generate.cpp main.cpp options.cpp selftest.cpp)
 fp8train_internal_target(fp8train_cli)

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "apps/fp8train/text.hpp"
+#include "core/printable.hpp"
 #include "train/inference.hpp"
 
 namespace fp8train::cli {

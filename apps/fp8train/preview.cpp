@@ -6,6 +6,7 @@
 
 #include "apps/fp8train/text.hpp"
 #include "core/check.hpp"
+#include "core/printable.hpp"
 #include "train/inputs.hpp"
 #include "train/reports.hpp"
 

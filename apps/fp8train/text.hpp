@@ -7,12 +7,6 @@
 
 namespace fp8train::cli {
 
-enum class LineBreaks : std::uint8_t { Escape, Keep };
-
-/// Shows as escapes whatever could steer a terminal: control characters, changes of text direction, and bytes that are
-/// not UTF-8. LineBreaks::Keep spares newlines and tabs.
-std::string printable(std::string_view text, LineBreaks line_breaks = LineBreaks::Escape);
-
 /// "0:07", "12:30" or "1:02:03".
 std::string clock_time(double seconds);
 

@@ -71,7 +71,7 @@ void learn_digits(const ft::Config& config) {
   ft::Engine engine(runtime, net, plan.engine);
 
   const auto checkpoint = std::filesystem::path(*config.get("output_dir")) / "checkpoint";
-  if (config.get("overwrite_output_dir") == "false" && std::filesystem::exists(checkpoint)) {
+  if (config.get("overwrite_output_dir") == "false" && ft::is_checkpoint(checkpoint)) {
     engine.load(checkpoint);
     if (prints) std::cerr << "continuing after step " << engine.steps() << '\n';
   }

@@ -45,7 +45,7 @@ void fine_tune(const ft::Config& config) {
 
   const std::filesystem::path output_dir = *config.get("output_dir");
   const std::filesystem::path checkpoint = output_dir / "checkpoint";
-  if (config.get("overwrite_output_dir") == "false" && std::filesystem::exists(checkpoint)) {
+  if (config.get("overwrite_output_dir") == "false" && ft::is_checkpoint(checkpoint)) {
     engine.load(checkpoint);
     if (prints) std::cerr << "continuing after step " << engine.steps() << '\n';
   }

@@ -56,6 +56,10 @@ struct ModelSummary {
 /// Small files that are saved in a checkpoint, such as a trainer's place in its data: names and contents.
 using Attachments = std::map<std::string, std::string>;
 
+/// Whether there is a checkpoint of this name, be it damaged or of a newer format. Ask this, and not whether the folder
+/// exists: on a network file system, a save that was killed can leave the checkpoint under a hidden name.
+bool is_checkpoint(const std::filesystem::path& folder);
+
 /// Owns a model's weights and optimizer state, and trains it:
 ///
 ///     Engine engine(runtime, net, {.opt_level = OptLevel::O2, .learning_rate = 3e-4});

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 
 namespace fp8train {
 
 /// The base of every error, and itself a failure while running, such as a full disk.
 class Error : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  /// A message may quote a file, so what could steer a terminal becomes an escape, and what() is safe to print.
+  explicit Error(const std::string& message);
 };
 
 /// A setting, file or row of data is wrong. The message says where, and what to do about it.

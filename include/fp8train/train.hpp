@@ -17,7 +17,8 @@ struct EvaluationReport {
   std::optional<double> accuracy;  ///< From 0 to 1, for `task: mnist`.
 };
 
-/// How a job tells of its progress. Any may be empty. All but the last are called on rank 0 alone.
+/// How a job tells of its progress. Any may be empty. All but the last are called on rank 0 alone. Each text
+/// is one line, and safe to print.
 struct Callbacks {
   std::function<void(const std::string&)> on_info;             ///< Such as of a download or a checkpoint.
   std::function<void(const std::string&)> on_warning;          ///< Such as of dropped examples or a skipped step.

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "core/printable.hpp"
 #include "fp8train/train.hpp"
 #include "train/observer.hpp"
 
@@ -14,8 +15,8 @@ class CallbackObserver final : public job::Observer {
  public:
   CallbackObserver(Callbacks callbacks, int rank) : callbacks_(std::move(callbacks)), speaks_(rank == 0) {}
 
-  void on_info(const std::string& message) override { call(callbacks_.on_info, message); }
-  void on_warning(const std::string& message) override { call(callbacks_.on_warning, message); }
+  void on_info(const std::string& message) override { call(callbacks_.on_info, printable(message)); }
+  void on_warning(const std::string& message) override { call(callbacks_.on_warning, printable(message)); }
   void on_step(const job::StepRecord& record) override { call(callbacks_.on_step, record.report); }
   bool should_stop() override { return callbacks_.should_stop && callbacks_.should_stop(); }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "core/printable.hpp"
 #include "train/config/keys.hpp"
 #include "train/open_runtime.hpp"
 #include "train/plan.hpp"
@@ -60,6 +61,7 @@ Plan Config::plan(const Runtime& runtime, std::int64_t rows) const {
   const job::Plan plan = job::make_plan(config, Sampler(runtime, rows, sampler).steps_per_epoch());
   std::vector<std::string> warnings = job::config_warnings(config);
   std::ranges::move(job::plan_warnings(config, plan), std::back_inserter(warnings));
+  for (std::string& warning : warnings) warning = printable(warning);
   return {.sampler = sampler,
           .engine = job::engine_options(config, plan),
           .steps = plan.total_steps,

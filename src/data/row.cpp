@@ -22,9 +22,11 @@ const OrderedJson::object_t& fields_of(const OrderedJson& object) {
   return object.get_ref<const OrderedJson::object_t&>();
 }
 
-/// In a list of the row: a message's content, or a half of a pair in Alpaca's history.
+/// In a list of the row: a message's content or a part of it, or a half of a pair in Alpaca's history.
 bool is_text_in_list(std::size_t depth, std::string_view key) {
-  return depth == 2 && (key.empty() || ascii::lower(key) == "content" || ascii::lower(key) == "value");
+  const std::string name = ascii::lower(key);
+  if (depth == 4) return name == "text";
+  return depth == 2 && (name.empty() || name == "content" || name == "value");
 }
 
 /// No format takes a number as a field of the row itself.

@@ -39,6 +39,7 @@ ModelFiles open_model(const Config& config, Observer& observer) {
                        config.model_name_or_path);
     finish_interrupted_export(config.model_name_or_path);
     ModelFiles files(config.model_name_or_path, hub_options(observer));
+    if (files.base() != nullptr) finish_interrupted_export(files.base()->name());
     files.require("config.json");
     return files;
   } catch (const InputError& error) {

@@ -97,6 +97,8 @@ TEST_CASE("a number keeps the file's spelling where it is text and stays a numbe
   const std::string expected = R"(<s>assistant:«1E3[{"name": "f", "n": 2.5}]<end>»)";
   CHECK(marked(R"({"messages": )" + messages + "}") == expected);
   CHECK(marked("id\tmessages\n1\t" + messages, "rows.tsv") == expected);
+  CHECK(marked(R"({"messages": [{"role": "assistant", "content": [{"type": "text", "text": 1.50}]}]})") ==
+        "<s>assistant:«1.50<end>»");
 }
 
 TEST_CASE("Alpaca's history comes before the instruction and is trained on") {

@@ -59,7 +59,7 @@ TEST_CASE("a Plan has the run's lengths and names what has no effect") {
 TEST_CASE("train() reports to its callbacks and stops and resumes") {
   const Job job;
   const Config config = config_of(
-      job, "--validation_split 0.2 --max_steps 3 --max_length 10 --sample_prompts list --sample_max_new_tokens 1");
+      job, "--validation_split 0.2 --max_steps 3 --max_length 10 --sample_prompts li\ast --sample_max_new_tokens 1");
   std::string log;
   Series losses;
   std::vector<EvaluationReport> evaluations;
@@ -77,7 +77,7 @@ TEST_CASE("train() reports to its callbacks and stops and resumes") {
   REQUIRE(evaluations.size() == 2);
   CHECK(evaluations.back().step == 3);
   CHECK(evaluations.back().loss == Approx(job.series("eval_loss", "eval_loss").back()));
-  CHECK_THAT(log, mentions("warning: train_file: cut 1 of 10") && mentions("after training, 'list' is answered"));
+  CHECK_THAT(log, mentions("warning: train_file: cut 1 of 10") && mentions("after training, 'li\\x07st' is answered"));
   CHECK(train(config).finished);
 }
 

@@ -158,6 +158,8 @@ TEST_CASE("other trainers' spellings set our keys") {
       "validation_split: 0.1\nlr_scheduler_type: linear\noptim: adam\nlora_r: 4";
   CHECK(to_yaml(from_yaml(theirs)) == to_yaml(from_yaml(ours)));
   CHECK(from_words({"--max-seq-length", "32"}).max_length == 32);
+  CHECK(from_yaml("optim: adam", {"--optim", "AdamW_torch_fused"}).engine.optimizer == Optimizer::AdamW);
+  CHECK_THROWS_WITH(from_yaml("optim: adafactor"), mentions("must be adamw or adam, not 'adafactor'"));
 }
 
 TEST_CASE("keys may have any letter case") {

@@ -6,16 +6,6 @@
 namespace fp8train::cli {
 namespace {
 
-TEST_CASE("what could steer a terminal is shown as an escape") {
-  CHECK(printable("Côte 東京 🙂") == "Côte 東京 🙂");
-  CHECK(printable("a\x1b[2J\r\n\t\x7f") == R"(a\x1b[2J\r\n\t\x7f)");
-  CHECK(printable(std::string("a\0b", 3)) == R"(a\x00b)");
-  CHECK(printable("\xc2\x9b") == R"(\u009b)");
-  CHECK(printable(std::string{'\xe2', '\x80', '\xae'}) == R"(\u202e)");
-  CHECK(printable("\x9b\xe6\x9d") == R"(\x9b\xe6\x9d)");
-  CHECK(printable("a\n\tb\r", LineBreaks::Keep) == "a\n\tb\\r");
-}
-
 TEST_CASE("sizes take the unit that suits them") {
   CHECK(job::byte_size(762) == "762 B");
   CHECK(job::byte_size(352'824'413) == "352.8 MB");

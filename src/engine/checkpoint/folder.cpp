@@ -29,9 +29,13 @@ void check(const std::error_code& error, const fs::path& path, std::string_view 
 
 fs::path without_final_slash(const fs::path& path) { return path.has_filename() ? path : path.parent_path(); }
 
+void require_name(const fs::path& folder) {
+  if (folder.empty()) fail<InputError>("the name of a checkpoint's folder cannot be empty");
+}
+
 /// An absolute path without links, whose last part is the folder's name.
 fs::path resolve(const fs::path& folder) {
-  if (folder.empty()) fail<InputError>("the name of a checkpoint's folder cannot be empty");
+  require_name(folder);
   std::error_code error;
   fs::path resolved = fs::absolute(folder, error);
   if (!error) resolved = fs::weakly_canonical(resolved, error);
@@ -62,6 +66,13 @@ fs::path scrap_of(const fs::path& folder) {
 
 fs::path aside_of(const fs::path& folder) {
   return folder.parent_path() / fmt::format(".{}{}", folder.filename().string(), kAsideSuffix);
+}
+
+/// `folder`, unless only a checkpoint that was set aside is left of it.
+fs::path itself_or_aside(const fs::path& folder) {
+  if (folder.empty() || is_taken(folder)) return folder;
+  const fs::path aside = aside_of(resolve(folder));
+  return is_taken(aside) ? aside : folder;
 }
 
 /// The NAME of ".NAME", followed by `tag_bytes` more and `suffix`.
@@ -141,10 +152,11 @@ void refuse_other_contents(const fs::path& folder, std::string_view action) {
 
 bool is_checkpoint(const fs::path& folder) {
   // Either sign will do, so that the loss of one file does not disguise a checkpoint.
-  for (const std::string& name : names_in(folder)) {
+  const fs::path found = itself_or_aside(folder);
+  for (const std::string& name : names_in(found)) {
     if (name.starts_with(checkpoint::kStateFilePrefix) && name.ends_with(checkpoint::kTensorFileSuffix)) return true;
   }
-  return is_signed(folder / checkpoint::kManifestName);
+  return is_signed(found / checkpoint::kManifestName);
 }
 
 void remove_checkpoint(const fs::path& folder) {
@@ -162,9 +174,9 @@ void clear_checkpoint_leftovers(const fs::path& parent) { clear_leftovers(resolv
 namespace checkpoint {
 
 fs::path locate(const fs::path& folder) {
+  require_name(folder);
   std::error_code error;
-  if (fs::is_directory(folder, error)) return folder;
-  if (fs::path aside = aside_of(resolve(folder)); !is_taken(folder) && is_taken(aside)) return aside;
+  if (fs::path found = itself_or_aside(folder); fs::is_directory(found, error)) return found;
   fail<InputError>("{}: cannot read the checkpoint: {}", folder.string(), error ? error.message() : "not a folder");
 }
 

@@ -4,10 +4,9 @@
 
 #include <filesystem>
 
-namespace fp8train {
+#include "fp8train/engine.hpp"
 
-/// Whether a folder holds a checkpoint, be it damaged or of a newer format.
-bool is_checkpoint(const std::filesystem::path& folder);
+namespace fp8train {
 
 /// Removes a checkpoint, if there is one. Throws InputError for any other folder.
 void remove_checkpoint(const std::filesystem::path& folder);

@@ -260,6 +260,16 @@ Field choice(std::vector<std::string> names, std::function<std::size_t()> get, s
   return scalar(accepts, parse, [names = std::move(names), get = std::move(get)] { return names[get()]; });
 }
 
+Field with_synonyms(Field field, std::string name, std::vector<std::string> others) {
+  field.read = [read = field.read, name = std::move(name), others = std::move(others)](FieldText text) {
+    for (std::string& item : text.items) {
+      if (std::ranges::count(others, ascii::lower(item)) > 0) item = name;
+    }
+    read(text);
+  };
+  return field;
+}
+
 bool is_null(const FieldText& text) {
   if (text.items.empty()) return true;
   const std::string word = ascii::lower(text.items[0]);

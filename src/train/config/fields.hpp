@@ -79,6 +79,9 @@ Field choice(T& variable, const std::type_identity_t<Choices<T>>& choices) {
   return choice(std::move(names), get, [&variable, choices](std::size_t index) { variable = choices[index].second; });
 }
 
+/// `field`, which also takes each of `others` for `name`.
+Field with_synonyms(Field field, std::string name, std::vector<std::string> others);
+
 /// Whether a value is YAML's null, or stands for it on the command line.
 bool is_null(const FieldText& text);
 

@@ -156,8 +156,10 @@ std::vector<Key> schedule_keys(Config& c) {
 
 std::vector<Key> optimizer_keys(EngineOptions& e) {
   return {
-      {"optim", choice(e.optimizer, {{"adamw", Optimizer::AdamW}, {"adam", Optimizer::Adam}}),
-       "adamw shrinks the weights directly; adam adds the decay to the gradient."},
+      {"optim",
+       with_synonyms(choice(e.optimizer, {{"adamw", Optimizer::AdamW}, {"adam", Optimizer::Adam}}), "adamw",
+                     {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused"}),
+       "adamw, or adamw_torch, shrinks the weights directly; adam adds the decay to the gradient."},
       {"adam_beta1", number(e.adam_beta1, kBelowOne), "The decay of the first moment."},
       {"adam_beta2", number(e.adam_beta2, kBelowOne), "The decay of the second moment."},
       {"adam_epsilon", number(e.adam_epsilon, kEpsilon), "Added to the root of the second moment."},

@@ -97,6 +97,7 @@ TEST_CASE("killed at each call while replacing a checkpoint the old or the new o
     fs::copy(scene.original.path(), folder);
     killed = killed_at(fatal, can_exchange, [&] { scene.run.engine.save(folder, kNew); });
     absences += fs::exists(folder) ? 0 : 1;
+    REQUIRE(is_checkpoint(folder));
     new_ones.push_back(scene.loads_new(folder));
     if (killed) clear_checkpoint_leftovers(dir.path());
     REQUIRE(names_in(dir.path()) == Names{"last"});
