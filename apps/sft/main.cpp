@@ -58,6 +58,7 @@ void fine_tune(const ft::Config& config) {
     const auto is_due = [&](std::int64_t every) {
       return report.step == plan.steps || (every > 0 && report.step % every == 0);
     };
+    for (const std::string& warning : report.warnings) warn(warning);
     if (prints && report.skipped) warn("skipped a step: " + report.skip_reason);
     if (prints && is_due(plan.logging_steps)) std::cout << "step " << report.step << " loss " << report.loss << '\n';
     if (plan.save_steps > 0 && is_due(plan.save_steps)) engine.save(checkpoint);

@@ -12,7 +12,7 @@ enum class DType : std::uint8_t {
   F16,
   E4M3,   ///< FP8 without infinities: at most 448.
   E5M2,   ///< FP8 with more range and less precision: at most 57344.
-  UE4M4,  ///< An unsigned 8-bit float, for the root of the second moment at OptLevel::O4.
+  UE4M4,  ///< For the library's own use: an unsigned 8-bit float, for the root of the second moment at OptLevel::O4.
   I32,
   I64,
   U8,

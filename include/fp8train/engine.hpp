@@ -29,20 +29,22 @@ struct CastLosses {
   double underflow = 0;   ///< Became zero.
 };
 
-/// What a step did. The same on all ranks, but for `sent_bytes`.
+/// What a step did. The same on all ranks, but for `sent_bytes` and `warnings`.
 struct StepReport {
-  std::int64_t step = 0;               ///< Counts from 1, skipped steps included.
-  double loss = 0;                     ///< The mean over the step's targets.
-  std::int64_t targets = 0;            ///< How many those were.
-  double grad_norm = 0;                ///< Before clipping. Not finite in a skipped step.
-  double learning_rate = 0;            ///< As used.
-  double loss_scale = 1;               ///< As used.
-  bool skipped = false;                ///< Nothing was updated, for the reason in `skip_reason`.
-  std::string skip_reason;             ///< Names the first tensor that was not finite.
-  double fp8_saturation = 0;           ///< The share of activations and gradients cast to FP8 that were clamped.
-  double fp8_underflow = 0;            ///< The share that became zero.
-  std::vector<CastLosses> fp8_layers;  ///< For the library's own use: those two for each FP8 layer.
+  std::int64_t step = 0;        ///< Counts from 1, skipped steps included.
+  double loss = 0;              ///< The mean over the step's targets.
+  std::int64_t targets = 0;     ///< How many those were.
+  double grad_norm = 0;         ///< Before clipping. Not finite in a skipped step.
+  double learning_rate = 0;     ///< As used.
+  double loss_scale = 1;        ///< As used.
+  bool skipped = false;         ///< Nothing was updated, for the reason in `skip_reason`.
+  std::string skip_reason;      ///< Names the first tensor that was not finite.
+  double fp8_saturation = 0;    ///< The share of activations and gradients cast to FP8 that were clamped.
+  double fp8_underflow = 0;     ///< The share that became zero.
   std::int64_t sent_bytes = 0;  ///< Gradients and weights that this rank sent in training, once for each destination.
+  /// What this rank's device has begun to do otherwise than it was asked, such as a product in BF16. Each comes once.
+  std::vector<std::string> warnings;
+  std::vector<CastLosses> layer_losses;  ///< For the library's own use: the two shares for each FP8 layer.
 };
 
 /// What an Engine has made of its model.

@@ -13,13 +13,14 @@ class Error : public std::runtime_error {
   explicit Error(const std::string& message);
 };
 
-/// A setting, file or row of data is wrong. The message says where, and what to do about it.
+/// A setting, file or row of data is wrong. The message says where, and what to do about it. Settings are the keys of a
+/// config, and the options that mirror them: those of a Runtime, an Engine and a LossScaler.
 class InputError : public Error {
  public:
   using Error::Error;
 };
 
-/// The calling code broke a contract, such as with mismatched shapes or calls in the wrong order.
+/// The calling code broke a contract, such as with a bad argument or calls in the wrong order.
 class UsageError : public Error {
  public:
   using Error::Error;

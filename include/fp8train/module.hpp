@@ -52,6 +52,8 @@ class ModuleBase {
     /// Runs `forward` without keeping its activations, and again when the backward pass needs them.
     Residual checkpoint(std::function<Residual()> forward) const;
     Tensor checkpoint(std::function<Tensor()> forward) const;
+    /// Throws UsageError if gradient checkpointing applies to this call.
+    void refuse_recomputation() const;
 
    private:
     detail::ModuleImpl& module_;
@@ -69,7 +71,8 @@ class ModuleBase {
 ///       Tensor forward(const Tensor& x) { return out(activate(hidden(x), Activation::Relu)); }
 ///     };
 ///
-/// Gradient checkpointing copies the arguments, and needs a forward() that returns a Tensor or a Residual.
+/// Gradient checkpointing copies the arguments, and needs a forward() that returns a Tensor or a Residual. It
+/// throws UsageError for a block of any other kind.
 template <class Self>
 class Module : public ModuleBase {
  public:
@@ -83,6 +86,8 @@ class Module : public ModuleBase {
                    std::is_same_v<Result, Residual>)&&(std::is_copy_constructible_v<Args> && ...)) {
       if (call.recomputes())
         return call.checkpoint(std::function<Result()>([&self, args...] { return self.forward(args...); }));
+    } else {
+      call.refuse_recomputation();
     }
     return self.forward(args...);
   }
@@ -92,6 +97,8 @@ namespace detail {
 class ModuleListBase : public ModuleBase {
  protected:
   ModuleListBase();
+  /// Returns `index`, if there is such a block.
+  std::size_t checked(std::size_t index) const;
 };
 }  // namespace detail
 
@@ -108,8 +115,8 @@ class ModuleList : public detail::ModuleListBase {
   }
 
   std::size_t size() const { return blocks_.size(); }
-  /// Throws std::out_of_range for an index that is not below size().
-  Block& operator[](std::size_t index) const { return *blocks_.at(index); }
+  /// Throws UsageError for an index that is not below size().
+  Block& operator[](std::size_t index) const { return *blocks_[checked(index)]; }
 
  private:
   std::vector<std::unique_ptr<Block>> blocks_;

@@ -10,10 +10,10 @@ namespace fp8train {
 
 /// For a Sampler.
 struct SamplerOptions {
-  std::int64_t batch_size = 1;          ///< Examples in one rank's micro-batch.
-  std::int64_t accumulation_steps = 1;  ///< Micro-batches in a step.
-  bool shuffle = false;                 ///< Gives each epoch an order of its own.
-  std::uint64_t seed = 0;               ///< Of those orders.
+  std::int64_t batch_size = 1;                   ///< Examples in one rank's micro-batch.
+  std::int64_t gradient_accumulation_steps = 1;  ///< Micro-batches in a step.
+  bool shuffle = false;                          ///< Gives each epoch an order of its own.
+  std::uint64_t seed = 42;                       ///< Of those orders.
 };
 
 /// Some of a step's examples.
@@ -23,8 +23,8 @@ struct Selection {
 };
 
 /// Says which examples a rank takes in each step. Steps count from 0 and run on through the epochs, so the next one is
-/// Engine::steps(). A step has the next batch_size × accumulation_steps × ranks examples of its epoch, and the epoch's
-/// last has what is left. Answers depend on no earlier call, so there is nothing to save in a checkpoint.
+/// Engine::steps(). A step has the next batch_size × gradient_accumulation_steps × ranks examples of its epoch, and the
+/// epoch's last has what is left. Answers depend on no earlier call, so there is nothing to save in a checkpoint.
 class Sampler {
  public:
   /// Over the indices below `size`. Throws UsageError unless that and the options' sizes are positive.

@@ -27,11 +27,11 @@ std::span<const std::int64_t> take(std::span<const std::int64_t> all, std::int64
 Sampler::Sampler(std::int64_t size, const SamplerOptions& options, int rank, int world_size)
     : options_(options), rank_(rank), world_size_(world_size) {
   if (rank < 0 || rank >= world_size) fail<UsageError>("Sampler: there is no rank {} of {}", rank, world_size);
-  const bool overflows = __builtin_mul_overflow(options.batch_size, options.accumulation_steps, &step_size_) ||
+  const bool overflows = __builtin_mul_overflow(options.batch_size, options.gradient_accumulation_steps, &step_size_) ||
                          __builtin_mul_overflow(step_size_, world_size, &step_size_);
-  if (overflows || std::min({size, options.batch_size, options.accumulation_steps}) < 1) {
+  if (overflows || std::min({size, options.batch_size, options.gradient_accumulation_steps}) < 1) {
     fail<UsageError>("Sampler: cannot divide {} examples into steps of {} x {} x {}", size, options.batch_size,
-                     options.accumulation_steps, world_size);
+                     options.gradient_accumulation_steps, world_size);
   }
   order_.resize(size);
 }

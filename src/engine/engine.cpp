@@ -49,7 +49,7 @@ void add_cast_losses(StepReport& report, std::span<const CastStats> sites) {
   report.fp8_underflow = overall.underflow;
   constexpr std::size_t kSitesOfLayer = 2;
   for (std::size_t first = 0; first < sites.size(); first += kSitesOfLayer) {
-    report.fp8_layers.push_back(losses_of(sites.subspan(first, kSitesOfLayer)));
+    report.layer_losses.push_back(losses_of(sites.subspan(first, kSitesOfLayer)));
   }
 }
 
@@ -143,6 +143,7 @@ class Engine::Impl {
     }
 
     report.sent_bytes = placement_.ranks->sent_bytes() - sent_before_;
+    report.warnings = backend_of(context_->device).take_warnings();
     begin_step();
     if (progress_.futile_skips >= kMostFutileSkips) {
       fail<DivergenceError>(

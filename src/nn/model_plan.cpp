@@ -17,7 +17,9 @@ bool holds_list(const ModuleImpl& module) {
          std::ranges::any_of(module.children, [](const auto& child) { return holds_list(*child.second); });
 }
 
-std::string join(const std::string& path, const std::string& name) { return path.empty() ? name : path + "." + name; }
+std::string join(const std::string& path, const std::string& name) {
+  return path.empty() || name.empty() ? path + name : path + "." + name;
+}
 
 class Planner {
  public:

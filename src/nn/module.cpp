@@ -44,6 +44,12 @@ ModuleBase::~ModuleBase() = default;
 
 detail::ModuleListBase::ModuleListBase() { impl().kind = ModuleImpl::Kind::List; }
 
+std::size_t detail::ModuleListBase::checked(std::size_t index) const {
+  const std::size_t size = impl().children.size();
+  if (index >= size) fail<UsageError>("a ModuleList of {} blocks has no block {}", size, index);
+  return index;
+}
+
 void ModuleBase::register_module(std::string name, ModuleBase& child) {
   check_new_member(*impl_, name);
   if (contains(child.impl(), *impl_)) fail<UsageError>("cannot register '{}': a module cannot contain itself", name);
@@ -93,6 +99,14 @@ ModuleBase::Call::~Call() {
 bool ModuleBase::Call::recomputes() const {
   const ModelContext& context = module_.context();
   return context.gradient_checkpointing && module_.place.is_block && context.tape->mode == Tape::Mode::Record;
+}
+
+void ModuleBase::Call::refuse_recomputation() const {
+  if (!recomputes()) return;
+  fail<UsageError>(
+      "gradient_checkpointing cannot recompute '{}': a block's forward() must return a Tensor or a Residual, and take "
+      "arguments that can be copied",
+      module_.place.name);
 }
 
 Residual ModuleBase::Call::checkpoint(std::function<Residual()> forward) const {

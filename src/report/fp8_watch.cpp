@@ -31,7 +31,7 @@ std::optional<std::string> Fp8Watch::observe(const StepReport& step) {
     Layer& layer = layers_[i];
     if (layer.is_found()) continue;
     const auto judge = [&](double CastLosses::*share, std::bitset<kMemory>& strikes) {
-      const double value = step.fp8_layers.at(i).*share;
+      const double value = step.layer_losses.at(i).*share;
       strikes <<= 1;
       strikes[0] = value > kLimits.*share;
       layer.worst.*share = strikes.none() ? 0 : std::max(layer.worst.*share, value);

@@ -55,7 +55,7 @@ bool LayerHistory::add(const StepReport& step) {
       !windows_.empty() && windows_.back().last_step == step.step - 1 && (step.step - 1) % steps_per_window_ != 0;
   if (!continues) windows_.push_back({.first_step = step.step, .layers = std::vector<CastLosses>(layers_.size())});
   windows_.back().last_step = step.step;
-  accumulate(windows_.back(), step.fp8_layers, step.skipped ? 0 : 1);
+  accumulate(windows_.back(), step.layer_losses, step.skipped ? 0 : 1);
   return step.step % steps_per_window_ == 0 || step.step == total_steps_;
 }
 

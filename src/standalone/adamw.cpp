@@ -5,6 +5,7 @@
 #include "core/check.hpp"
 #include "fp8train/standalone.hpp"
 #include "nn/layer_support.hpp"
+#include "nn/module_impl.hpp"
 #include "ops/loss.hpp"
 #include "ops/operands.hpp"
 
@@ -24,7 +25,7 @@ class Holder : public Module<Holder> {
 
   explicit Holder(TrainedTensor tensor)
       : tensor_(std::move(tensor)), parameter_(tensor_.values.shape(), values_of(tensor_.values)) {
-    register_parameter("values", parameter_);
+    impl().parameters.push_back({"", parameter_});  // Without a name of its own, it takes the module's.
   }
 
   void forward(Job job) {

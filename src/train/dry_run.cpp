@@ -71,7 +71,7 @@ class Planner {
     const int world_size = runtime_.world_size();
     runtime_ = Runtime(make_meta_device(device_), make_single_process(world_size));
     SamplerOptions all_ranks = sampler_options(config_);
-    all_ranks.accumulation_steps *= world_size;
+    all_ranks.gradient_accumulation_steps *= world_size;
     Sampler sampler(task_->training_size(), all_ranks, 0, 1);
     const Plan length = make_plan(config_, sampler.steps_per_epoch());
     const Fullest fullest = find_fullest(*task_, sampler, length.total_steps, world_size);

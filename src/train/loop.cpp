@@ -2,7 +2,6 @@
 
 #include <chrono>
 
-#include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "train/evaluation.hpp"
 #include "train/ranks.hpp"
@@ -63,7 +62,7 @@ void Loop::record(const StepReport& report) {
   if (parts_.report != nullptr) parts_.report->add_step(report);
   Observer& observer = parts_.observer;
   if (report.skipped) observer.on_warning(fmt::format("skipped step {}: {}", report.step, report.skip_reason));
-  for (const std::string& warning : backend_of(parts_.runtime.device()).take_warnings()) observer.on_warning(warning);
+  for (const std::string& warning : report.warnings) observer.on_warning(warning);
   observer.on_step(record);
 }
 

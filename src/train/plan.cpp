@@ -17,7 +17,7 @@ std::int64_t share_of(double share, std::int64_t steps) {
 
 SamplerOptions sampler_options(const Config& config) {
   return {.batch_size = config.per_device_train_batch_size,
-          .accumulation_steps = config.engine.gradient_accumulation_steps,
+          .gradient_accumulation_steps = config.engine.gradient_accumulation_steps,
           .shuffle = config.shuffle,
           .seed = config.engine.seed};
 }

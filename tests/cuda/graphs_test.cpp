@@ -25,7 +25,9 @@ struct GraphRun {
   /// A micro-batch for each length.
   void step(std::initializer_list<int> lengths) {
     for (const int length : lengths) engine.backward(model(TokenRows().add(++examples, length, length - 2)));
-    losses.push_back(engine.step().loss);
+    const StepReport report = engine.step();
+    losses.push_back(report.loss);
+    warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
   }
 
   void evaluate() {
@@ -34,12 +36,12 @@ struct GraphRun {
   }
 
   std::pair<std::vector<double>, std::vector<float>> outcome() const { return {losses, values_of(engine, model)}; }
-  std::vector<std::string> warnings() const { return backend_of(runtime.device()).take_warnings(); }
 
   Runtime runtime;
   TinyLm model;
   Engine engine;
   std::vector<double> losses;
+  std::vector<std::string> warnings;
   int examples = 0;
 };
 
@@ -55,7 +57,7 @@ TEST_CASE("graphs change no bit of training") {
     run.evaluate();
     run.step({7, 12});
     run.step({6});
-    CHECK(run.warnings().empty());
+    CHECK(run.warnings.empty());
     const Counters counted = machine.counters();
     CHECK((counted.graph_updates > 0) == graphs);
     if (cuda::HeldLaunches::kClearsPadding) {
@@ -120,9 +122,8 @@ TEST_CASE("if graphs fail then training goes on without them and says so once") 
     run.step({5});
     if (broken) machine.break_graphs(*broken);
     run.step({6, 9});
-    const std::vector<std::string> warnings = run.warnings();
-    REQUIRE(warnings.size() == (broken ? 1 : 0));
-    if (broken) CHECK_THAT(warnings.front(), mentions("without CUDA graphs"));
+    REQUIRE(run.warnings.size() == (broken ? 1 : 0));
+    if (broken) CHECK_THAT(run.warnings.front(), mentions("without CUDA graphs"));
     CHECK(machine.counters().live_graphs == 0);
     return run.outcome();
   };

@@ -24,7 +24,7 @@ Indices epoch_order(Sampler& sampler, std::int64_t epoch) {
 }
 
 TEST_CASE("a short last step has only the micro-batches that hold an example") {
-  const SamplerOptions options = {.batch_size = 2, .accumulation_steps = 3};
+  const SamplerOptions options = {.batch_size = 2, .gradient_accumulation_steps = 3};
   Sampler first(17, options, 0, 2);
   Sampler second(17, options, 1, 2);
   CHECK(first.micro_batches(0).size() == 3);
@@ -34,7 +34,7 @@ TEST_CASE("a short last step has only the micro-batches that hold an example") {
 }
 
 TEST_CASE("unshuffled steps take the next examples and use a short last batch and repeat") {
-  const SamplerOptions options = {.batch_size = 2, .accumulation_steps = 2};
+  const SamplerOptions options = {.batch_size = 2, .gradient_accumulation_steps = 2};
   Sampler first(11, options, 0, 2);
   Sampler second(11, options, 1, 2);
   CHECK(first.steps_per_epoch() == 2);
@@ -79,7 +79,7 @@ TEST_CASE("a step has the same examples in the same places however it is split")
   Sampler whole = alone(size, {.batch_size = 12, .shuffle = true});
   for (std::int64_t step = 0; step < 7; ++step) {
     const SamplerOptions options = {
-        .batch_size = 12 / ranks / accumulation, .accumulation_steps = accumulation, .shuffle = true};
+        .batch_size = 12 / ranks / accumulation, .gradient_accumulation_steps = accumulation, .shuffle = true};
     const int parts = static_cast<int>(Sampler(size, options, 0, ranks).micro_batches(step).size()) * ranks;
     Indices joined;
     for (int part = 0; part < parts; ++part) {
@@ -94,7 +94,7 @@ TEST_CASE("a step has the same examples in the same places however it is split")
 TEST_CASE("sizes and positions that make no sense are refused") {
   CHECK_THROWS_AS(alone(0), UsageError);
   CHECK_THROWS_AS(alone(4, {.batch_size = 0}), UsageError);
-  CHECK_THROWS_AS(alone(4, {.batch_size = 1LL << 40, .accumulation_steps = 1LL << 40}), UsageError);
+  CHECK_THROWS_AS(alone(4, {.batch_size = 1LL << 40, .gradient_accumulation_steps = 1LL << 40}), UsageError);
   CHECK_THROWS_AS(Sampler(4, {}, 1, 1), UsageError);
   CHECK_THROWS_AS(alone(4).step(-1), UsageError);
 }

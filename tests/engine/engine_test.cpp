@@ -114,6 +114,25 @@ TEST_CASE("an error in the backward pass discards the step's gradients") {
   CHECK(run.weights() == clean.weights());
 }
 
+TEST_CASE("a block that cannot be recomputed or is not there is named") {
+  struct Fork : Module<Fork> {
+    std::pair<Tensor, Tensor> forward(const Tensor& x) { return {layer(x), x}; }
+    Fork() { register_module("layer", layer); }
+    Linear layer{2, 2};
+  };
+  const Runtime runtime;
+  const Tensor x = normal_tensor(runtime.device(), {1, 2}, 1);
+  ModuleList<Fork> blocks;
+  blocks.emplace_back();
+  CHECK_THROWS_AS(blocks[1], UsageError);
+  {
+    const Engine engine(runtime, blocks);
+    CHECK_NOTHROW(blocks[0](x));
+  }
+  const Engine engine(runtime, blocks, {.gradient_checkpointing = true});
+  CHECK_THROWS_WITH(blocks[0](x), mentions("cannot recompute '0'"));
+}
+
 TEST_CASE("a model belongs to one Engine at a time") {
   const Runtime runtime;
   Linear layer(2, 2);

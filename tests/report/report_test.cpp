@@ -94,7 +94,7 @@ struct Folder : test::TempDir {
   static void train(RunReport& report, int first, int last) {
     for (int step = first; step <= last; ++step) {
       report.add_metrics(fmt::format(R"({{"step": {0}, "loss": {0}.5}})", step));
-      report.add_step({.step = step, .fp8_layers = {{.underflow = step / 1000.0}}});
+      report.add_step({.step = step, .layer_losses = {{.underflow = step / 1000.0}}});
     }
     report.write(RunState::Running);
   }
@@ -192,7 +192,7 @@ TEST_CASE("a file that cannot be read or written costs one warning") {
 TEST_CASE("users' text stays text") {
   const std::string text = "<script>\"'&{}\x1b\xff é";
   LayerHistory layers({text}, 1);
-  layers.add({.step = 1, .fp8_layers = {{}}});
+  layers.add({.step = 1, .layer_losses = {{}}});
   Traces traces;
   traces["tokens_per_second"].add(1, 1);
   const std::string html = to_html({.run = {.title = text, .subtitle = text, .unit = text, .settings = {{text, text}}},
@@ -253,9 +253,9 @@ TEST_CASE("a long run of a deep model keeps its spikes on a small page") {
   names[500] = "worst";
   LayerHistory layers(names, kSteps);
   for (int step = 1000; step <= kSteps; step += 1000) {
-    StepReport report = {.step = step, .fp8_layers = std::vector(names.size(), CastLosses{})};
-    if (step % 2000 == 0) std::ranges::fill(report.fp8_layers, CastLosses{0.01, 0.01});
-    report.fp8_layers[500].underflow = 0.5;
+    StepReport report = {.step = step, .layer_losses = std::vector(names.size(), CastLosses{})};
+    if (step % 2000 == 0) std::ranges::fill(report.layer_losses, CastLosses{0.01, 0.01});
+    report.layer_losses[500].underflow = 0.5;
     layers.add(report);
   }
   const std::string html = page_of(traces, layers, kSteps);

@@ -77,7 +77,7 @@ TEST_CASE("rare spikes and skipped steps draw no warning") {
   Fp8Watch watch({"a"}, {});
   for (int step = 1; step <= 100; ++step) {
     const double lost = step % 3 == 0 || step > 50 ? 1 : 0;
-    CHECK(!watch.observe({.step = step, .skipped = step > 50, .fp8_layers = {{lost, lost}}}));
+    CHECK(!watch.observe({.step = step, .skipped = step > 50, .layer_losses = {{lost, lost}}}));
   }
 }
 
@@ -86,10 +86,10 @@ TEST_CASE("layers that fail one after another share a few warnings") {
   std::vector<std::string> names(kLayers);
   for (int i = 0; i < kLayers; ++i) names[i] = "h." + std::to_string(i);
   Fp8Watch watch(names, {.recipe = Recipe::Blockwise, .exclude = {}});
-  StepReport report = {.fp8_layers = std::vector<CastLosses>(kLayers)};
+  StepReport report = {.layer_losses = std::vector<CastLosses>(kLayers)};
   Warnings warnings;
   for (report.step = 1; report.step <= kLayers; ++report.step) {
-    report.fp8_layers[report.step - 1].underflow = 0.9;
+    report.layer_losses[report.step - 1].underflow = 0.9;
     if (const auto warning = watch.observe(report)) warnings.push_back(*warning);
   }
   REQUIRE(warnings.size() == 3);
