@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/printable.hpp"
+#include "io/files.hpp"
 #include "train/config/keys.hpp"
 #include "train/open_runtime.hpp"
 #include "train/plan.hpp"
@@ -25,7 +26,7 @@ job::Config read_arguments(int argc, const char* const* argv) {
     const bool is_apart = word == "--config";
     if (is_apart || word.starts_with(kJoined)) {
       if (file || (is_apart && i + 1 == argc)) fail_with_usage();
-      file = is_apart ? argv[++i] : word.substr(kJoined.size());
+      file = with_home(std::string(is_apart ? argv[++i] : word.substr(kJoined.size())), "--config");
     } else {
       if (word == "--help" || word == "-h") fail_with_usage();
       overrides.emplace_back(word);

@@ -4,18 +4,20 @@
 #include <exception>
 
 #include "core/check.hpp"
+#include "core/range_error.hpp"
 
 namespace fp8train {
 namespace {
 
 /// The first byte of an outcome; the message follows.
-enum Outcome : char { Done, Failed, BadInput, BadUsage, NoMemory, Diverged };
+enum Outcome : char { Done, Failed, BadInput, BadUsage, NoMemory, Diverged, OutOfRange };
 
 std::string outcome_of(const std::exception& error) {
   const Outcome kind = dynamic_cast<const InputError*>(&error) != nullptr         ? BadInput
                        : dynamic_cast<const UsageError*>(&error) != nullptr       ? BadUsage
                        : dynamic_cast<const OutOfMemoryError*>(&error) != nullptr ? NoMemory
                        : dynamic_cast<const DivergenceError*>(&error) != nullptr  ? Diverged
+                       : dynamic_cast<const RangeError*>(&error) != nullptr       ? OutOfRange
                                                                                   : Failed;
   return static_cast<char>(kind) + std::string(error.what());
 }
@@ -30,6 +32,8 @@ std::string outcome_of(const std::exception& error) {
       throw OutOfMemoryError(message);
     case Diverged:
       throw DivergenceError(message);
+    case OutOfRange:
+      throw RangeError(message);
     default:
       throw Error(message);
   }

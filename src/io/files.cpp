@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <random>
 #include <system_error>
@@ -170,6 +171,25 @@ void sync_folder(const fs::path& path) {
 
 void remove_file(const fs::path& path) {
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_with_errno<Error>(path, "remove it");
+}
+
+std::filesystem::path with_home(const std::string& path) {
+  if (path.find('\0') != std::string::npos) fail<InputError>("has a path with a null character");
+  if (path == "~" || path.starts_with("~/")) {
+    const char* home = std::getenv("HOME");
+    if (home == nullptr || *home == '\0') fail<InputError>("starts with ~, but HOME is not set");
+    return home + path.substr(1);
+  }
+  if (const std::size_t slash = path.find('/'); path.starts_with('~') && slash != std::string::npos)
+    fail<InputError>("starts with {}, but only ~/ stands for a home folder; write the whole path",
+                     path.substr(0, slash));
+  return path;
+}
+
+std::filesystem::path with_home(const std::string& path, std::string_view subject) try {
+  return with_home(path);
+} catch (const InputError& error) {
+  fail<InputError>("{} {}", subject, error.what());
 }
 
 bool stays_inside_folder(std::string_view name) {

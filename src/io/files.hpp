@@ -87,6 +87,11 @@ void sync_folder(const std::filesystem::path& path);
 /// Removes a file, if there is one. Throws Error.
 void remove_file(const std::filesystem::path& path);
 
+/// Replaces a leading `~` with the home folder. Throws InputError with a sentence that lacks only its subject.
+std::filesystem::path with_home(const std::string& path);
+/// The same, with `subject` at the start of the error.
+std::filesystem::path with_home(const std::string& path, std::string_view subject);
+
 /// Whether a name from an untrusted source is a relative path that cannot lead out of its folder.
 bool stays_inside_folder(std::string_view name);
 

@@ -27,10 +27,11 @@ std::string variable(std::initializer_list<const char*> names) {
 }
 
 /// A variable's path with a leading ~ expanded, or else `child` of `parent`. Empty if neither is known.
-fs::path path_variable(std::initializer_list<const char*> names, const fs::path& parent, std::string_view child) {
-  std::string value = variable(names);
-  if (value.starts_with("~/")) return variable({"HOME"}) + value.substr(1);
-  if (!value.empty()) return value;
+fs::path path_variable(std::initializer_list<const char*> names, const fs::path& parent = {},
+                       std::string_view child = {}) {
+  for (const char* name : names) {
+    if (const std::string value = variable({name}); !value.empty()) return with_home(value, name);
+  }
   return parent.empty() ? parent : parent / child;
 }
 
@@ -65,7 +66,7 @@ HubOptions HubOptions::from_environment() {
   HubOptions options{.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub"),
                      .token = find_token(home),
                      .offline = flag_variable("HF_HUB_OFFLINE"),
-                     .http = {.ca_file = variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})}};
+                     .http = {.ca_file = path_variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})}};
   if (const std::string endpoint = variable({"HF_ENDPOINT"}); !endpoint.empty())
     options.endpoint = ascii::trim(endpoint, "/");
   if (const auto seconds = ascii::parse_count(variable({"HF_HUB_DOWNLOAD_TIMEOUT"})))

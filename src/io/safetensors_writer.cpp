@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "core/range_error.hpp"
 #include "io/json.hpp"
 #include "io/safetensors.hpp"
 #include "io/safetensors_format.hpp"
@@ -42,8 +43,8 @@ std::vector<typename Format::Code> encode(std::span<const float> values, const T
   for (std::size_t i = 0; i < values.size(); ++i) {
     codes[i] = Format::encode(values[i]);
     if (std::isinf(Format::decode(codes[i])) && !std::isinf(values[i]))
-      fail<Error>("{}: '{}' holds {}, which is too large for {}; save it in a dtype with more range", path.string(),
-                  tensor.name, values[i], to_string(tensor.dtype));
+      fail<RangeError>("{}: '{}' holds {}, which is too large for {}; save it in a dtype with more range",
+                       path.string(), tensor.name, values[i], to_string(tensor.dtype));
   }
   return codes;
 }

@@ -61,6 +61,18 @@ void set_generation_config(SmallFiles& files, const ModelConfig& config, const s
   files[std::string(kGenerationConfigFile)] = json_file_text(generation);
 }
 
+/// These files are copied into what the user publishes, so a stranger's link must not lead to a private one.
+void refuse_foreign_link(const std::filesystem::path& file) {
+  const std::filesystem::path target = std::filesystem::weakly_canonical(file);
+  const std::filesystem::path inside = target.lexically_relative(std::filesystem::weakly_canonical(file.parent_path()));
+  const bool is_in_hub_cache = target.parent_path().filename() == "blobs";
+  if (target.filename() == file.filename() || is_in_hub_cache || stays_inside_folder(inside.native())) return;
+  fail<InputError>(
+      "{} is a link to {}, outside the model's folder; if that file may be saved with the model, put a copy in the "
+      "link's place",
+      file.string(), target.string());
+}
+
 std::string attachment_name(std::string_view file) {
   std::string name = fmt::format("model.{}", file);
   std::ranges::replace(name, '/', '.');
@@ -79,7 +91,10 @@ std::filesystem::path fetch_tokenizer_files(const ModelFiles& files) {
 SmallFiles read_companion_files(const ModelFiles& source) {
   SmallFiles files;
   const auto add = [&](std::string_view name) {
-    if (const auto file = source.find(name)) files.emplace(name, read_file(*file, kMaxJsonBytes));
+    const std::optional<std::filesystem::path> file = source.find(name);
+    if (!file) return;
+    refuse_foreign_link(*file);
+    files.emplace(name, read_file(*file, kMaxJsonBytes));
   };
   std::ranges::for_each(kTokenizerFiles, add);
   add(kGenerationConfigFile);

@@ -26,7 +26,7 @@ using SmallFiles = std::map<std::string, std::string, std::less<>>;
 /// Fetches whichever of kTokenizerFiles a model has, and returns their folder. Throws InputError if there are none.
 std::filesystem::path fetch_tokenizer_files(const ModelFiles& files);
 
-/// Those that `source` has, as they are.
+/// Those that `source` has, as they are. Throws InputError for a link to some other file outside its folder.
 SmallFiles read_companion_files(const ModelFiles& source);
 
 /// Puts the options' template and stop tokens into `files`, and adds a generation_config.json if there is none.

@@ -56,9 +56,13 @@ void move_file_up(const fs::path& folder, std::string_view name) {
 }
 
 /// Goes only by what is on the disk, so that any process can continue it from any point. The folder may be a
-/// stranger's, so the only name with a slash that counts is the one that an export has.
+/// stranger's, so the only name with a slash that counts is the one that an export has, and not through a link.
 void move_export_up(const fs::path& folder) {
   const fs::path staging = folder / kStagingFolder;
+  for (const fs::path& parent : {folder, staging}) {
+    const fs::path subfolder = (parent / kToolTemplateFile).parent_path();
+    if (std::error_code ignored; fs::is_symlink(subfolder, ignored)) remove_file(subfolder);
+  }
   std::istringstream obsolete(read_file(staging / kObsoleteList));
   for (std::string name; std::getline(obsolete, name);)
     if (name.find('/') == std::string::npos || name == kToolTemplateFile) remove_file(folder / name);

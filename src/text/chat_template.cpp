@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "io/encoding.hpp"
 #include "io/ordered_json.hpp"
 #include "text/chat_files.hpp"
 #include "text/chat_turns.hpp"
@@ -154,7 +155,11 @@ std::optional<ChatTemplate> ChatTemplate::find(const std::filesystem::path& fold
 
 ChatTemplate ChatTemplate::from_file(const std::filesystem::path& file, const Tokenizer& tokenizer) {
   text::TemplateText usual = text::read_template_file(file);
-  usual.source = std::string(text::without_bom(usual.source));  // An editor's mark would start every example.
+  DecodedText decoded = decode_text(usual.source, usual.name);
+  // A wrong guess would be in every example, and in the saved model.
+  if (decoded.warning)
+    fail<InputError>("{}: this is not UTF-8 or UTF-16, and looks like Windows-1252; save it as UTF-8", usual.name);
+  usual.source = std::move(decoded.text);
   auto state = std::make_shared<State>(text::ChatFiles{.usual = std::move(usual)}, tokenizer);
   state->parsed();
   return ChatTemplate(std::move(state));

@@ -169,7 +169,6 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
   options.from_scratch = config_.from_scratch;
   if (config_.dropout) options.dropout = static_cast<float>(*config_.dropout);
   if (config_.lora_r > 0) {
-    check_adapter_folder(config_.output_dir, files_);
     options.lora = {.rank = config_.lora_r,
                     .alpha = config_.lora_alpha,
                     .dropout = config_.lora_dropout,

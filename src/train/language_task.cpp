@@ -57,6 +57,7 @@ class LanguageTask final : public Task {
   Engine& load_model(const EngineOptions& options) override {
     std::unique_ptr<CausalLm> model;
     runtime_.communicator()->together("opening the model", [&] {
+      if (use_ == Use::Training && config_.lora_r > 0) check_adapter_folder(config_.output_dir, inputs_.files());
       model = use_ == Use::Training ? inputs_.trainable_model({.shapes_only = shapes_only_}) : inputs_.frozen_model();
       if (use_ != Use::Training || shapes_only_) return;
       saver_.emplace(config_, inputs_, *model, observer_);

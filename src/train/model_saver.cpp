@@ -1,6 +1,7 @@
 #include "train/model_saver.hpp"
 
 #include "core/check.hpp"
+#include "core/range_error.hpp"
 
 namespace fp8train::job {
 
@@ -14,22 +15,19 @@ ModelSaver::ModelSaver(const Config& config, Inputs& inputs, const CausalLm& mod
 }
 
 void ModelSaver::save(const Runtime& runtime, const Engine& engine, const std::filesystem::path& folder) {
-  const auto write = [&] {
-    const ExportOptions chosen = options(folder);
+  const auto write = [&](DType dtype) {
+    ExportOptions chosen = options(folder);
+    chosen.dtype = dtype;
     export_model(runtime, model_, engine, inputs_.files(), chosen);
     observer_.on_info(fmt::format("saved the {} in {} to {}", config_.lora_r > 0 ? "adapter" : "model",
-                                  to_string(dtype_), chosen.folder.string()));
+                                  to_string(dtype), chosen.folder.string()));
   };
   try {
-    write();
-  } catch (const DivergenceError&) {
-    throw;
-  } catch (const Error& error) {
+    write(dtype_);
+  } catch (const RangeError& error) {
     // Training can carry a weight beyond FP16's range, which must not cost the model.
-    if (dtype_ != DType::F16) throw;
     observer_.on_warning(fmt::format("{}; trying fp32 instead", error.what()));
-    dtype_ = DType::F32;
-    write();
+    write(DType::F32);
   }
 }
 

@@ -174,6 +174,34 @@ TEST_CASE("completing an export replaces no model and touches nothing outside it
   CHECK(is_file(outside));
 }
 
+TEST_CASE("completing an export follows no link to a folder") {
+  const TempDir dir;
+  const fs::path outside = dir.write("outside/tool_use.jinja", "the user's");
+  dir.write("model/.export.incomplete/.obsolete", "additional_chat_templates/tool_use.jinja\n");
+  dir.write("model/.export.incomplete/model.safetensors", "staged");
+  const fs::path parent = dir.path() / GENERATE(as<std::string>(), "model", "model/.export.incomplete");
+  fs::create_directory_symlink(outside.parent_path(), parent / "additional_chat_templates");
+  finish_interrupted_export(dir.path() / "model");
+  CHECK(read_file(dir.path() / "model/model.safetensors") == "staged");
+  CHECK(read_file(outside) == "the user's");
+}
+
+TEST_CASE("a model's link brings no private file into an export") {
+  const TempDir elsewhere;
+  const auto exported = [&](const std::string& target) {
+    const ModelCopy source;
+    source.write("own/pieces", "pieces");
+    fs::create_symlink(target, source.path() / "tokenizer.model");
+    const TempDir output;
+    convert(source.path(), {.folder = output.path()});
+    return read_file(output.path() / "tokenizer.model");
+  };
+  CHECK_THROWS_WITH(exported(elsewhere.write("token", "secret")), mentions("tokenizer.model is a link to"));
+  CHECK(exported("own/pieces") == "pieces");
+  CHECK(exported(elsewhere.write("tokenizer.model", "shared")) == "shared");
+  CHECK(exported(elsewhere.write("blobs/0123abcd", "cached")) == "cached");
+}
+
 TEST_CASE("a file with a weight that is not finite is not exported") {
   const ModelCopy copy;
   HostTensors weights = copy.weights();

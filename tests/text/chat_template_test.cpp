@@ -218,9 +218,10 @@ TEST_CASE("chat templates of published models supervise the answers") {
   }
 }
 
-TEST_CASE("a template file loses its byte order mark and has a limit on its size") {
-  const test::TempDir folder;
-  CHECK(ChatTemplate::from_file(folder.write("t.jinja", "\xEF\xBB\xBF{{ 1 }}"), tokenizer()).source() == "{{ 1 }}");
+TEST_CASE("a template file is UTF-8 or UTF-16 and has a limit on its size") {
+  CHECK(load_template("\xEF\xBB\xBF{{ 1 }}").source() == "{{ 1 }}");
+  CHECK(load_template({'\xFF', '\xFE', '\xE9', 0, '\r', 0, '\n', 0}).source() == "é\n");
+  CHECK_THROWS_WITH(load_template("caf\xE9 "), mentions("t.jinja: this is not UTF-8"));
   CHECK_THROWS_WITH(ChatTemplate::from_file("/dev/zero", tokenizer()),
                     mentions("limit for this file is 1048576 bytes"));
 }

@@ -42,6 +42,7 @@ TEST_CASE("a Config reads main's arguments and gives any key's value") {
   for (const Words& words : {Words(), Words{"--help"}, Words{"--config"}, Words{"--config", file, "--config", file}})
     CHECK_THROWS_WITH(from_arguments(words), mentions("usage: app --config FILE"));
   CHECK_THROWS_WITH(from_arguments({"--sead", "7"}), mentions("did you mean 'seed'"));
+  CHECK_THROWS_WITH(from_arguments({"--config=~guest/job.yaml"}), mentions("--config starts with ~guest"));
 }
 
 TEST_CASE("a Plan has the run's lengths and names what has no effect") {

@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
 
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "io/files.hpp"
 
 namespace fp8train::job::field {
 namespace {
@@ -82,20 +82,6 @@ std::string describe(const Interval& interval) {
 bool contains(const Interval& interval, double value) {
   return std::isfinite(value) && (interval.excludes_min ? value > interval.min : value >= interval.min) &&
          (interval.excludes_max ? value < interval.max : value <= interval.max);
-}
-
-/// Replaces a leading `~` with the home folder.
-fs::path with_home(const std::string& text) {
-  if (text.find('\0') != std::string::npos) fail<InputError>("has a path with a null character");
-  if (text == "~" || text.starts_with("~/")) {
-    const char* home = std::getenv("HOME");
-    if (home == nullptr || *home == '\0') fail<InputError>("starts with ~, but HOME is not set");
-    return home + text.substr(1);
-  }
-  if (const std::size_t slash = text.find('/'); text.starts_with('~') && slash != std::string::npos)
-    fail<InputError>("starts with {}, but only ~/ stands for a home folder; write the whole path",
-                     text.substr(0, slash));
-  return text;
 }
 
 /// Absolute, with `~` expanded.
