@@ -32,6 +32,9 @@ function(fp8train_internal_target target)
   if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     list(APPEND options -Wno-subobject-linkage) # It takes an included source for a header.
   endif()
+  if(FP8TRAIN_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    list(APPEND options -Wno-pass-failed) # Loops with a sanitizer's checks in them cannot be vectorised.
+  endif()
   if(FP8TRAIN_SANITIZE)
     list(APPEND options -fsanitize=${FP8TRAIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     target_link_options(${target} PUBLIC -fsanitize=${FP8TRAIN_SANITIZE})

@@ -9,7 +9,15 @@ function layer(name, below,    count, names, i, known) {
       if ((names[i], known) in uses) uses[name, known] = 1
 }
 
-function layer_of(path) {
+# Says which layer these public headers belong to.
+function owns(name, headers,    count, names, i) {
+  count = split(headers, names)
+  for (i = 1; i <= count; ++i) owner["fp8train/" names[i] ".hpp"] = name
+}
+
+# The public headers include each other as they need, and an example may include any of them.
+function layer_of(path, includer) {
+  if (path in owner && includer !~ /^(public|example)$/) return owner[path]
   if (path ~ /^kernels\/common\//) return "common"
   if (path ~ /^(include|fp8train)\//) return "public"
   if (path ~ /^apps\/fp8train\//) return "program"
@@ -23,30 +31,41 @@ BEGIN {
   layer("common")
   layer("public")
   layer("example", "public")
-  layer("core", "common public")
+  layer("core", "common")
   layer("kernels", "core")
   layer("backend", "kernels")
   layer("comm", "backend")
   layer("ops", "backend")
   layer("nn", "ops")
   layer("optim", "nn comm")
-  layer("standalone", "optim")
+  layer("engine_api")
+  layer("standalone", "optim engine_api")
   layer("io", "core")
   layer("text", "io")
   layer("data", "text")
-  layer("report", "io")
+  layer("report", "io engine_api")
   layer("selftest", "backend io")
-  layer("engine", "optim selftest")
-  layer("models", "nn comm io")
+  layer("engine", "optim selftest engine_api")
+  layer("models", "nn comm io engine_api")
   layer("bench", "engine models")
   layer("train", "engine models data report")
   layer("api", "train")
   layer("program", "train bench")
+
+  owns("core", "device dtype error mnist options tensor")
+  owns("ops", "custom ops sequences")
+  owns("nn", "layers module parameter")
+  owns("optim", "loss_scaler")
+  owns("engine_api", "engine runtime")
+  owns("standalone", "standalone")
+  owns("text", "tokenizer")
+  owns("data", "examples sampler")
+  owns("api", "config language_model train")
 }
 
 /^#include ("|<fp8train\/)/ {
   header = substr($2, 2, length($2) - 2)
-  if ((layer_of(FILENAME), layer_of(header)) in uses) next
+  if ((layer_of(FILENAME), layer_of(header, layer_of(FILENAME))) in uses) next
   printf "%s:%d: the layer '%s' may not include %s\n", FILENAME, FNR, layer_of(FILENAME), header
   failed = 1
 }

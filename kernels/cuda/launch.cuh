@@ -18,7 +18,6 @@ inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kFullWarp = 0xffffffffU;
 
 inline constexpr std::int64_t kMaxGridX = std::numeric_limits<std::int32_t>::max();
-inline constexpr std::int64_t kMaxGridYZ = 65535;
 
 /// A number of blocks or threads. Unlike dim3, it takes 64-bit counts and never wraps them round.
 struct Extent {

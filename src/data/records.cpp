@@ -31,7 +31,7 @@ bool is_clearly_header(const TableHeader& header, bool has_title) {
 [[noreturn]] void reject_header(TextStream& stream, std::string_view needed_columns) {
   const std::string_view text = ascii::trim(stream.text());
   std::size_t length = std::min({text.find('\n'), text.size(), kLongestQuote});
-  while (length < text.size() && (text[length] & 0xC0) == 0x80) --length;
+  while (length < text.size() && ascii::is_continuation(text[length])) --length;
   const std::string first_line(text.substr(0, length));
   stream.more();  // The header may have been hidden by a fault in the encoding, which this throws.
   stream.reject(fmt::format("no header is found: the table starts with '{}', but needs the columns {}", first_line,

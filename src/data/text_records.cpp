@@ -12,7 +12,6 @@ constexpr std::size_t kOverlapBytes = 64;
 
 bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 bool is_visible_ascii(char c) { return c > ' ' && c <= '~'; }
-bool is_continuation(char c) { return (c & 0xC0) == 0x80; }
 
 /// Whether tokenizers divide the text before `i` in any case: ahead of a space that follows a word, or after a lone LF.
 bool is_token_boundary(std::string_view text, std::size_t i) {
@@ -23,14 +22,14 @@ bool is_token_boundary(std::string_view text, std::size_t i) {
 std::size_t passage_length(TextStream& stream) {
   for (std::size_t i = kPassageBytes; stream.reaches(i); ++i) {
     const std::string_view text = stream.text();
-    if (is_token_boundary(text, i) || (i >= kLongestPassage && !is_continuation(text[i]))) return i;
+    if (is_token_boundary(text, i) || (i >= kLongestPassage && !ascii::is_continuation(text[i]))) return i;
   }
   return stream.text().size();
 }
 
 std::string_view last_characters(std::string_view text) {
   std::size_t begin = text.size() - std::min(text.size(), kOverlapBytes);
-  while (is_continuation(text[begin])) ++begin;
+  while (ascii::is_continuation(text[begin])) ++begin;
   return text.substr(begin);
 }
 

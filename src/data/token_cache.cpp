@@ -1,14 +1,11 @@
 #include "data/token_cache.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
 
 #include "core/check.hpp"
+#include "io/file_lock.hpp"
 #include "io/hub.hpp"
 
 namespace fp8train::data {
@@ -17,36 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".tokens";
-constexpr mode_t kFileMode = 0666;  // Before the umask.
-
-/// An exclusive flock, which the system lets go when its process ends, however that happens.
-class FileLock {
- public:
-  FileLock(const fs::path& path, int flags) : descriptor_(::open(path.c_str(), O_RDWR | O_CLOEXEC | flags, kFileMode)) {
-    is_held_ = descriptor_ >= 0 && ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
-    is_busy_ = !is_held_ && errno == EWOULDBLOCK;
-  }
-  ~FileLock() {
-    if (descriptor_ >= 0) ::close(descriptor_);
-  }
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-
-  /// Neither is true where the file cannot be written, or its file system has no locks.
-  bool is_held() const { return is_held_; }
-  bool is_busy() const { return is_busy_; }
-
-  void wait() {
-    do {
-      is_held_ = ::flock(descriptor_, LOCK_EX) == 0;
-    } while (!is_held_ && errno == EINTR);
-  }
-
- private:
-  int descriptor_;
-  bool is_held_ = false;
-  bool is_busy_ = false;
-};
 
 /// Removes token files, and the locks and parts that killed processes left, once they are old and not in use.
 void prune(const fs::path& folder) {
@@ -55,7 +22,8 @@ void prune(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator(); entry.increment(error)) {
     const fs::path& path = entry->path();
     if (path.filename().string().find(kExtension) == std::string::npos) continue;
-    if (fs::last_write_time(path, error) < oldest && !error && !FileLock(path, 0).is_busy()) fs::remove(path, error);
+    if (fs::last_write_time(path, error) < oldest && !error && !FileLock(path, FileLock::On::ExistingFile).is_busy())
+      fs::remove(path, error);
   }
 }
 
@@ -83,7 +51,7 @@ std::shared_ptr<const TokenFile> through_cache(const CacheRequest& request) {
     fs::permissions(request.folder, fs::perms::owner_all, ignored);  // Tokens are as private as their text.
   }
   const fs::path lock_path = path.string() + ".lock";
-  FileLock lock(lock_path, O_CREAT);
+  FileLock lock(lock_path, FileLock::On::CreatedFile);
   if (lock.is_busy()) {
     request.on_info("waiting for another process, which is tokenizing the same data");
     lock.wait();

@@ -1,4 +1,4 @@
-// Text helpers for headers and variables, which ignore the locale.
+// Text helpers that go byte by byte, and ignore the locale.
 #pragma once
 
 #include <algorithm>
@@ -21,6 +21,9 @@ inline std::string lower(std::string_view text) {
     if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
   return result;
 }
+
+/// Whether a byte of UTF-8 continues a character that an earlier one began.
+constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 
 /// Letters, digits, '-', '_' and '.': what is safe in both a file's name and a URL.
 inline bool is_name_character(char c) {

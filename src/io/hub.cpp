@@ -6,6 +6,7 @@
 
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/hub_repository.hpp"
 #include "io/json.hpp"

@@ -47,8 +47,6 @@ bool is_hub_name(std::string_view name);
 class HubRepository;
 class JsonFields;
 
-inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
-
 /// Finds a model's files by name. A hub model's are downloaded when first asked for, all from one revision.
 /// The folder of a PEFT adapter has its base's config.json, and its base's tokenizer unless it has one of its own.
 class ModelFiles {

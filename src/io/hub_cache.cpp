@@ -1,42 +1,13 @@
 #include "io/hub_cache.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <cerrno>
-
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "io/file_lock.hpp"
 
 namespace fp8train {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr mode_t kLockMode = 0666;  // Before the umask.
-
-/// Waits for an exclusive lock, which ends with the process at the latest. On a file system without locks work goes
-/// on without one, and each process downloads from the start.
-class FileLock {
- public:
-  explicit FileLock(const fs::path& path) : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kLockMode)) {
-    do {
-      held_ = descriptor_ >= 0 && ::flock(descriptor_, LOCK_EX) == 0;
-    } while (!held_ && errno == EINTR);
-  }
-  ~FileLock() {
-    if (descriptor_ >= 0) ::close(descriptor_);
-  }
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-
-  bool held() const { return held_; }
-
- private:
-  int descriptor_;
-  bool held_ = false;
-};
 
 std::string folder_name(std::string_view model) {
   std::string name = fmt::format("models--{}", model);
@@ -98,10 +69,12 @@ fs::path HubCache::add(std::string_view commit, std::string_view file, const std
   create_folder(blob.parent_path());
   create_folder(locks_);
 
-  const FileLock lock(locks_ / (etag + ".lock"));
+  // On a file system without locks, each process downloads from the start.
+  FileLock lock(locks_ / (etag + ".lock"), FileLock::On::CreatedFile);
+  lock.wait();
   if (is_file(link)) return link;
   if (!is_file(blob)) {
-    AtomicFile contents(blob, lock.held() ? AtomicFile::Unfinished::Resume : AtomicFile::Unfinished::Discard);
+    AtomicFile contents(blob, lock.is_held() ? AtomicFile::Unfinished::Resume : AtomicFile::Unfinished::Discard);
     fill(contents);
     contents.commit();
   }

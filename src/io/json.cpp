@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "io/ascii.hpp"
 #include "io/files.hpp"
 
 namespace fp8train {
@@ -19,7 +20,7 @@ constexpr double kLargestExactInteger = 0x1p53;
 /// At most `length` bytes of valid UTF-8.
 std::string shorten(std::string text, std::size_t length) {
   if (text.size() <= length) return text;
-  while (length > 0 && (text[length] & 0xc0) == 0x80) --length;
+  while (length > 0 && ascii::is_continuation(text[length])) --length;
   return text.substr(0, length) + "...";
 }
 

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "core/check.hpp"
+#include "io/file_names.hpp"
 #include "io/hub.hpp"
 #include "io/json.hpp"
 #include "io/pickled_weights.hpp"
@@ -37,9 +38,8 @@ StoredTensors open_shards(const ModelFiles& files, const fs::path& index_file, S
 StoredTensors open_weights(const ModelFiles& files) {
   if (const auto single = files.find(kWeightsFile)) return open_safetensors(*single);
   if (const auto index = files.find(kWeightsIndexFile)) return open_shards(files, *index, open_safetensors);
-  if (const auto single = files.find("pytorch_model.bin")) return open_pickled_weights(*single);
-  if (const auto index = files.find("pytorch_model.bin.index.json"))
-    return open_shards(files, *index, open_pickled_weights);
+  if (const auto single = files.find(kPickledWeightsFile)) return open_pickled_weights(*single);
+  if (const auto index = files.find(kPickledWeightsIndexFile)) return open_shards(files, *index, open_pickled_weights);
   return open_safetensors(files.require(kWeightsFile));  // Throws, and says why the file is not there.
 }
 

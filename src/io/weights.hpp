@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
 #include <vector>
 
 #include "io/safetensors.hpp"
@@ -10,9 +9,6 @@
 namespace fp8train {
 
 class ModelFiles;
-
-inline constexpr std::string_view kWeightsFile = "model.safetensors";
-inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
 
 /// Opens model.safetensors or, as transformers does only without one, the shards that the index names.
 /// Without either, it does the same for pytorch_model.bin.

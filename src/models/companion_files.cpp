@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/hub.hpp"
 #include "io/json.hpp"

@@ -7,14 +7,10 @@
 #include <string>
 #include <string_view>
 
+#include "io/file_names.hpp"
 #include "models/export.hpp"
 
 namespace fp8train {
-
-inline constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
-inline constexpr std::string_view kChatTemplateFile = "chat_template.jinja";
-inline constexpr std::string_view kChatTemplateJsonFile = "chat_template.json";
-inline constexpr std::string_view kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
 inline constexpr std::array<std::string_view, 10> kTokenizerFiles = {
     "tokenizer.json", kTokenizerConfigFile, "special_tokens_map.json", "added_tokens.json",   "vocab.json",

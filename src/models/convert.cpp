@@ -2,6 +2,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
+#include "io/file_names.hpp"
 #include "io/hub.hpp"
 #include "io/json.hpp"
 #include "models/base_fingerprint.hpp"

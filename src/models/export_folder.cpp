@@ -1,16 +1,12 @@
 #include "models/export_folder.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <sstream>
 #include <utility>
 
 #include "core/check.hpp"
+#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/hub.hpp"
 #include "io/weights.hpp"
@@ -78,6 +74,11 @@ void move_export_up(const fs::path& folder) {
   sync_folder(folder);
 }
 
+fs::path created(fs::path folder) {
+  create_folder(folder);
+  return folder;
+}
+
 void remove_staging(const fs::path& folder) {
   std::error_code ignored;
   fs::remove_all(folder / kStagingFolder, ignored);
@@ -101,28 +102,17 @@ std::vector<fs::path> files_at_stake(const fs::path& folder) {
 
 void finish_interrupted_export(const fs::path& folder) {
   if (!is_half_moved(folder)) return;
-  const ExportLock lock(folder, ExportLock::IfHeld::Wait);  // Every rank of a job may come here.
+  FileLock lock(folder, FileLock::On::Folder);
+  lock.wait();  // Every rank of a job may come here.
   if (!is_half_moved(folder)) return;
   move_export_up(folder);
   remove_staging(folder);
 }
 
-ExportLock::ExportLock(const fs::path& folder, IfHeld if_held) {
-  create_folder(folder);
-  descriptor_ = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const int operation = if_held == IfHeld::Wait ? LOCK_EX : LOCK_EX | LOCK_NB;
-  // Any other failure means that the file system has no locks, which is no reason not to save.
-  if (descriptor_ >= 0 && ::flock(descriptor_, operation) != 0 && errno == EWOULDBLOCK) {
-    ::close(descriptor_);
-    fail<InputError>("another export is writing to {}; wait for it or choose another folder", folder.string());
-  }
-}
-
-ExportLock::~ExportLock() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
-StagedExport::StagedExport(fs::path folder) : folder_(std::move(folder)), lock_(folder_, ExportLock::IfHeld::Refuse) {
+StagedExport::StagedExport(fs::path folder)
+    : folder_(created(std::move(folder))), lock_(folder_, FileLock::On::Folder) {
+  if (lock_.is_busy())
+    fail<InputError>("another export is writing to {}; wait for it or choose another folder", folder_.string());
   if (is_half_moved(folder_)) move_export_up(folder_);
   remove_staging(folder_);  // What a killed export left.
 }

@@ -1,31 +1,18 @@
 // Replacing the model in a folder that may hold other things too.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <set>
 #include <string>
 #include <string_view>
+
+#include "io/file_lock.hpp"
 
 namespace fp8train {
 
 /// Completes a commit() that was killed after the earlier model had gone, and otherwise does nothing. Call it before
 /// looking into a model's folder. Throws Error.
 void finish_interrupted_export(const std::filesystem::path& folder);
-
-/// Keeps other exports out of a folder, which it creates if need be.
-class ExportLock {
- public:
-  enum class IfHeld : std::uint8_t { Wait, Refuse };
-
-  ExportLock(const std::filesystem::path& folder, IfHeld if_held);
-  ~ExportLock();
-  ExportLock(const ExportLock&) = delete;
-  ExportLock& operator=(const ExportLock&) = delete;
-
- private:
-  int descriptor_ = -1;
-};
 
 /// Collects an export's files in a hidden subfolder. Without a commit() the folder stays as it was. Failures throw
 /// Error, and a folder that another export is writing InputError.
@@ -45,7 +32,7 @@ class StagedExport {
 
  private:
   std::filesystem::path folder_;
-  ExportLock lock_;
+  FileLock lock_;
   std::set<std::string, std::less<>> names_;
 };
 

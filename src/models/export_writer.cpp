@@ -6,6 +6,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
+#include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
 #include "models/block_fp8.hpp"

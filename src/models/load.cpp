@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "io/file_names.hpp"
 #include "io/hub.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"

@@ -13,8 +13,6 @@ namespace fp8train {
 
 class JsonFields;
 
-inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
-
 /// Freezes the model and gives the targets their adapters. Throws InputError for a target that names no layer.
 void add_adapters(CausalLm& model, const LoraOptions& options);
 bool has_adapters(const CausalLm& model);

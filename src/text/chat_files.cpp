@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "text/jinja/limits.hpp"
@@ -10,8 +11,6 @@
 namespace fp8train::text {
 namespace {
 
-constexpr const char* kUsualFile = "chat_template.jinja";
-constexpr const char* kToolsFile = "additional_chat_templates/tool_use.jinja";
 constexpr const char* kKey = "chat_template";
 
 /// The key holds one template, or a list of named ones.
@@ -48,23 +47,13 @@ TemplateText read_template_file(const std::filesystem::path& file) {
 }
 
 std::optional<ChatFiles> find_chat_files(const std::filesystem::path& folder) {
-  if (is_file(folder / kUsualFile)) {
-    ChatFiles files{.usual = read_template_file(folder / kUsualFile), .for_tools = {}};
-    if (is_file(folder / kToolsFile)) files.for_tools = read_template_file(folder / kToolsFile);
+  if (is_file(folder / kChatTemplateFile)) {
+    ChatFiles files{.usual = read_template_file(folder / kChatTemplateFile), .for_tools = {}};
+    if (is_file(folder / kToolTemplateFile)) files.for_tools = read_template_file(folder / kToolTemplateFile);
     return files;
   }
-  if (auto files = find_in_json(folder / "tokenizer_config.json")) return files;
-  return find_in_json(folder / "chat_template.json");
-}
-
-void write_chat_files(const std::filesystem::path& folder, const ChatFiles& files) {
-  write_file(folder / kUsualFile, files.usual.source);
-  if (files.for_tools) {
-    create_folder((folder / kToolsFile).parent_path());
-    write_file(folder / kToolsFile, files.for_tools->source);
-  } else {
-    remove_file(folder / kToolsFile);
-  }
+  if (auto files = find_in_json(folder / kTokenizerConfigFile)) return files;
+  return find_in_json(folder / kChatTemplateJsonFile);
 }
 
 }  // namespace fp8train::text

@@ -21,6 +21,5 @@ struct ChatFiles {
 
 std::optional<ChatFiles> find_chat_files(const std::filesystem::path& folder);
 TemplateText read_template_file(const std::filesystem::path& file);
-void write_chat_files(const std::filesystem::path& folder, const ChatFiles& files);
 
 }  // namespace fp8train::text

@@ -180,7 +180,6 @@ ChatTemplate ChatTemplate::choose(const std::filesystem::path& folder, const std
   return built_in(tokenizer);
 }
 
-void ChatTemplate::save(const std::filesystem::path& folder) const { text::write_chat_files(folder, state_->files); }
 const std::string& ChatTemplate::source() const { return state_->files.usual.source; }
 
 std::optional<std::string> ChatTemplate::date() const {
@@ -191,6 +190,8 @@ std::optional<std::string> ChatTemplate::date() const {
   if (!asks(files.usual) && !(files.for_tools && asks(*files.for_tools))) return std::nullopt;
   return spell(state_->day);
 }
+
+std::string ChatTemplate::current_date() { return spell(today()); }
 
 ChatTemplate ChatTemplate::on_date(std::string_view date) const {
   return ChatTemplate(std::make_shared<State>(state_->files, state_->tokenizer, parse_day(date)));

@@ -45,14 +45,14 @@ class ChatTemplate {
   static ChatTemplate choose(const std::filesystem::path& folder, const std::filesystem::path& file,
                              const Tokenizer& tokenizer);
 
-  /// Writes chat_template.jinja, and additional_chat_templates/tool_use.jinja if the model has a template for tools.
-  void save(const std::filesystem::path& folder) const;
   /// The Jinja text that serves conversations without tools.
   const std::string& source() const;
 
   /// The day that strftime_now() tells the template, as YYYY-MM-DD, or nothing if the template never asks. It is
   /// the day of loading, and does not move on.
   std::optional<std::string> date() const;
+  /// Today, in that form.
+  static std::string current_date();
   /// The same template on another day, so that a resumed run and every rank can see the same tokens.
   ChatTemplate on_date(std::string_view date) const;
   /// All that decides the tokens besides the conversation and the tokenizer, for a cache's key.

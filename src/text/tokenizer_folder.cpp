@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/check.hpp"
+#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "text/bpe_files.hpp"
@@ -107,7 +108,7 @@ Pipeline from_vocab_and_merges(const fs::path& folder, const JsonFields& config,
 
 Pipeline read_tokenizer_folder(const fs::path& folder) {
   const OptionalFile whole(folder / "tokenizer.json");
-  const OptionalFile config_file(folder / "tokenizer_config.json");
+  const OptionalFile config_file(folder / kTokenizerConfigFile);
   const OptionalFile special_tokens(folder / "special_tokens_map.json");
   const OptionalFile added_tokens(folder / "added_tokens.json");
   const OptionalFile model(folder / "config.json");

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/check.hpp"
+#include "io/ascii.hpp"
 
 namespace fp8train::text {
 namespace {
@@ -17,7 +18,6 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 constexpr bool within(char32_t value, char32_t first, char32_t last) { return first <= value && value <= last; }
 constexpr char32_t byte_at(std::string_view bytes, std::size_t i) { return static_cast<unsigned char>(bytes[i]); }
-constexpr bool is_continuation(char32_t byte) { return within(byte, 0x80, 0xBF); }
 
 /// The character that starts a text: how many bytes it needs, and how many of them are there and well-formed.
 struct Scan {
@@ -37,7 +37,7 @@ Scan scan_character(std::string_view bytes) {
   const char32_t lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
   const char32_t highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
   if (bytes.size() < 2 || !within(byte_at(bytes, 1), lowest, highest)) return scan;
-  while (scan.found < std::min(scan.needed, bytes.size()) && is_continuation(byte_at(bytes, scan.found))) ++scan.found;
+  while (scan.found < std::min(scan.needed, bytes.size()) && ascii::is_continuation(bytes[scan.found])) ++scan.found;
   return scan;
 }
 
@@ -121,7 +121,7 @@ Character first_character(std::string_view text) {
 Character last_character(std::string_view text) {
   if (text.empty()) return {};
   std::size_t start = text.size() - 1;
-  while (start > 0 && is_continuation(byte_at(text, start))) --start;
+  while (start > 0 && ascii::is_continuation(text[start])) --start;
   return first_character(text.substr(start));
 }
 

@@ -3,6 +3,7 @@
 #include "core/check.hpp"
 #include "data/hash.hpp"
 #include "data/mnist.hpp"
+#include "io/file_names.hpp"
 #include "io/weights.hpp"
 #include "models/digit_net.hpp"
 #include "train/ranks.hpp"

@@ -11,6 +11,7 @@
 
 #include "core/check.hpp"
 #include "engine/checkpoint/folder.hpp"
+#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "models/export.hpp"
 #include "models/export_folder.hpp"
@@ -28,8 +29,8 @@ constexpr const char* kUnfinishedModelFile = ".fp8train.saving";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kSummaryFile = "summary.json";
 constexpr const char* kResolvedConfigFile = "resolved_config.yaml";
-constexpr std::array kWeightFiles = {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-                                     "pytorch_model.bin.index.json", "adapter_model.safetensors"};
+constexpr std::array kWeightFiles = {kWeightsFile, kWeightsIndexFile, kPickledWeightsFile, kPickledWeightsIndexFile,
+                                     kAdapterWeightsFile};
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -38,7 +39,7 @@ std::string last_error() { return std::generic_category().message(errno); }
 bool holds_model(const fs::path& folder) {
   std::error_code ignored;
   return std::any_of(kWeightFiles.begin(), kWeightFiles.end(),
-                     [&](const char* name) { return fs::exists(folder / name, ignored); });
+                     [&](std::string_view name) { return fs::exists(folder / name, ignored); });
 }
 
 OutputDir::OutputDir(const Config& config)

@@ -3,14 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <array>
-#include <ctime>
-
 #include "core/check.hpp"
 #include "engine/checkpoint/damage.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "models/base_fingerprint.hpp"
 #include "models/config.hpp"
+#include "text/chat_template.hpp"
 #include "train/checkpoints.hpp"
 #include "train/ranks.hpp"
 
@@ -39,13 +37,6 @@ std::int64_t batch_of_rank(const Config& config) {
   return config.per_device_train_batch_size * config.engine.gradient_accumulation_steps;
 }
 
-std::string today() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, sizeof("YYYY-MM-DD")> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%F", localtime_r(&now, &local))};
-}
-
 std::optional<std::string> saved_date(const Config& config, const OutputDir& output) {
   const Resume& resume = config.resume_from_checkpoint;
   if (!resume.enabled || (!resume.path && config.overwrite_output_dir && output.finished_run())) return std::nullopt;
@@ -65,7 +56,7 @@ std::optional<std::string> saved_date(const Config& config, const OutputDir& out
 
 std::string date_of_run(const Config& config, const Runtime& runtime, const OutputDir* output) {
   std::string date;
-  on_first_rank(runtime, kPurpose, [&] { date = saved_date(config, *output).value_or(today()); });
+  on_first_rank(runtime, kPurpose, [&] { date = saved_date(config, *output).value_or(ChatTemplate::current_date()); });
   return runtime.communicator()->all_gather(kPurpose, date).front();
 }
 

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "fp8train/error.hpp"
+#include "io/file_names.hpp"
 #include "io/hub.hpp"
 #include "io/weights.hpp"
 #include "stored_values.hpp"

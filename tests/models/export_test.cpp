@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "fp8train/error.hpp"
+#include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
 #include "models/export_folder.hpp"

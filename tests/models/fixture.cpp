@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "fp8train/error.hpp"
+#include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
 #include "models/export.hpp"

@@ -3,6 +3,7 @@
 #include "engine/checkpoint/attachments.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "fp8train/error.hpp"
+#include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
 #include "models/saving.hpp"

@@ -151,7 +151,7 @@ TEST_CASE("chat templates refuse what they cannot supervise") {
                     mentions("writes 1997001 bytes"));
 }
 
-TEST_CASE("chat templates have a built-in one, which is saved like any other") {
+TEST_CASE("chat templates have a built-in one, whose source is all of it") {
   const test::TempDir folder;
   CHECK_FALSE(ChatTemplate::find(folder.path(), tokenizer()));
   const ChatTemplate chat = ChatTemplate::choose(folder.path(), {}, tokenizer());
@@ -160,7 +160,7 @@ TEST_CASE("chat templates have a built-in one, which is saved like any other") {
         "<s>Tools:\n{\"z\": 3, \"a\": 2}\n\nUser:\nq\n\nAssistant:\n«Call: "
         "{\"name\": \"f\", \"arguments\": {\"y\": \"s\", \"x\": 1}}</s>»\n\nTool:\nr\n\nAssistant:\n«a</s>»");
   CHECK(chat.end_of_turn() == tokenizer().eos_id());
-  chat.save(folder.path());
+  folder.write("chat_template.jinja", chat.source());
   CHECK(ChatTemplate::find(folder.path(), tokenizer()).value().identity() == chat.identity());
 }
 
@@ -178,8 +178,11 @@ TEST_CASE("chat templates are found in each file that transformers writes") {
   folder.write(
       "tokenizer_config.json",
       R"({"chat_template": [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "usual"}]})");
-  find().save(folder.path());
-  folder.write("tokenizer_config.json", R"({"chat_template": "older"})");
+  if (GENERATE(false, true)) {
+    folder.write("chat_template.jinja", "usual");
+    folder.write("additional_chat_templates/tool_use.jinja", "tools");
+    folder.write("tokenizer_config.json", R"({"chat_template": "older"})");
+  }
   const OrderedJson tools = OrderedJson::array();
   CHECK(tokenizer().decode(find().encode_prompt("q")) == "usual");
   CHECK(tokenizer().decode(find().encode_prompt({dialogue({"q"}), &tools})) == "tools");

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 
+#include "io/ascii.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/unicode.hpp"
 
@@ -16,7 +17,7 @@ using text::Character;
 using text::first_character;
 using text::last_character;
 
-bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
+bool starts_character(char byte) { return !ascii::is_continuation(byte); }
 
 bool is_stripped(std::string_view character, char32_t code, std::optional<std::string_view> characters) {
   spend(1);

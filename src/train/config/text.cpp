@@ -8,6 +8,7 @@
 
 #include "train/config/config.hpp"
 #include "train/config/keys.hpp"
+#include "train/config/unknown_key.hpp"
 
 namespace fp8train::job {
 namespace {
@@ -29,7 +30,7 @@ loss_scaler:
 - Keys and the names of choices may have any letter case.
 - An unknown, repeated, malformed or out-of-range key is an error that names its file and line. A key that has no effect
   beside the others gets a warning.
-- TRL's and axolotl's names for these keys, such as `max_seq_length`, `base_model` and `micro_batch_size`, are accepted.
+- [Other trainers' names](#other-names) for these keys, such as TRL's and axolotl's, are accepted.
   For their keys without an equal here, such as `bf16`, the error says what to write.
 - The file may be UTF-8, UTF-16 or, with a warning, Windows-1252. [Limits](limits.md) has its largest size.
 - Keys marked † may change when a run resumes, as long as the global batch and the training data stay the same.
@@ -126,7 +127,7 @@ std::string config_reference() {
       text += fmt::format("| `{}`{} | {} | {} | {} |\n", key.name, key.may_change ? " †" : "", default_of(key, "`"),
                           key.field.accepts, key.help);
   }
-  return text;
+  return text + "\n## Other names\n\n| Name | Sets |\n|---|---|\n" + spelling_rows();
 }
 
 }  // namespace fp8train::job

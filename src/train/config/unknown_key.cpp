@@ -105,6 +105,12 @@ std::string_view our_spelling(std::string_view name) {
   return name;
 }
 
+std::string spelling_rows() {
+  std::string rows;
+  for (const auto& [theirs, ours] : kSpellings) rows += fmt::format("| `{}` | `{}` |\n", theirs, ours);
+  return rows;
+}
+
 std::string explain_unknown_key(std::string_view name, std::span<const Key> keys) {
   const std::string lower = ascii::lower(name);
   for (const auto& [names, advice] : kAdvice) {
