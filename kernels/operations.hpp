@@ -17,7 +17,7 @@
 #include <variant>
 
 #include "core/device_array.hpp"
-#include "fp8train/ops.hpp"
+#include "fp8train/op_arguments.hpp"
 #include "fp8train/tensor.hpp"
 #include "kernels/common/records.hpp"
 #include "kernels/common/window.hpp"

@@ -52,7 +52,7 @@ BEGIN {
   layer("api", "train")
   layer("program", "train bench")
 
-  owns("core", "device dtype error mnist options tensor")
+  owns("core", "device dtype error mnist op_arguments options tensor")
   owns("ops", "custom ops sequences")
   owns("nn", "layers module parameter")
   owns("optim", "loss_scaler")

@@ -33,7 +33,7 @@ std::string join_tokens(std::span<const TokenId> ids, const std::optional<Tokeni
 
 std::string preview_of(const Example& example, const std::optional<Tokenizer>& tokenizer) {
   // Nothing comes before the first token, so it is never a target.
-  const auto is_target = [&](std::size_t index) { return index > 0 && example.labels[index] != kUnsupervised; };
+  const auto is_target = [&](std::size_t index) { return index > 0 && example.labels[index] != kIgnoreLabel; };
   std::string text;
   for (std::size_t begin = 0, end = 0; begin < example.input_ids.size(); begin = end) {
     while (end < example.input_ids.size() && is_target(end) == is_target(begin)) ++end;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "fp8train/op_arguments.hpp"
 #include "fp8train/tensor.hpp"
 
 namespace fp8train {
@@ -12,9 +13,6 @@ namespace fp8train {
 namespace detail {
 struct LossImpl;
 }
-
-/// The label of a row that does not count towards a loss.
-inline constexpr std::int32_t kIgnoreLabel = -100;
 
 /// A sum of losses and the number of targets in it. In training a loss is computed together with its gradient, so it
 /// can be read only after Engine::backward(). In evaluation it can be read at once. Reading waits for the device.
@@ -37,13 +35,6 @@ class Loss {
 struct Residual {
   Tensor stream;  ///< Not defined() before the first norm.
   Tensor branch;
-};
-
-/// The functions of activate().
-enum class Activation : std::uint8_t {
-  Relu,
-  Gelu,      ///< x·Φ(x).
-  GeluTanh,  ///< The approximation of Gelu that GPT-2 uses.
 };
 
 /// Applies the function to each element.

@@ -145,7 +145,7 @@ class Chat {
     if (left_out) encoder.note_left_out(row_.place(), messages_[*left_out]["role"].get_ref<const std::string&>());
     Example example{.input_ids = ids, .labels = std::move(ids)};
     for (std::size_t i = 0; i < supervised.size(); ++i) {
-      if (!supervised[i]) example.labels[i] = kUnsupervised;
+      if (!supervised[i]) example.labels[i] = kIgnoreLabel;
     }
     return example;
   }

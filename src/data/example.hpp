@@ -5,12 +5,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "fp8train/op_arguments.hpp"
 #include "text/token.hpp"
 
 namespace fp8train {
-
-/// The label of a token that the model is not trained to predict.
-inline constexpr TokenId kUnsupervised = -100;
 
 /// Labels are unshifted: labels[i] is what the model should predict after it has seen input_ids[0..i).
 struct Example {
@@ -19,7 +17,7 @@ struct Example {
 
   /// The supervised labels, apart from the first, which nothing comes before.
   std::int64_t targets() const {
-    return labels.empty() ? 0 : std::ssize(labels) - 1 - std::count(labels.begin() + 1, labels.end(), kUnsupervised);
+    return labels.empty() ? 0 : std::ssize(labels) - 1 - std::count(labels.begin() + 1, labels.end(), kIgnoreLabel);
   }
 
   bool operator==(const Example&) const = default;

@@ -38,8 +38,8 @@ void check_vocabulary(const RowPlace& place, const Example& example, std::int64_
       place.reject(fmt::format("token {} is outside the model's vocabulary, 0 to {}", id, vocab_size - 1));
   }
   for (const TokenId label : example.labels) {
-    if (outside(label) && label != kUnsupervised) {
-      place.reject(fmt::format("label {} is neither {} nor in the model's vocabulary, 0 to {}", label, kUnsupervised,
+    if (outside(label) && label != kIgnoreLabel) {
+      place.reject(fmt::format("label {} is neither {} nor in the model's vocabulary, 0 to {}", label, kIgnoreLabel,
                                vocab_size - 1));
     }
   }

@@ -59,7 +59,7 @@ Example encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& encod
   if (const TokenId eos = encoder.eos_id(row.place()); completion.empty() || completion.back() != eos)
     completion.push_back(eos);
 
-  example.labels.assign(example.input_ids.size(), kUnsupervised);
+  example.labels.assign(example.input_ids.size(), kIgnoreLabel);
   example.labels.insert(example.labels.end(), completion.begin(), completion.end());
   example.input_ids.insert(example.input_ids.end(), completion.begin(), completion.end());
   return example;

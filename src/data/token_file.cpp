@@ -35,7 +35,7 @@ struct Trailer {
   std::uint64_t chat_template_hash = 0;
 };
 
-/// What stands for kUnsupervised: all bits set.
+/// What stands for kIgnoreLabel: all bits set.
 constexpr std::uint32_t largest_stored(int id_size) { return UINT32_MAX >> CHAR_BIT * (sizeof(TokenId) - id_size); }
 
 std::vector<TokenId> read_ids(const unsigned char* bytes, std::size_t count, int id_size) {
@@ -43,7 +43,7 @@ std::vector<TokenId> read_ids(const unsigned char* bytes, std::size_t count, int
   for (TokenId& id : ids) {
     std::uint32_t value = 0;
     for (int byte = 0; byte < id_size; ++byte) value |= std::uint32_t{*bytes++} << CHAR_BIT * byte;
-    id = value == largest_stored(id_size) ? kUnsupervised : static_cast<TokenId>(value);
+    id = value == largest_stored(id_size) ? kIgnoreLabel : static_cast<TokenId>(value);
   }
   return ids;
 }
@@ -51,7 +51,7 @@ std::vector<TokenId> read_ids(const unsigned char* bytes, std::size_t count, int
 unsigned label_form(const Example& example) {
   if (example.labels == example.input_ids) return 0;
   const bool is_mask = std::ranges::equal(example.labels, example.input_ids, [](TokenId label, TokenId id) {
-    return label == id || label == kUnsupervised;
+    return label == id || label == kIgnoreLabel;
   });
   return is_mask ? kHasMask : kHasLabels;
 }
@@ -104,7 +104,7 @@ Example TokenFile::example(std::int64_t index) const {
   example.labels = (flags & kHasLabels) != 0 ? read_ids(next, length, id_size_) : example.input_ids;
   if ((flags & kHasMask) == 0) return example;
   for (std::size_t i = 0; i < length; ++i) {
-    if ((next[i / CHAR_BIT] >> i % CHAR_BIT & 1) == 0) example.labels[i] = kUnsupervised;
+    if ((next[i / CHAR_BIT] >> i % CHAR_BIT & 1) == 0) example.labels[i] = kIgnoreLabel;
   }
   return example;
 }
@@ -131,7 +131,7 @@ void TokenFileWriter::add(const Example& example, bool is_truncated) {
   if (form == kHasMask) {
     std::vector<std::byte> mask((example.labels.size() + CHAR_BIT - 1) / CHAR_BIT);
     for (std::size_t i = 0; i < example.labels.size(); ++i) {
-      if (example.labels[i] != kUnsupervised) mask[i / CHAR_BIT] |= std::byte{1} << i % CHAR_BIT;
+      if (example.labels[i] != kIgnoreLabel) mask[i / CHAR_BIT] |= std::byte{1} << i % CHAR_BIT;
     }
     append(mask);
   }
@@ -167,7 +167,7 @@ void TokenFileWriter::append_ids(std::span<const TokenId> ids) {
   pending_.resize(begin + ids.size() * id_size_);
   char* next = pending_.data() + begin;
   for (const TokenId id : ids) {
-    const std::uint32_t value = id == kUnsupervised ? UINT32_MAX : id;
+    const std::uint32_t value = id == kIgnoreLabel ? UINT32_MAX : id;
     for (int byte = 0; byte < id_size_; ++byte) *next++ = static_cast<char>(value >> CHAR_BIT * byte);
   }
 }

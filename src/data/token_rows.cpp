@@ -28,7 +28,7 @@ Example encode_token_row(const Row& row, FormatKeys keys, RowEncoder& /*encoder*
   encoded.labels = row.is_filled("labels") ? row.ids("labels") : encoded.input_ids;
   if (encoded.labels.size() != encoded.input_ids.size()) {
     row.reject(fmt::format("there are {} labels for {} input_ids; give one for each, unshifted, or {} to leave it out",
-                           encoded.labels.size(), encoded.input_ids.size(), kUnsupervised));
+                           encoded.labels.size(), encoded.input_ids.size(), kIgnoreLabel));
   }
   return row.is_filled("attention_mask") ? without_padding(row, encoded) : encoded;
 }

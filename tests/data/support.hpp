@@ -19,7 +19,7 @@ using Examples = std::vector<Example>;
 inline constexpr TokenId kBos = 256;
 inline constexpr TokenId kEos = 257;
 inline constexpr TokenId kEndOfTurn = 259;
-inline constexpr TokenId kNo = kUnsupervised;
+inline constexpr TokenId kNo = kIgnoreLabel;
 
 /// Each byte is a token, and so is "ab". A text starts with BOS, and EOS is the padding too. The template gives BOS,
 /// any tools, and then "role:content<end>" for each message, with any tool calls before the end.

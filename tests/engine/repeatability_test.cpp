@@ -29,7 +29,9 @@ std::vector<float> outcome(Recipe recipe, const Variation& variation) {
   const Fp8Casts& casts = run.model.impl().context().casts;
   for (int layer = 0; layer < std::ssize(casts.layers()); ++layer) {
     for (const auto role : {Fp8Casts::Role::Input, Fp8Casts::Role::OutputGradient}) {
-      numbers.push_back(casts.history(layer, role).range());
+      const AmaxHistory& history = casts.history(layer, role);
+      numbers.push_back(history.range());
+      numbers.insert(numbers.end(), history.amaxes().begin(), history.amaxes().end());
     }
   }
   const std::vector<float> weights = run.weights();

@@ -1,6 +1,7 @@
 // A transformer on four ranks: the stages agree with each other, and with one process.
 #include "engine/zero_support.hpp"
 #include "support/catch.hpp"
+#include "support/random.hpp"
 
 namespace fp8train::test {
 namespace {
@@ -50,6 +51,20 @@ TEST_CASE("in FP32 four ranks equal one process however unevenly the targets fal
   const Job job{.ranks_with_data = GENERATE(4, 1), .dropout = 0.1F};
   const Trained one = train(alone(), kExact, job);
   for (const int stage : kAllStages) check_tracks(train(ranks(), at_stage(stage, kExact), job), one, 1e-5, 1e-5);
+}
+
+TEST_CASE("examples of 1 and 99 targets give the same gradient on two ranks as in one batch") {
+  const auto gradient = [](const Runtime& runtime, int stage, const TokenRows& rows) {
+    TinyLm model(runtime.device(), 0);
+    Engine engine(runtime, model, at_stage(stage, plain_descent({.precision = Precision::FP32, .max_grad_norm = 0})));
+    engine.backward(model(rows));
+    return applied_gradient(engine, model);
+  };
+  const std::vector<float> expected = gradient(alone(), 0, TokenRows().add(1, 3, 1).add(2, 100, 99));
+  TokenRows mine;
+  if (ranks().rank() == 0) mine.add(1, 3, 1);
+  if (ranks().rank() == 1) mine.add(2, 100, 99);
+  for (const int stage : kAllStages) CHECK(relative_error(gradient(ranks(), stage, mine), expected) < 1e-5);
 }
 
 TEST_CASE("all stages give the same bits at every level and recipe with clipping and track FP32") {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/checkpoint/master_weights.hpp"
 #include "fp8train/fp8train.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
@@ -138,6 +139,7 @@ TEST_CASE("the optimizer alone trains the caller's tensors and skips and resumes
 
   const TempDir folder;
   host.optimizer.save(folder.path() / "saved");
+  CHECK(MasterWeights(folder.path() / "saved").shapes().at("layer.weight") == Shape{3, 100});
   Host resumed(options);
   resumed.optimizer.load(folder.path() / "saved");
   for (int step = 0; step < 100; ++step) {

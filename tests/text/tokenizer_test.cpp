@@ -3,8 +3,10 @@
 #include <random>
 
 #include "fp8train/error.hpp"
+#include "io/json.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
+#include "text/regex.hpp"
 #include "text/small_tokenizer.hpp"
 
 namespace fp8train {
@@ -57,6 +59,16 @@ TEST_CASE("a megabyte of one character is tokenized") {
   const Ids ids =
       SmallTokenizer{.merges = {{one, one}, {one + one, one + one}}}.load().encode(std::string(size, one[0]));
   CHECK((ids == Ids(size / 4, 257)));
+}
+
+TEST_CASE("a megabyte of any one kind of character comes back from its tokens") {
+  const std::string one = GENERATE("7", "東", "🙂", "\u3000", "\r\n", "\u0301");
+  const Json split = {{"type", "Split"}, {"pattern", {{"Regex", text::kQwen2Pattern}}}, {"behavior", "Isolated"}};
+  const Tokenizer tokenizer =
+      SmallTokenizer{.normalizer = R"({"type": "NFC"})", .pre_tokenizer = before_byte_level(split.dump())}.load();
+  std::string whole;
+  while (whole.size() < 1 << 20) whole += one;
+  CHECK((tokenizer.decode(tokenizer.encode(whole)) == whole));
 }
 
 TEST_CASE("ignore_merges takes a word from the vocabulary whole") {

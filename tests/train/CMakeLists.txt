@@ -1,6 +1,6 @@
 fp8train_add_tests(train api_test.cpp chat_test.cpp config_test.cpp deepspeed_test.cpp dry_run_test.cpp export_test.cpp
   inputs_test.cpp mnist_test.cpp output_dir_test.cpp process.cpp program_test.cpp ranks_test.cpp reports_test.cpp
-  resume_test.cpp support.cpp text_test.cpp trainer_test.cpp)
+  resume_test.cpp support.cpp text_test.cpp trainer_test.cpp version_1_test.cpp)
 target_link_libraries(train_tests PRIVATE fp8train_cli_parts nlohmann_json::nlohmann_json)
 target_compile_definitions(train_tests PRIVATE FP8TRAIN_PROGRAM="$<TARGET_FILE:fp8train_cli>")
 add_dependencies(train_tests fp8train_cli)
@@ -8,3 +8,9 @@ add_dependencies(train_tests fp8train_cli)
 set_source_files_properties(api_test.cpp PROPERTIES
   COMPILE_DEFINITIONS "FP8TRAIN_MNIST=\"$<TARGET_FILE:mnist>\";FP8TRAIN_SFT=\"$<TARGET_FILE:sft>\"")
 add_dependencies(train_tests mnist sft)
+
+if(CURL_FOUND)
+  find_package(Threads REQUIRED)
+  target_sources(train_tests PRIVATE hub_token_test.cpp ../io/loopback_server.cpp)
+  target_link_libraries(train_tests PRIVATE Threads::Threads)
+endif()

@@ -25,7 +25,9 @@ TEST_CASE("a change to one example of a row leaves its neighbour's loss as it wa
   if (family == "llama")
     job.write("model/config.json", R"({"model_type": "llama", "vocab_size": 1024, "max_position_embeddings": 32,
         "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2})");
-  const job::Config config = job.config(split("--packing true --precision " + std::string(GENERATE("fp32", "bf16"))));
+  const std::string precision = GENERATE("fp32", "bf16", "fp8");
+  const bool shares_scales = precision == "fp8";
+  const job::Config config = job.config(split("--packing true --precision " + precision));
   Recorder recorder;
   const Runtime runtime(config.runtime);
   job::RunningModel model(runtime, Inputs(config, recorder).trainable_model(), {.precision = config.engine.precision});
@@ -37,7 +39,7 @@ TEST_CASE("a change to one example of a row leaves its neighbour's loss as it wa
     const Dataset rows = Inputs(config, recorder).dataset(Split::Train).examples;
     REQUIRE(rows.size() == 1);
     Batch batch = collate(rows, {.examples = {0}});
-    std::fill(batch.labels.begin(), batch.labels.end() - 3, kUnsupervised);
+    std::fill(batch.labels.begin(), batch.labels.end() - 3, kIgnoreLabel);
     if (as_one_example) batch.lengths = {static_cast<std::int32_t>(batch.labels.size())};
     return model.model()
         .loss(model.device(), {.tokens = batch.input_ids, .labels = batch.labels, .lengths = batch.lengths})
@@ -45,8 +47,8 @@ TEST_CASE("a change to one example of a row leaves its neighbour's loss as it wa
   };
   const std::string first = "{\"input_ids\": [1, 2, 3, 4, 5]}\n";
   const std::string changed = "{\"input_ids\": [900, 800, 700, 600, 500]}\n";
-  CHECK(loss_after(first) == loss_after(changed));
-  CHECK(loss_after(first) == Approx(loss_after("")).epsilon(1e-5));
+  if (!shares_scales) CHECK(loss_after(first) == loss_after(changed));
+  CHECK(loss_after(first) == Approx(loss_after("")).epsilon(shares_scales ? 1e-3 : 1e-5));
   CHECK(loss_after(first, true) != loss_after(changed, true));
 }
 

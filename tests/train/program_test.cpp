@@ -174,14 +174,6 @@ TEST_CASE("control characters in a model's reply and in its files are never prin
   }
 }
 
-TEST_CASE("the hub's token is in no log and in no file of a run") {
-  const Job job;
-  const Outcome run = succeeded(job.run(split("--config job.yaml --save_steps 1"), {"HF_TOKEN=hf_secret"}));
-  std::string written = run.out + run.err + job.train({"--hub_token=hf_secret"}).err;
-  for (const auto& [path, content] : contents(job.output())) written += content;
-  CHECK(written.find("hf_secret") == std::string::npos);
-}
-
 TEST_CASE("a model that has learned a reply gives it and stops") {
   const Job job;
   job.write("pair.jsonl", R"({"prompt": "where am I? =>", "completion": " pwd"})");

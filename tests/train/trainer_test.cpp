@@ -1,5 +1,6 @@
 #include "train/trainer.hpp"
 
+#include "io/file_lock.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "train/evaluation.hpp"
@@ -162,9 +163,9 @@ TEST_CASE("a second run in the same output_dir is refused until the first ends")
 
 TEST_CASE("a tokenizer file that saving could not copy is named before training") {
   const Job job;
-  fs::create_symlink("/proc/self/mem", job.path() / "model/vocab.json");  // Even root cannot read its first byte.
+  fs::resize_file(job.write("model/vocab.json", ""), 1 << 30);
   Recorder recorder;
-  CHECK_THROWS_WITH(train(job.config(), recorder), mentions("vocab.json: cannot read"));
+  CHECK_THROWS_WITH(train(job.config(), recorder), mentions("vocab.json") && mentions("limit for this file"));
   CHECK(recorder.steps.empty());
 }
 
@@ -185,6 +186,15 @@ TEST_CASE("weights beyond the range of fp16 are saved in fp32") {
       run(job, {"--precision", "fp32", "--save_dtype", "fp16", "--learning_rate", "1e6", "--max_steps", "1"}).log;
   CHECK_THAT(log, mentions("saved the model in fp32"));
   CHECK(holds_model(job.output()));
+}
+
+TEST_CASE("no other fault makes a save fall back to fp32") {
+  const Job job;
+  std::filesystem::create_directories(job.output());
+  const FileLock other_export(job.output(), FileLock::On::Folder);
+  Recorder recorder;
+  CHECK_THROWS_WITH(job::train(job.config({"--save_dtype", "fp16"}), recorder), mentions("another export"));
+  CHECK_THAT(recorder.log, !mentions("fp32 instead"));
 }
 
 TEST_CASE("weights that the last step made non-finite do not replace a model") {
