@@ -34,13 +34,14 @@ random_rows() {
   }'
 }
 
-# launch RANKS [--KEY VALUE]... trains into $scratch/run.
+# launch RANKS [--KEY VALUE]... trains into $scratch/run, without checkpoints unless it is given save_steps.
 launch() {
   local ranks=$1 launcher=()
   shift
+  [[ " $* " == *" --save_steps "* ]] || set -- --save_steps 0 "$@"
   ((ranks == 1)) || launcher=(mpirun --allow-run-as-root --oversubscribe --bind-to none -np "$ranks")
   rm -rf "$scratch/run"
-  "${launcher[@]}" "${wrapper[@]}" "$program" --output_dir "$scratch/run" --save_steps 0 "$@" \
+  "${launcher[@]}" "${wrapper[@]}" "$program" --output_dir "$scratch/run" "$@" \
     >"$scratch/log" 2>&1 </dev/null || {
     cat "$scratch/log" >&2
     return 1
