@@ -15,9 +15,9 @@ build_packages=(
 # Only the tests of the CUDA backend need these.
 cuda_packages=(libboost-context-dev)
 
-# For libFuzzer and ThreadSanitizer, which can follow LLVM's OpenMP but not GCC's.
+# For libFuzzer and ThreadSanitizer, which can follow LLVM's OpenMP but not GCC's. llvm-22 names the frames of a report.
 # shellcheck disable=SC2034 # The scripts that need them use it.
-clang_packages=(clang-22 libclang-rt-22-dev libomp-22-dev)
+clang_packages=(clang-22 libclang-rt-22-dev libomp-22-dev llvm-22)
 
 has_nvcc() {
   local places=/usr/local/cuda/bin:/opt/cuda/bin:${CUDA_HOME:-}/bin:${CUDA_PATH:-}/bin
