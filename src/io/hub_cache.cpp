@@ -1,5 +1,7 @@
 #include "io/hub_cache.hpp"
 
+#include <unistd.h>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/file_lock.hpp"
