@@ -8,8 +8,6 @@
 namespace fp8train::test {
 namespace {
 
-static_assert(kIgnoreLabel == kIgnoreLabel, "the losses must skip what the data leaves unsupervised");
-
 /// A row's text, with brackets around what is supervised.
 std::string marked(const std::string& row, const std::string& name = "rows.jsonl") {
   const Example example = load(row, data_options(), name).examples.example(0);
