@@ -4,6 +4,7 @@
 
 #include "backend/backend.hpp"
 #include "core/check.hpp"
+#include "fp8train/ops.hpp"
 #include "ops/operands.hpp"
 
 namespace fp8train {
