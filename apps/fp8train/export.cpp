@@ -7,7 +7,6 @@
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "models/convert.hpp"
-#include "models/export_folder.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -66,8 +65,6 @@ void export_command(const Words& words, Console& console) {
   app.add_flag("--overwrite", overwrite, "Replace a model that the folder holds");
   if (!parse(app, words)) return;
   if (app.count("--dtype") > 0) options.dtype = dtype;
-  finish_interrupted_export(from);
-  finish_interrupted_export(options.folder);
   check_target(options.folder, overwrite);
   run_export(from, options, console);
 }

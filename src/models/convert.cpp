@@ -6,7 +6,6 @@
 #include "io/hub.hpp"
 #include "io/json.hpp"
 #include "models/base_fingerprint.hpp"
-#include "models/export_folder.hpp"
 #include "models/export_writer.hpp"
 #include "models/load.hpp"
 #include "models/lora.hpp"
@@ -63,18 +62,12 @@ TensorSources adapter_from_checkpoint(const CausalLm& adapted, const CheckpointC
   return tensors;
 }
 
-void prepare_base(const ModelFiles& base, const ExportOptions& options) {
-  // In its base's place, the result would have the adapter added again whenever that is loaded.
-  check_adapter_folder(options.folder, base);
-  finish_interrupted_export(base.name());
-}
-
 std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, const std::string& adapter_config_text,
                                        const HubOptions& hub, const ExportOptions& options) {
   const Json json = parse_json(adapter_config_text, checkpoint.name);
   const JsonFields config(json, checkpoint.name);
   const ModelFiles base = ModelFiles::base_of(config, hub);
-  prepare_base(base, options);
+  check_adapter_folder(options.folder, base);
   std::unique_ptr<CausalLm> model = load_model(base);
   if (has_other_base(checkpoint.attachments, base_fingerprint(*model)))
     fail<InputError>("{}: {} has other weights than those that the adapter was trained on; put those back",
@@ -88,7 +81,8 @@ std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, con
 }  // namespace
 
 DType convert_model(const ModelFiles& files, const ExportOptions& options) {
-  if (files.base() != nullptr) prepare_base(*files.base(), options);
+  // In its base's place, the result would have the adapter added again whenever that is loaded.
+  if (files.base() != nullptr) check_adapter_folder(options.folder, *files.base());
   const std::unique_ptr<CausalLm> model = load_model(files);
   return write_model(*model, read_companion_files(files), files.name(), options);
 }

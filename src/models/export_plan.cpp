@@ -25,7 +25,9 @@ std::vector<std::string> convert_linear_layers(const CausalLm& model, std::vecto
           "a {} model cannot be exported in fp8: transformers has its layers as Conv1D, which it cannot load in that "
           "format; use bf16",
           model.config().model_type);
-    const auto misfit = std::ranges::find_if_not(layer.parts, block_fp8::fits, &StoredPart::shape);
+    const auto misfit = std::ranges::find_if_not(layer.parts, [&](const StoredPart& part) {
+      return block_fp8::fits(part.shape) && (&part == &layer.parts.back() || block_fp8::can_precede(part.shape));
+    });
     if (misfit == layer.parts.end()) {
       converted.push_back(layer.weight);
     } else {

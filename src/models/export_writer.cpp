@@ -12,6 +12,7 @@
 #include "models/block_fp8.hpp"
 #include "models/export_folder.hpp"
 #include "models/lora.hpp"
+#include "models/weight_rounding.hpp"
 
 namespace fp8train {
 namespace {
@@ -72,7 +73,11 @@ class FileWriter {
   void write(const OutputTensor& tensor) {
     if (tensor.dtype == DType::E4M3) return write_blocks(tensor);
     if (tensor.part.transposed && tensor.part.shape.size() == 2) return write_transposed(tensor);
-    for_each_piece(tensor, kPieceElements, [&](std::span<float> values) { out().write(values); });
+    const WeightRounding rounding = tensor.rounding();
+    for_each_piece(tensor, kPieceElements, [&](std::int64_t first, std::span<float> values) {
+      rounding.round(first, values);
+      out().write(values);
+    });
   }
 
   void commit() {
@@ -82,7 +87,8 @@ class FileWriter {
  private:
   SafetensorsWriter& out() { return out_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
 
-  void for_each_piece(const OutputTensor& tensor, std::int64_t size, const std::function<void(std::span<float>)>& use) {
+  void for_each_piece(const OutputTensor& tensor, std::int64_t size,
+                      const std::function<void(std::int64_t first, std::span<float>)>& use) {
     const std::int64_t numel = numel_of(tensor.part.shape);
     for (std::int64_t first = 0; first < numel; first += size) {
       piece_.resize(std::min(size, numel - first));
@@ -90,7 +96,7 @@ class FileWriter {
       source_.on_writer([&] {
         if (!std::ranges::all_of(piece_, [](float value) { return std::isfinite(value); }))
           source_.fail_not_finite(tensor.part.names.front());
-        use(piece_);
+        use(first, piece_);
       });
     }
   }
@@ -99,8 +105,9 @@ class FileWriter {
     const std::int64_t rows = tensor.part.shape[0];
     const std::int64_t columns = tensor.part.shape[1];
     std::vector<float> transposed;
-    std::int64_t index = 0;
-    for_each_piece(tensor, kPieceElements, [&](std::span<float> values) {
+    const WeightRounding rounding = tensor.rounding();
+    for_each_piece(tensor, kPieceElements, [&](std::int64_t index, std::span<float> values) {
+      rounding.round(index, values);
       transposed.resize(rows * columns);
       for (const float value : values) {
         transposed[index % columns * rows + index / columns] = value;
@@ -113,8 +120,8 @@ class FileWriter {
   void write_blocks(const OutputTensor& tensor) {
     const std::int64_t columns = tensor.part.shape[1];
     std::vector<float> scales;
-    for_each_piece(tensor, block_fp8::kSide * columns, [&](std::span<float> rows) {
-      block_fp8::scale_down(rows, columns, scales);
+    for_each_piece(tensor, block_fp8::kSide * columns, [&](std::int64_t first, std::span<float> rows) {
+      block_fp8::quantize(first, rows, columns, tensor.rounding(), scales);
       out().write(rows);
     });
     source_.on_writer([&] { out().write(scales); });

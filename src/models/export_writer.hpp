@@ -9,6 +9,7 @@
 
 #include "models/companion_files.hpp"
 #include "models/export.hpp"
+#include "models/weight_rounding.hpp"
 
 namespace fp8train {
 
@@ -30,6 +31,7 @@ struct OutputTensor {
   DType dtype = DType::F32;  ///< E4M3 stands for the block format, which adds a tensor of scales.
 
   std::int64_t bytes() const;
+  WeightRounding rounding() const { return {part.names.front(), dtype}; }
 };
 
 struct ExportPlan {

@@ -21,6 +21,7 @@ struct ModelOptions {
   bool from_scratch = false;        ///< Random weights, for which config.json is enough.
   std::optional<float> dropout;     ///< Replaces every dropout rate of the config.
   std::optional<LoraOptions> lora;  ///< Freezes the model, and adds adapters to train.
+  bool merge_adapter = false;       ///< Adds an adapter folder's matrices into the weights of its base, in FP32.
   bool shapes_only = false;         ///< For a plan: the model as it would be, but with no weights read.
 };
 

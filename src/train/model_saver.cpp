@@ -19,6 +19,7 @@ void ModelSaver::save(const Runtime& runtime, const Engine& engine, const std::f
     ExportOptions chosen = options(folder);
     chosen.dtype = dtype;
     export_model(runtime, model_, engine, inputs_.files(), chosen);
+    dtype_ = dtype;
     observer_.on_info(fmt::format("saved the {} in {} to {}", config_.lora_r > 0 ? "adapter" : "model",
                                   to_string(dtype), chosen.folder.string()));
   };

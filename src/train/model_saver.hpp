@@ -12,6 +12,7 @@ class ModelSaver {
   /// outlive it.
   ModelSaver(const Config& config, Inputs& inputs, const CausalLm& model, Observer& observer);
 
+  /// That of the last save, or before one that which it will try.
   DType dtype() const { return dtype_; }
   std::int64_t bytes() const { return exported_bytes(model_, inputs_.files(), options(config_.output_dir)); }
   Attachments attachments() const { return export_attachments(model_, inputs_.files(), options(config_.output_dir)); }

@@ -25,7 +25,7 @@ TEST_CASE("every stage trains and exports the same model or adapter") {
       }
       CHECK(losses.back() < losses.front());
       const std::filesystem::path folder = dir.path() / std::to_string(stage);
-      export_model(runtime, *model, engine, files, {.folder = folder, .dtype = DType::F32, .shard_bytes = 8000});
+      export_model(runtime, *model, engine, files, {.folder = folder, .dtype = DType::BF16, .shard_bytes = 8000});
       CHECK(files_in(folder) == files_in(dir.path() / "0"));
     }
   }

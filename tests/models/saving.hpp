@@ -29,6 +29,15 @@ inline void save(const Loaded& loaded, const ExportOptions& options) {
   export_model(loaded.runtime, *loaded.model, loaded.engine, loaded.files, options);
 }
 
+/// A random Llama of one block, in FP32.
+inline void write_llama(const TempDir& folder, int width, int mlp_width) {
+  folder.write("config.json", R"({"model_type": "llama", "vocab_size": 50, "num_hidden_layers": 1,
+                                  "num_attention_heads": 2, "tie_word_embeddings": true, "hidden_size": )" +
+                                  std::to_string(width) + R"(, "intermediate_size": )" + std::to_string(mlp_width) +
+                                  "}");
+  save(Loaded(folder.path(), {.from_scratch = true}), {.folder = folder.path()});
+}
+
 inline void convert(const std::filesystem::path& from, const ExportOptions& options) {
   convert_model(ModelFiles(from.string()), options);
 }

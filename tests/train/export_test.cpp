@@ -27,25 +27,6 @@ TEST_CASE("export gives one model from a LoRA run's adapter and from its checkpo
              mentions("is a checkpoint; make a model of it with 'fp8train export"));
 }
 
-TEST_CASE("each command completes the move of a model that a killed export left") {
-  const Job job;
-  succeeded(job.train(split("--max_steps 1")));
-  succeeded(job.train(split(
-      "--model_name_or_path out --from_scratch false --lora_r 2 --max_steps 1 --save_steps 1 --output_dir lora")));
-  const std::string weights = job.weights();
-  for (const char* words :
-       {"generate --model out --prompt a --max-new-tokens 1", "export --from out --to copy",
-        "export --from copy --to out", "--config job.yaml", "generate --model lora --prompt a --max-new-tokens 1",
-        "export --from lora --to merged", "export --from lora/checkpoint-1 --to merged-too"}) {
-    job.write("out/.export.incomplete/.obsolete", "");
-    std::filesystem::rename(job.output() / "model.safetensors", job.output() / ".export.incomplete/model.safetensors");
-    INFO(words);
-    const Outcome outcome = job.run(split(words));
-    CHECK((outcome.status == 0 || outcome.err.find("--overwrite") != std::string::npos));
-    CHECK((job.weights() == weights));
-  }
-}
-
 TEST_CASE("export refuses with 2 what would lose a model or cannot be read") {
   const Job job;
   succeeded(job.train(split("--max_steps 1 --save_steps 1")));
