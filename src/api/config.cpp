@@ -68,7 +68,7 @@ Plan Config::plan(const Runtime& runtime, std::int64_t rows) const {
           .steps = plan.total_steps,
           .logging_steps = plan.logging_steps,
           .eval_steps = plan.eval_steps,
-          .save_steps = config.save_steps,
+          .save_steps = plan.save_steps,
           .warnings = std::move(warnings)};
 }
 

@@ -24,13 +24,16 @@ SamplerOptions sampler_options(const Config& config) {
 
 Plan make_plan(const Config& config, std::int64_t steps_per_epoch) {
   const ScheduleOptions& schedule = config.engine.schedule;
+  const StepShares& shares = config.step_shares;
+  const std::int64_t total = config.max_steps.value_or(share_of(config.num_train_epochs, steps_per_epoch));
+  const auto steps = [total](std::int64_t count, double share) { return share > 0 ? share_of(share, total) : count; };
   Plan plan = {.steps_per_epoch = steps_per_epoch,
-               .total_steps = config.max_steps.value_or(share_of(config.num_train_epochs, steps_per_epoch)),
-               .logging_steps = config.logging_steps,
-               .eval_steps = config.eval_steps.value_or(steps_per_epoch)};
+               .total_steps = total,
+               .logging_steps = steps(config.logging_steps, shares.logging),
+               .eval_steps = config.eval_steps ? steps(*config.eval_steps, shares.eval) : steps_per_epoch,
+               .save_steps = steps(config.save_steps, shares.save)};
   if (schedule.type != ScheduleType::Constant)
-    plan.warmup_steps =
-        schedule.warmup_steps > 0 ? schedule.warmup_steps : share_of(config.warmup_ratio, plan.total_steps);
+    plan.warmup_steps = steps(schedule.warmup_steps, schedule.warmup_steps > 0 ? shares.warmup : config.warmup_ratio);
   return plan;
 }
 

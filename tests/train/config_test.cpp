@@ -286,6 +286,46 @@ TEST_CASE("the plan rounds fractions up") {
   CHECK(plan_warnings(endless_warmup, make_plan(endless_warmup, 4)).empty());
 }
 
+TEST_CASE("a number of steps below 1 is a share of the run") {
+  const Config config =
+      from_yaml("max_steps: 100\nwarmup_steps: 0.07\nlogging_steps: 1e-5\neval_steps: 0.255\nsave_steps: .5");
+  for (const Config& read : {config, from_yaml(to_yaml(config))}) {
+    const Plan plan = make_plan(read, 3);
+    CHECK(engine_options(read, plan).schedule.warmup_steps == 7);
+    CHECK(plan.logging_steps == 1);
+    CHECK(plan.eval_steps == 26);
+    CHECK(plan.save_steps == 50);
+  }
+  const Plan replaced =
+      make_plan(from_yaml(to_yaml(config), {"--save_steps=0", "--eval_steps=null", "--warmup_steps=1.0"}), 3);
+  CHECK(replaced.save_steps == 0);
+  CHECK(replaced.eval_steps == 3);
+  CHECK(replaced.warmup_steps == 1);
+  for (const char* bad : {"1.5", "-0.1", "nan"})
+    CHECK_THAT(refusal("", {"--save_steps", bad}), mentions("or a share of the run below 1"));
+}
+
+TEST_CASE("the chat template's variables keep their types and their order") {
+  const std::string json =
+      R"({"think": false, "day": "26 Jul", "id": "7", "more": [1, -2.5e-3, null, {"é": "a\n\""}]})";
+  const Config config = from_yaml(
+      "chat_template_kwargs:\n  think: No\n  day: 26 Jul\n  id: '7'\n  more: [1, -2.5e-3, ~, {é: \"a\\n\\\"\"}]");
+  CHECK(config.chat_template_kwargs == json);
+  CHECK(from_yaml(to_yaml(config)).chat_template_kwargs == json);
+  CHECK(from_words({"--chat_template_kwargs", json}).chat_template_kwargs == json);
+  CHECK(from_words({"--chat_template_kwargs={a: true}"}).chat_template_kwargs == R"({"a": true})");
+  CHECK(from_yaml(to_yaml(config), {"--chat_template_kwargs", "{}"}).chat_template_kwargs.empty());
+  for (const char* bad : {"think", "{a: 1", "{a: 1, a: 2}", "{a: \xFF}"})
+    CHECK_THAT(refusal("", {"--chat_template_kwargs", bad}), mentions("chat_template_kwargs must be a mapping"));
+}
+
+TEST_CASE("a saved config without a key resumes at that key's default") {
+  const std::string saved = "model_name_or_path: a/b";
+  CHECK(changes_that_forbid_resuming(saved, from_yaml(saved, {"--save_minutes=1"})).empty());
+  CHECK(changes_that_forbid_resuming(saved, from_yaml(saved, {"--model_revision=v2"})) ==
+        Words{"model_revision was main and is now v2"});
+}
+
 TEST_CASE("every shipped config loads without a warning and names files that exist") {
   int count = 0;
   for (const auto& entry : fs::directory_iterator(test::source_path("configs"))) {

@@ -33,10 +33,20 @@ struct DeepSpeedRest {
   bool offload_param = false;
 };
 
+/// The keys `warmup_steps`, `logging_steps`, `eval_steps` and `save_steps`, where they are shares of the run, or else
+/// 0. The count beside a share is 1, the least that it can come to. make_plan() gives the true one.
+struct StepShares {
+  double warmup = 0;
+  double logging = 0;
+  double eval = 0;
+  double save = 0;
+};
+
 /// Paths that were read from a file or the command line are absolute.
 struct Config {
   TaskKind task = TaskKind::Sft;
   std::string model_name_or_path;
+  std::string model_revision = "main";
   bool from_scratch = false;
   std::optional<double> dropout;
 
@@ -50,6 +60,7 @@ struct Config {
   double validation_split = 0;  ///< Never beside a `validation_file`.
   std::optional<std::filesystem::path> data_dir;
   std::optional<std::filesystem::path> chat_template_path;
+  std::string chat_template_kwargs;  ///< The text of a JSON object, or empty.
   std::optional<std::string> prompt_column;
   std::optional<std::string> completion_column;
   std::optional<std::int64_t> max_length;
@@ -75,10 +86,13 @@ struct Config {
   std::optional<std::int64_t> eval_steps;
   std::optional<std::int64_t> console_steps;  ///< `logging_steps` if absent; 0 prints no steps.
   std::int64_t save_steps = 500;
+  double save_minutes = 15;           ///< 0 never saves by the clock.
   std::int64_t save_total_limit = 2;  ///< 0 keeps every checkpoint.
   Resume resume_from_checkpoint;
   std::vector<std::string> sample_prompts;
   std::int64_t sample_max_new_tokens = 64;
+
+  StepShares step_shares;
 
   /// Where each key that was set got its value: "sft.yaml:7" or "command line".
   std::map<std::string, std::string, std::less<>> origins;
@@ -92,7 +106,7 @@ struct Config {
 };
 
 /// Reads a YAML file, if there is one, and then overrides, which are the words `--key value` or `--key=value`.
-/// Throws InputError, with the file, line and key, for anything that is unknown, repeated, malformed or out of range.
+/// Throws one InputError, with the file, line and key of all that is unknown, repeated, malformed or out of range.
 Config read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides = {});
 
 /// Completes a config once the job is known: infers the batch sizes that a DeepSpeed file leaves open.

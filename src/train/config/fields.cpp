@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,6 +11,7 @@
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/files.hpp"
+#include "train/config/yaml.hpp"
 
 namespace fp8train::job::field {
 namespace {
@@ -137,6 +139,38 @@ Field integer(std::int64_t& variable, std::int64_t min, std::int64_t max) {
 
 Field integer(std::uint64_t& variable) {
   return bounded_integer<std::uint64_t>(variable, 0, std::numeric_limits<std::uint64_t>::max());
+}
+
+Field count_or_share(std::int64_t& count, double& share) {
+  const Field as_share = number(share, {});
+  const auto parse = [&count, &share](const std::string& text, const fs::path&) {
+    const double real = parse_exactly<double>(text).value_or(0);
+    const bool is_share = real > 0 && real < 1;
+    const std::int64_t whole = is_share ? 1 : parse_integer<std::int64_t>(text).value_or(-1);
+    if (whole < 0) return false;
+    count = whole;
+    share = is_share ? real : 0;
+    return true;
+  };
+  const auto print = [&count, &share, as_share] { return share > 0 ? as_share.write()[0] : fmt::format("{}", count); };
+  return scalar("a whole number from 0, or a share of the run below 1", parse, print);
+}
+
+Field mapping(std::string& variable) {
+  constexpr std::string_view kAccepts = "a mapping such as {name: value}";
+  const auto read = [&variable, kAccepts](const FieldText& text) {
+    variable.clear();
+    if (is_null(text)) return;
+    try {
+      const YAML::Node node = load_whole_yaml(text.items[0]);
+      if (!node.IsMap()) fail<InputError>("must be {}, not '{}'", kAccepts, text.items[0]);
+      if (node.size() > 0) variable = as_json(node);
+    } catch (const YAML::Exception& problem) {
+      fail<InputError>("must be {}: {}", kAccepts, problem.msg);
+    }
+  };
+  const auto write = [&variable] { return variable.empty() ? std::vector<std::string>{} : std::vector{variable}; };
+  return {.accepts = std::string(kAccepts), .read = read, .write = write, .is_mapping = true};
 }
 
 Field text(std::string& variable) {

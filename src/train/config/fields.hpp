@@ -27,8 +27,9 @@ struct Field {
   /// The variable's value, which read() takes back without loss.
   std::function<std::vector<std::string>()> write;
   bool is_list = false;
-  bool is_flag = false;  ///< On the command line, the key alone means true.
-  bool is_text = false;  ///< Needs quotes in YAML.
+  bool is_mapping = false;  ///< Its one item is the text of a mapping.
+  bool is_flag = false;     ///< On the command line, the key alone means true.
+  bool is_text = false;     ///< Needs quotes in YAML.
 };
 
 /// Which finite numbers a field takes.
@@ -46,7 +47,11 @@ Field number(double& variable, Interval interval);
 Field integer(int& variable, int min, int max = std::numeric_limits<int>::max());
 Field integer(std::int64_t& variable, std::int64_t min, std::int64_t max = std::numeric_limits<int>::max());
 Field integer(std::uint64_t& variable);
+/// A whole number, which leaves `share` 0, or a share between 0 and 1, which leaves `count` 1.
+Field count_or_share(std::int64_t& count, double& share);
 Field text(std::string& variable);
+/// A mapping of any values, kept as the text of a JSON object. The text is empty for null and for no entries.
+Field mapping(std::string& variable);
 Field texts(std::vector<std::string>& variable);
 /// The same, where the word `all` alone stands for the empty list.
 Field texts_or_all(std::vector<std::string>& variable, std::string all);

@@ -24,6 +24,7 @@ constexpr Interval kNotNegative = {};
 constexpr Interval kBelowOne = {.max = 1, .excludes_max = true};
 constexpr Interval kUpToOne = {.max = 1};
 constexpr Interval kEpochs = {.max = 1e6, .excludes_min = true};
+constexpr Interval kMinutes = {.max = 1e6};
 /// Kernels hold these in FP32, where they must stay normal numbers.
 constexpr Interval kEpsilon = {.min = 1e-30, .max = 1};
 constexpr Interval kLossScale = {.min = kSmallestLossScale, .max = 1e30};
@@ -62,6 +63,8 @@ std::vector<Key> model_keys(Config& c) {
        .help = "The model. A hub name is fetched into the Hugging Face cache.",
        .idle_because = mnist,
        .unset = "required, but not for mnist"},
+      {"model_revision", text(c.model_revision), "The branch, tag or commit of a hub model.",
+       when(c.model_revision != "main" && c.model_name_or_path.starts_with('/'), "the model is a folder", mnist)},
       {"from_scratch", flag(c.from_scratch), "Starts from random weights, and reads none.", mnist},
       {.name = "dropout",
        .field = nullable(c.dropout, [](double& rate) { return number(rate, kBelowOne); }),
@@ -87,6 +90,9 @@ std::vector<Key> data_keys(Config& c) {
                   when(c.task != TaskKind::Mnist, "task is not mnist"), "downloads them"}),
       changeable({"chat_template_path", nullable(c.chat_template_path, path), "A Jinja file that formats chats.", mnist,
                   "the model's"}),
+      changeable({"chat_template_kwargs", mapping(c.chat_template_kwargs),
+                  "Variables for the chat template, such as enable_thinking. A row's own key of this name wins.", mnist,
+                  "none"}),
       {.name = "prompt_column",
        .field = nullable(c.prompt_column, text),
        .help = "Another key for the rows' prompts.",
@@ -136,7 +142,7 @@ std::vector<Key> schedule_keys(Config& c) {
                               {"warmup_decay_lr", ScheduleType::WarmupDecay},
                               {"warmup_cosine_lr", ScheduleType::WarmupCosine}}),
        "As in transformers; step multiplies the rate by lr_gamma after each epoch; the last three are DeepSpeed's."},
-      {"warmup_steps", count_from_zero(schedule.warmup_steps), "Steps over which the rate rises.",
+      {"warmup_steps", count_or_share(schedule.warmup_steps, c.step_shares.warmup), "Steps over which the rate rises.",
        when(schedule.warmup_steps > 0, no_warmup)},
       {"warmup_ratio", number(c.warmup_ratio, kUpToOne), "The same as a share of all steps, if warmup_steps is 0.",
        when(c.warmup_ratio > 0, when(schedule.warmup_steps > 0, "warmup_steps is set", no_warmup))},
@@ -269,17 +275,23 @@ std::vector<Key> output_keys(Config& c) {
        .field = nullable(c.save_dtype, wide_dtype),
        .help = "The dtype of the saved weights.",
        .unset = "the source's"},
-      {"logging_steps", count_from_zero(c.logging_steps), "Steps between lines of metrics.jsonl; 0 turns them off."},
+      {"logging_steps", count_or_share(c.logging_steps, c.step_shares.logging),
+       "Steps between lines of metrics.jsonl; 0 turns them off."},
       {.name = "console_steps",
        .field = nullable(c.console_steps, count_from_zero),
        .help = "Steps between progress lines on the console; 0 turns them off.",
        .unset = "logging_steps"},
       {.name = "eval_steps",
-       .field = nullable(c.eval_steps, count_from_zero),
+       .field = nullable(c.eval_steps, [&c](std::int64_t& steps) { return count_or_share(steps, c.step_shares.eval); }),
        .help = "Steps between evaluations. The last step is always evaluated, and with 0 no other.",
        .idle_because = when(!evaluates && c.eval_steps > 0, "there is no validation_file or validation_split"),
        .unset = "each epoch"},
-      {"save_steps", count_from_zero(c.save_steps), "Steps between checkpoints; 0 turns them off."},
+      {"save_steps", count_or_share(c.save_steps, c.step_shares.save),
+       "Steps between checkpoints. The last step is a checkpoint too, unless this is 0, which turns them off."},
+      {"save_minutes", number(c.save_minutes, kMinutes),
+       "Also saves a checkpoint when this many minutes have passed since the last one; 0 turns that off. Less often "
+       "where saving is slow; never if save_steps is 0.",
+       when(c.save_minutes > 0 && c.save_steps == 0, "save_steps is 0")},
       {"save_total_limit", count_from_zero(c.save_total_limit), "How many checkpoints are kept; 0 keeps all."},
       {"resume_from_checkpoint", switch_or_path(c.resume_from_checkpoint.enabled, c.resume_from_checkpoint.path),
        "auto continues from the newest whole checkpoint in output_dir, if there is one."},

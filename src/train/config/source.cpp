@@ -65,6 +65,7 @@ class YamlReader {
   std::vector<std::string> items_of(const YAML::Node& value, const Key& key, const std::string& origin) const {
     if (value.IsNull()) return {};
     if (value.IsScalar()) return {value.Scalar()};
+    if (value.IsMap() && key.field.is_mapping) return {as_json(value)};
     if (value.IsMap() || !key.field.is_list)
       fail<InputError>("{}: {} must be {}, not {}", origin, key.name, key.field.accepts,
                        value.IsMap() ? "a mapping" : "a list");

@@ -1,15 +1,20 @@
 #include "train/config/yaml.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <sstream>
 #include <vector>
 
 #include "core/check.hpp"
+#include "io/ascii.hpp"
 #include "io/files.hpp"
+#include "io/json.hpp"
 
 namespace fp8train::job {
 namespace {
@@ -86,7 +91,41 @@ class Watcher final : public YAML::EventHandler {
   std::map<YAML::anchor_t, std::size_t> anchored_sizes_;
 };
 
+std::string json_string(const YAML::Node& scalar) {
+  try {
+    return Json(scalar.Scalar()).dump();
+  } catch (const Json::type_error&) {
+    throw YAML::ParserException(scalar.Mark(), "a text is not UTF-8");
+  }
+}
+
+std::string json_scalar(const YAML::Node& scalar) {
+  if (scalar.Tag() != "?") return json_string(scalar);
+  const std::string word = ascii::lower(scalar.Scalar());
+  if (word == "true" || word == "yes" || word == "on") return "true";
+  if (word == "false" || word == "no" || word == "off") return "false";
+  return Json::parse(word, nullptr, false).is_number() ? word : json_string(scalar);
+}
+
 }  // namespace
+
+std::string as_json(const YAML::Node& node) {
+  if (node.IsNull()) return "null";
+  if (node.IsScalar()) return json_scalar(node);
+  std::vector<std::string> parts;
+  if (node.IsSequence()) {
+    for (const YAML::Node& item : node) parts.push_back(as_json(item));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  std::set<std::string> names;
+  for (const auto& entry : node) {
+    if (!entry.first.IsScalar()) throw YAML::ParserException(entry.first.Mark(), "expected a key before the colon");
+    if (!names.insert(entry.first.Scalar()).second)
+      throw YAML::ParserException(entry.first.Mark(), fmt::format("'{}' is set twice", entry.first.Scalar()));
+    parts.push_back(fmt::format("{}: {}", json_string(entry.first), as_json(entry.second)));
+  }
+  return fmt::format("{{{}}}", fmt::join(parts, ", "));
+}
 
 DecodedText read_config_text(const std::filesystem::path& file) {
   return decode_text(read_file(file, kMaxConfigBytes), file.string());

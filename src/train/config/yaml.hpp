@@ -22,6 +22,10 @@ DecodedText read_config_text(const std::filesystem::path& file);
 /// part of the text: after a second document's start, a stray comma, or a quote that is never closed.
 YAML::Node load_whole_yaml(const std::string& text);
 
+/// A value as JSON text, in which only what had no quotes can be a number or a truth value. Throws
+/// YAML::ParserException for what JSON cannot hold: a key that is repeated or is no text, and bytes that are not UTF-8.
+std::string as_json(const YAML::Node& node);
+
 /// "sft.yaml:7".
 std::string place_in(const std::string& file, const YAML::Mark& mark);
 
