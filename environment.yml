@@ -15,6 +15,7 @@ dependencies:
   - libutf8proc
   - nlohmann_json
   - openmpi  # Remove this line to use the cluster's own MPI.
+  - openssl
   - pcre2
   - spdlog >=1.11  # Earlier builds bring a copy of fmt that clashes with the other.
   - xxhash

@@ -7,7 +7,7 @@ export CCACHE_BASEDIR=$root # So that the build folders share objects.
 # Debian's and Ubuntu's names. In "a|b", either will do and the first is installed. See third_party/README.md.
 build_packages=(
   g++ cmake ninja-build ccache pkg-config ca-certificates
-  libcli11-dev "libcurl4-openssl-dev|libcurl-dev" libeigen3-dev libfmt-dev libpcre2-dev libspdlog-dev
+  libcli11-dev "libcurl4-openssl-dev|libcurl-dev" libeigen3-dev libfmt-dev libpcre2-dev libspdlog-dev libssl-dev
   libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev libopenmpi-dev openmpi-bin
   catch2 libsimde-dev
 )

@@ -6,8 +6,8 @@ target_link_libraries(fp8train PRIVATE
   nlohmann_json::nlohmann_json PkgConfig::FP8TRAIN_UTF8PROC PkgConfig::FP8TRAIN_XXHASH PkgConfig::FP8TRAIN_ZLIB)
 
 if(CURL_FOUND)
-  target_sources(fp8train PRIVATE http_curl.cpp)
-  target_link_libraries(fp8train PRIVATE CURL::libcurl)
+  target_sources(fp8train PRIVATE hash.cpp http_curl.cpp)
+  target_link_libraries(fp8train PRIVATE CURL::libcurl OpenSSL::Crypto)
 else()
   target_sources(fp8train PRIVATE http_absent.cpp)
 endif()

@@ -35,6 +35,11 @@ inline bool is_plain_name(std::string_view text) {
   return !text.empty() && text.front() != '.' && std::all_of(text.begin(), text.end(), is_name_character);
 }
 
+/// Whether a text is this many lower-case hexadecimal digits.
+inline bool is_hex(std::string_view text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 /// The value of a text that is a whole number, and not a negative one.
 inline std::optional<std::int64_t> parse_count(std::string_view text) {
   std::int64_t value = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "core/check.hpp"
 #include "io/ascii.hpp"
@@ -11,7 +12,7 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-constexpr Seconds kLongestPause{60};
+constexpr Seconds kLongestPause{360};  // The hub counts requests in windows of five minutes.
 
 std::string meaning_of(int status) {
   switch (status) {
@@ -28,6 +29,24 @@ std::string meaning_of(int status) {
   }
 }
 
+bool is_passing(int status) {
+  return status == kHttpRequestTimeout || status == kHttpTooManyRequests || status >= kHttpServerError;
+}
+
+/// From `RateLimit: "resolvers";r=0;t=55`, which says that no requests remain for 55 s, or from `Retry-After: 55`. Zero
+/// if the server names no time.
+Seconds pause_asked_by(const HttpResponse& response) {
+  constexpr std::string_view kReset = ";r=0;t=";
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
+  if (const std::size_t at = limit.find(kReset); at != std::string::npos && response.status == kHttpTooManyRequests) {
+    limit.erase(0, at + kReset.size());
+    if (const auto reset = ascii::parse_count(limit.substr(0, limit.find_first_of(";,"))))
+      return Seconds(*reset) + Seconds(1);  // It is rounded down.
+  }
+  return Seconds(ascii::parse_count(response.header("retry-after")).value_or(0));
+}
+
 /// Runs a request until it gets an answer that will not change by waiting.
 class Attempts {
  public:
@@ -37,8 +56,8 @@ class Attempts {
     for (;;) {
       try {
         HttpResponse response = attempt();
-        if (response.status != kHttpTooManyRequests && response.status < kHttpServerError) return response;
-        pause(meaning_of(response.status), Seconds(ascii::parse_count(response.header("retry-after")).value_or(0)));
+        if (!is_passing(response.status)) return response;
+        pause(meaning_of(response.status), pause_asked_by(response));
       } catch (const ConnectionError& error) {
         // A machine without a network should hear so at once.
         if (!error.was_connected() && failures_ == 0) throw;
@@ -72,24 +91,38 @@ HttpResponse follow_patiently(const HttpRequest& request, const HubOptions& opti
   return Attempts(options).run([&] { return follow(request, options.http, is_enough); });
 }
 
-void download(std::string_view name, const HttpRequest& request, const HubOptions& options) {
+void download(std::string_view name, const HttpRequest& request, const std::function<void()>& start_over,
+              const HubOptions& options) {
   DownloadProgress progress{.file = name, .received = request.first_byte, .total = request.size.value_or(0)};
   const auto report = [&] {
     if (options.on_progress) options.on_progress(progress);
   };
   Attempts attempts(options);
+  std::int64_t furthest = progress.received;
+  std::string etag;  // Of the bytes that have arrived.
   HttpRequest rest = request;
+  rest.on_start = [&](const HttpResponse& response, std::int64_t position) {
+    const std::string before = std::exchange(etag, response.header("etag"));
+    const bool has_changed = !before.empty() && !etag.empty() && before != etag;
+    if (position == progress.received && !has_changed) return;
+    start_over();
+    progress.received = 0;
+    // This server ignores If-Range.
+    if (position > 0) throw ConnectionError("the file changed during the download", true);
+  };
   rest.on_body = [&](std::string_view piece) {
     if (request.size && progress.received + std::ssize(piece) > *request.size)
       fail<DownloadError>("more than its {} bytes arrived", *request.size);
     request.on_body(piece);
     progress.received += std::ssize(piece);
-    attempts.note_progress();
+    if (progress.received > furthest) attempts.note_progress();
+    furthest = std::max(furthest, progress.received);
     report();
   };
   const HttpResponse last = attempts.run([&] {
     if (progress.received == request.size) return HttpResponse{.status = kHttpOk};
     rest.first_byte = progress.received;
+    rest.if_range = etag.starts_with('"') ? etag : "";  // A weak one, W/"...", may not be used.
     HttpResponse response = follow(rest, options.http);
     if (response.status == kHttpOk && request.size && progress.received < *request.size)
       throw ConnectionError(fmt::format("the connection was cut after {} bytes", progress.received), true);

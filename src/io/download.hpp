@@ -12,9 +12,14 @@ namespace fp8train {
 /// As follow(), but tries again after a passing fault, and throws DownloadError if that lasts.
 HttpResponse follow_patiently(const HttpRequest& request, const HubOptions& options, const IsEnough& is_enough);
 
-/// Gives `request.on_body` every byte from `request.first_byte` on, once, and reports the progress under `name`.
-/// Throws DownloadError, or whatever `on_body` throws.
-void download(std::string_view name, const HttpRequest& request, const HubOptions& options);
+/// Gives `request.on_body` every byte from `request.first_byte` on, and reports the progress under `name`. If the file
+/// changes meanwhile, or the server sends no parts, it calls `start_over` and gives the bytes from the first on.
+/// Throws DownloadError, or whatever the callbacks throw.
+void download(std::string_view name, const HttpRequest& request, const std::function<void()>& start_over,
+              const HubOptions& options);
+
+/// Why nothing is downloaded under HubOptions::offline.
+inline constexpr const char* kOfflineReason = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set";
 
 /// Throws the DownloadError that says what a status means.
 [[noreturn]] void fail_status(int status);

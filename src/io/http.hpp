@@ -37,6 +37,7 @@ inline constexpr int kHttpOk = 200;
 inline constexpr int kHttpUnauthorized = 401;
 inline constexpr int kHttpForbidden = 403;
 inline constexpr int kHttpNotFound = 404;
+inline constexpr int kHttpRequestTimeout = 408;
 inline constexpr int kHttpTooManyRequests = 429;
 inline constexpr int kHttpServerError = 500;  ///< The first of them.
 
@@ -47,15 +48,6 @@ struct HttpOptions {
   std::chrono::milliseconds first_pause{1000};  ///< Before a retry; it doubles each time.
 };
 
-struct HttpRequest {
-  std::string url;
-  std::string bearer_token;
-  /// Receives the file piece by piece. Without it the request is a HEAD.
-  std::function<void(std::string_view)> on_body;
-  std::int64_t first_byte = 0;       ///< Where `on_body` starts, whether or not the server can send a part.
-  std::optional<std::int64_t> size;  ///< Of the whole file. A response that announces another is refused unread.
-};
-
 struct HttpResponse {
   int status = 0;                              ///< kHttpOk for a part, too.
   std::map<std::string, std::string> headers;  ///< By lower-case name.
@@ -63,6 +55,18 @@ struct HttpResponse {
 
   /// "" if there is none.
   std::string header(const std::string& name) const;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::string bearer_token;
+  /// Receives the file piece by piece. Without it the request is a HEAD.
+  std::function<void(std::string_view)> on_body;
+  /// Told before the first piece where in the file that lies: at `first_byte`, or at 0 if the server sends it all.
+  std::function<void(const HttpResponse&, std::int64_t position)> on_start;
+  std::int64_t first_byte = 0;       ///< Asks for the part from here on.
+  std::string if_range;              ///< An ETag. If the file has another by now, all of it is asked for.
+  std::optional<std::int64_t> size;  ///< Of the whole file. A response that announces another is refused unread.
 };
 
 /// Follows no redirect, so that the caller decides who sees the token. Throws DownloadError unless a whole response

@@ -1,10 +1,21 @@
-// Linked in place of http_curl.cpp when the build has no libcurl.
+// Linked in place of http_curl.cpp and hash.cpp when the build has no libcurl.
+#include "io/hash.hpp"
 #include "io/http.hpp"
 
 namespace fp8train {
+namespace {
+
+constexpr const char* kCannotDownload =
+    "this build cannot download; install the development packages of libcurl and OpenSSL, and build again";
+
+}  // namespace
 
 HttpResponse send(const HttpRequest& /*request*/, const HttpOptions& /*options*/) {
-  throw DownloadError("this build cannot download; install libcurl's development package and build again");
+  throw DownloadError(kCannotDownload);
+}
+
+std::string hash_file(const std::filesystem::path& /*path*/, FileHash /*hash*/) {
+  throw DownloadError(kCannotDownload);
 }
 
 std::optional<std::string> http_library() { return std::nullopt; }

@@ -1,6 +1,5 @@
 #include <curl/curl.h>
 
-#include <algorithm>
 #include <array>
 #include <exception>
 #include <memory>
@@ -41,6 +40,10 @@ class Transfer {
     set(CURLOPT_WRITEFUNCTION, &forward<&Transfer::take_body>);
     set(CURLOPT_WRITEDATA, this);
     if (request.first_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+    if (request.first_byte > 0 && !request.if_range.empty()) {
+      headers_.reset(curl_slist_append(nullptr, fmt::format("If-Range: {}", request.if_range).c_str()));
+      set(CURLOPT_HTTPHEADER, headers_.get());
+    }
     if (!options.ca_file.empty()) set(CURLOPT_CAINFO, options.ca_file.c_str());
     if (!request.bearer_token.empty()) {
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -118,17 +121,19 @@ class Transfer {
 
   void take_body(std::string_view piece) {
     if (status() != kHttpOk && status() != kPartialContent) return;
-    const std::int64_t position = position_ ? *position_ : first_position();
-    position_ = position + std::ssize(piece);
-    piece.remove_prefix(std::clamp<std::int64_t>(request_.first_byte - position, 0, std::ssize(piece)));
-    if (!piece.empty()) request_.on_body(piece);
+    if (!std::exchange(has_started_, true)) {
+      const std::int64_t position = first_position();
+      if (request_.on_start) request_.on_start(response_, position);
+    }
+    request_.on_body(piece);
   }
 
   const HttpRequest& request_;
   HttpResponse response_;
-  std::optional<std::int64_t> position_;  ///< Of the body's next byte, in the file.
+  bool has_started_ = false;
   std::array<char, CURL_ERROR_SIZE> message_{};
   std::exception_ptr callback_error_;
+  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr, &curl_slist_free_all};
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle_{open_handle(), &curl_easy_cleanup};
 };
 

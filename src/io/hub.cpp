@@ -1,6 +1,8 @@
 #include "io/hub.hpp"
 
+#include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <utility>
 
@@ -27,21 +29,38 @@ std::string variable(std::initializer_list<const char*> names) {
   return "";
 }
 
-/// A variable's path with a leading ~ expanded, or else `child` of `parent`. Empty if neither is known.
+/// Replaces $NAME and ${NAME}, as Python's os.path.expandvars does: those that are not set stay as they are.
+std::string expand_variables(std::string text) {
+  constexpr std::string_view kInName = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+  for (std::size_t dollar = 0; (dollar = text.find('$', dollar)) != std::string::npos;) {
+    const std::size_t braces = text[dollar + 1] == '{' ? 1 : 0;
+    const std::size_t first = dollar + 1 + braces;
+    const std::size_t end =
+        braces > 0 ? text.find('}', first) : std::min(text.find_first_not_of(kInName, first), text.size());
+    const char* value = end == std::string::npos ? nullptr : std::getenv(text.substr(first, end - first).c_str());
+    if (value != nullptr) text.replace(dollar, end + braces - dollar, value);
+    dollar += value != nullptr ? std::strlen(value) : 1;
+  }
+  return text;
+}
+
+/// A variable's path with a leading ~ and other variables expanded, or else `child` of `parent`. Empty if neither is
+/// known.
 fs::path path_variable(std::initializer_list<const char*> names, const fs::path& parent = {},
                        std::string_view child = {}) {
   for (const char* name : names) {
-    if (const std::string value = variable({name}); !value.empty()) return with_home(value, name);
+    if (const std::string value = variable({name}); !value.empty()) return expand_variables(with_home(value, name));
   }
   return parent.empty() ? parent : parent / child;
 }
 
-bool flag_variable(const char* name) {
-  const std::string value = ascii::lower(variable({name}));
+bool flag_variable(std::initializer_list<const char*> names) {
+  const std::string value = ascii::lower(variable(names));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
 std::string find_token(const fs::path& home) {
+  if (flag_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
   if (std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}); !token.empty()) return token;
   const fs::path file = path_variable({"HF_TOKEN_PATH"}, home, "token");
   try {
@@ -66,7 +85,7 @@ HubOptions HubOptions::from_environment() {
   const fs::path home = path_variable({"HF_HOME"}, user_cache_folder(), "huggingface");
   HubOptions options{.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub"),
                      .token = find_token(home),
-                     .offline = flag_variable("HF_HUB_OFFLINE"),
+                     .offline = flag_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
                      .http = {.ca_file = path_variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})}};
   if (const std::string endpoint = variable({"HF_ENDPOINT"}); !endpoint.empty())
     options.endpoint = ascii::trim(endpoint, "/");
@@ -106,8 +125,10 @@ ModelFiles ModelFiles::base_of(const JsonFields& adapter_config, const HubOption
   const auto name = adapter_config.get<std::string>(kKey);
   if (is_file(fs::path(name) / kAdapterConfigFile))
     adapter_config.reject(kKey, fmt::format("is {}, which is an adapter too; it must be a whole model", name));
+  HubOptions pinned = options;
+  pinned.revision = adapter_config.get_or<std::string>("revision", HubOptions().revision);
   try {
-    return ModelFiles(name, options);
+    return ModelFiles(name, pinned);
   } catch (const InputError& error) {
     adapter_config.reject(kKey,
                           fmt::format("must lead to the model that the adapter was trained on: {}", error.what()));
@@ -116,6 +137,15 @@ ModelFiles ModelFiles::base_of(const JsonFields& adapter_config, const HubOption
 
 std::string ModelFiles::lasting_name() const {
   return repository_ ? name_ : fs::weakly_canonical(fs::absolute(name_)).string();
+}
+
+std::optional<std::string> ModelFiles::commit() const {
+  if (!repository_) return std::nullopt;
+  return repository_->commit();
+}
+
+void ModelFiles::note_weights_complete() const {
+  if (repository_) repository_->note_weights_complete();
 }
 
 bool ModelFiles::is_left_to_base(std::string_view file) const {

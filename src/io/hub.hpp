@@ -22,16 +22,16 @@ struct DownloadProgress {
 
 struct HubOptions {
   std::string endpoint = "https://huggingface.co";
-  std::filesystem::path cache;  ///< Holds the `models--*` folders.
-  std::string token;            ///< Sent to the endpoint's own host and to no other.
-  bool offline = false;         ///< Uses the cache alone.
+  std::string revision = "main";  ///< A branch, a tag or a commit. It means nothing to a folder.
+  std::filesystem::path cache;    ///< Holds the `models--*` folders.
+  std::string token;              ///< Sent to the endpoint's own host and to no other.
+  bool offline = false;           ///< Uses the cache alone.
   HttpOptions http;
   std::function<void(const DownloadProgress&)> on_progress;
   /// Told when a request is tried again, and when the cache is used because the hub cannot be reached.
   std::function<void(const std::string&)> on_warning;
 
-  /// Reads the variables that huggingface_hub does: HF_ENDPOINT, HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME, HF_TOKEN or the
-  /// token file, HF_HUB_OFFLINE, HF_HUB_DOWNLOAD_TIMEOUT, and CURL_CA_BUNDLE or SSL_CERT_FILE.
+  /// Reads the variables that huggingface_hub does; docs/models.md lists them.
   static HubOptions from_environment();
 };
 
@@ -58,17 +58,24 @@ class ModelFiles {
   const std::string& name() const { return name_; }
   /// The same, but valid in any working directory.
   std::string lasting_name() const;
+  /// The commit that a hub model's files come from; nothing for a folder. Throws as find() does.
+  std::optional<std::string> commit() const;
 
   /// The model that this adapter belongs to; null if this is no adapter.
   const ModelFiles* base() const { return base_.get(); }
-  /// The model that an adapter_config.json names. Throws InputError if it is absent, or an adapter itself.
+  /// The model that an adapter_config.json names, at its `revision` or else at "main". Throws InputError if it is
+  /// absent, or an adapter itself.
   static ModelFiles base_of(const JsonFields& adapter_config, const HubOptions& options);
 
   /// The file's path on this machine, or nothing if the model has no such file. A tokenizer's files lie in one
-  /// folder. Throws DownloadError if the file cannot be fetched, and InputError if the hub has no such model.
+  /// folder. Throws DownloadError if the file cannot be fetched and may exist, and InputError if the hub has no such
+  /// model.
   std::optional<std::filesystem::path> find(std::string_view file) const;
   /// As find(), but throws for an absent file too.
   std::filesystem::path require(std::string_view file) const;
+
+  /// To be called once all weights have been found. Until then, offline runs keep to the commit that was cached before.
+  void note_weights_complete() const;
 
  private:
   bool is_left_to_base(std::string_view file) const;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "io/hub.hpp"
 #include "io/hub_cache.hpp"
@@ -16,8 +17,11 @@ class HubRepository {
  public:
   HubRepository(std::string name, HubOptions options);
 
-  /// See ModelFiles. While the cache alone is used, a file that it lacks counts as absent.
+  /// See ModelFiles for these three.
+  const std::string& commit();
   std::optional<std::filesystem::path> find(const std::string& file);
+  void note_weights_complete();
+
   /// Throws the error that says why find() gave nothing.
   [[noreturn]] void fail_absent(const std::string& file) const;
 
@@ -33,17 +37,22 @@ class HubRepository {
 
   void choose_commit();
   std::string ask_for_commit(const HubOptions& options) const;
+  bool is_known_absent(const std::string& file) const;
+  /// Whether the cache holds what `file` would, in another of the forms that models come in.
+  bool has_other_form_of(std::string_view file) const;
+  std::optional<std::filesystem::path> fetch_or_do_without(const std::string& file);
   std::optional<std::filesystem::path> fetch(const std::string& file);
   static Listing look_up(const HttpRequest& request, const HubOptions& options);
   void fill(const std::string& file, const Listing& listing, AtomicFile& target) const;
-  HttpRequest request_for(const std::string& revision, const std::string& file) const;
+  HttpRequest request_for(std::string_view revision, std::string_view file) const;
   [[noreturn]] void fail_listing(int status) const;
-  [[noreturn]] void fail_download(const std::string& file, const std::string& reason) const;
+  [[noreturn]] void fail_download(std::string_view file, const std::string& reason) const;
 
   std::string name_;
   HubOptions options_;
   HubCache cache_;
   std::string commit_;                      ///< Empty until the first file is asked for.
+  bool is_current_ = false;                 ///< The hub named the commit, not the cache.
   std::optional<std::string> unreachable_;  ///< Why the cache alone is used.
   std::set<std::string> absent_;
 };

@@ -14,10 +14,11 @@ bool is_sound(const KnownFile& file, std::string_view content) {
 }
 
 std::string sound_download(const KnownFile& file, const std::string& url, const HubOptions& options) {
-  if (options.offline) throw DownloadError("HF_HUB_OFFLINE is set");
+  if (options.offline) throw DownloadError(kOfflineReason);
   std::string content;
-  download(file.name, {.url = url, .on_body = [&](std::string_view piece) { content += piece; }, .size = file.bytes},
-           options);
+  download(
+      file.name, {.url = url, .on_body = [&](std::string_view piece) { content += piece; }, .size = file.bytes},
+      [&] { content.clear(); }, options);
   if (!is_sound(file, content))
     fail<DownloadError>("the {} bytes that arrived have the wrong checksum", content.size());
   return content;

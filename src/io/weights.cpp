@@ -33,14 +33,20 @@ StoredTensors open_shards(const ModelFiles& files, const fs::path& index_file, S
   return tensors;
 }
 
-}  // namespace
-
-StoredTensors open_weights(const ModelFiles& files) {
+StoredTensors open_any_format(const ModelFiles& files) {
   if (const auto single = files.find(kWeightsFile)) return open_safetensors(*single);
   if (const auto index = files.find(kWeightsIndexFile)) return open_shards(files, *index, open_safetensors);
   if (const auto single = files.find(kPickledWeightsFile)) return open_pickled_weights(*single);
   if (const auto index = files.find(kPickledWeightsIndexFile)) return open_shards(files, *index, open_pickled_weights);
   return open_safetensors(files.require(kWeightsFile));  // Throws, and says why the file is not there.
+}
+
+}  // namespace
+
+StoredTensors open_weights(const ModelFiles& files) {
+  StoredTensors tensors = open_any_format(files);
+  files.note_weights_complete();
+  return tensors;
 }
 
 std::vector<fs::path> shard_files(const fs::path& folder) {

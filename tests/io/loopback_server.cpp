@@ -22,6 +22,7 @@ Request read_request(int connection) {
     const std::string value = line.substr(line.find(' ') + 1);
     if (line.starts_with("Authorization: ")) request.authorization = value;
     if (line.starts_with("Range: ")) request.range = value;
+    if (line.starts_with("If-Range: ")) request.if_range = value;
   }
   return request;
 }

@@ -15,6 +15,7 @@ struct Request {
   std::string path;
   std::string authorization;
   std::string range;
+  std::string if_range;
 };
 
 struct Reply {
