@@ -44,7 +44,7 @@ struct StepReport {
   std::int64_t sent_bytes = 0;  ///< Gradients and weights that this rank sent in training, once for each destination.
   /// What this rank's device has begun to do otherwise than it was asked, such as a product in BF16. Each comes once.
   std::vector<std::string> warnings;
-  std::vector<CastLosses> layer_losses;  ///< For the library's own use: the two shares for each FP8 layer.
+  std::vector<CastLosses> layer_losses;  ///< For the library's own use: for each FP8 layer, of its worse tensor.
 };
 
 /// What an Engine has made of its model.
@@ -86,9 +86,12 @@ class Engine {
   /// is skipped. Throws DivergenceError after 20 of those in a row, not counting ones that lowered the loss scale.
   StepReport step();
 
+  /// Drops the gradients and the recorded calls since the last step, as after a failed micro-batch.
+  void zero_grad();
+
   /// While one lives, calls of the model keep nothing for a backward pass, apply no dropout and leave training alone.
   /// Ranks may call the model unequally often in it, because its end waits for all. Make other collective calls after
-  /// it: backward(), step() and load() throw UsageError.
+  /// it: backward(), step(), zero_grad() and load() throw UsageError.
   class Evaluation {
    public:
     explicit Evaluation(Engine& engine);

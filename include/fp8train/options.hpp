@@ -33,7 +33,8 @@ enum class Recipe : std::uint8_t {
 enum class Fp8Format : std::uint8_t { Hybrid, E4M3 };
 /// Whether Recipe::Delayed takes the largest amax of its history, or the last.
 enum class AmaxAlgorithm : std::uint8_t { Max, MostRecent };
-/// Auto follows the level, but sums more than 8 micro-batches in BF16 rather than E4M3.
+/// Auto follows the level, but sums in BF16 rather than E4M3 if a step has more than 8 micro-batches, or more than
+/// EngineOptions::gradient_accumulation_steps.
 enum class GradientStorage : std::uint8_t { Auto, E4M3, BF16, FP32 };
 
 /// What applies under Precision::FP8.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "fp8train/config.hpp"
 #include "fp8train/engine.hpp"
@@ -30,8 +31,9 @@ struct Callbacks {
 
 /// How train() ended.
 struct TrainResult {
-  bool finished = false;   ///< The model is in `output_dir`. Otherwise it was stopped, and a checkpoint is.
-  std::int64_t steps = 0;  ///< Those before a resume included.
+  bool finished = false;              ///< The model is in `output_dir`. Otherwise it was stopped, and a checkpoint is.
+  std::int64_t steps = 0;             ///< Those before a resume included.
+  std::vector<std::string> warnings;  ///< On rank 0, all that were for Callbacks::on_warning, be that set or not.
 };
 
 /// Collective: runs a whole job, or what is left of it, as the program `fp8train` does, but installs no signal handler.

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "core/printable.hpp"
 #include "fp8train/train.hpp"
@@ -10,15 +12,18 @@
 
 namespace fp8train {
 
-/// Passes a job's progress to a user's callbacks.
+/// Passes a job's progress to a user's callbacks, and keeps its warnings.
 class CallbackObserver final : public job::Observer {
  public:
   CallbackObserver(Callbacks callbacks, int rank) : callbacks_(std::move(callbacks)), speaks_(rank == 0) {}
 
   void on_info(const std::string& message) override { call(callbacks_.on_info, printable(message)); }
-  void on_warning(const std::string& message) override { call(callbacks_.on_warning, printable(message)); }
   void on_step(const job::StepRecord& record) override { call(callbacks_.on_step, record.report); }
   bool should_stop() override { return callbacks_.should_stop && callbacks_.should_stop(); }
+
+  void on_warning(const std::string& message) override {
+    if (speaks_) call(callbacks_.on_warning, warnings_.emplace_back(printable(message)));
+  }
 
   void on_evaluation(std::int64_t step, const job::EvaluationResult& result) override {
     call(callbacks_.on_evaluation, {.step = step, .loss = result.loss, .accuracy = result.accuracy});
@@ -31,6 +36,8 @@ class CallbackObserver final : public job::Observer {
     }
   }
 
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
  private:
   template <class T>
   void call(const std::function<void(const T&)>& callback, const T& value) const {
@@ -39,6 +46,7 @@ class CallbackObserver final : public job::Observer {
 
   Callbacks callbacks_;
   bool speaks_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace fp8train

@@ -11,7 +11,9 @@ TrainResult train(const Config& config, const Callbacks& callbacks) {
   const job::RunResult result = job::train(config.impl(), observer);
   if (result.ending == job::Ending::FinishedEarlier)
     observer.on_info(fmt::format("nothing to do: {} holds this run's model", config.impl().output_dir.string()));
-  return {.finished = result.ending != job::Ending::Stopped, .steps = result.progress.step};
+  return {.finished = result.ending != job::Ending::Stopped,
+          .steps = result.progress.step,
+          .warnings = observer.warnings()};
 }
 
 }  // namespace fp8train

@@ -47,9 +47,12 @@ void add_cast_losses(StepReport& report, std::span<const CastStats> sites) {
   const CastLosses overall = losses_of(sites);
   report.fp8_saturation = overall.saturation;
   report.fp8_underflow = overall.underflow;
-  constexpr std::size_t kSitesOfLayer = 2;
-  for (std::size_t first = 0; first < sites.size(); first += kSitesOfLayer) {
-    report.layer_losses.push_back(losses_of(sites.subspan(first, kSitesOfLayer)));
+  // Pooled, a narrow input's losses would vanish among the elements of a wide gradient.
+  for (std::size_t site = 0; site < sites.size(); site += 2) {
+    const CastLosses input = losses_of(sites.subspan(site, 1));
+    const CastLosses gradient = losses_of(sites.subspan(site + 1, 1));
+    report.layer_losses.push_back({.saturation = std::max(input.saturation, gradient.saturation),
+                                   .underflow = std::max(input.underflow, gradient.underflow)});
   }
 }
 
@@ -90,6 +93,7 @@ class Engine::Impl {
     try {
       store_.begin_backward(step_key(GradientRounding).with(losses_.size()),
                             /*last=*/std::ssize(losses_) + 1 == options_.gradient_accumulation_steps);
+      if (std::ssize(losses_) == options_.gradient_accumulation_steps) store_.widen_gradients();
       tape().run_backward();
       store_.end_backward();
     } catch (...) {
@@ -152,6 +156,12 @@ class Engine::Impl {
           progress_.steps, progress_.futile_skips, report.skip_reason);
     }
     return report;
+  }
+
+  void zero_grad() {
+    require_training("zero_grad");
+    store_.await_gradients();
+    begin_step();
   }
 
   ModelSummary summary() const {
@@ -271,6 +281,8 @@ Engine::~Engine() = default;
 void Engine::backward(const Loss& loss, const BackwardOptions& options) { impl_->backward(loss.impl(), options); }
 
 StepReport Engine::step() { return impl_->step(); }
+
+void Engine::zero_grad() { impl_->zero_grad(); }
 
 void Engine::read(const Parameter& parameter, std::span<float> values, std::int64_t first) const {
   impl_->read(parameter, values, first);

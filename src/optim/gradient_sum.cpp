@@ -20,16 +20,19 @@ GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Pla
       placement_(placement),
       keys_(keys),
       wire_dtype_(format.wire),
+      wide_dtype_(format.open_ended_gradient),
       owned_(layout_.part(placement.own_part())),
       owned_segments_(placement.device, layout_.segments(owned_)),
       piece_blocks_(std::max<std::int64_t>(placement.policy.bucket_elements / kBlockSize / placement.ranks->size(), 1)),
+      buffer_(zero_state(placement.device, (placement.shards_gradients() ? owned_ : layout_.blocks()).size(),
+                         format.gradient)),
       has_contribution_(layout_.size()) {
-  if (placement.shards_gradients()) {
-    owned_sum_ = zero_state(placement.device, owned_.size(), format.gradient);
-  } else {
-    contribution_ = zero_state(placement.device, layout_.blocks().size(), format.gradient);
-    owned_sum_ = blocks_of(contribution_, owned_);
-  }
+  sum_in(buffer_);
+}
+
+void GradientSum::sum_in(const Tensor& buffer) {
+  if (!placement_.shards_gradients()) contribution_ = buffer;
+  owned_sum_ = placement_.shards_gradients() ? buffer : blocks_of(buffer, owned_);
 }
 
 const Tensor& GradientSum::contribution() {
@@ -149,6 +152,14 @@ void GradientSum::reopen() {
   clear_values(blocks_of(contribution_, {owned_.end, layout_.blocks().end}));
 }
 
+void GradientSum::widen() {
+  if (buffer_.dtype() == wide_dtype_ || buffer_.numel() == 0) return;
+  const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
+  if (!wide_buffer_.defined()) wide_buffer_ = empty_state(placement_.device, buffer_.numel() / kBlockSize, wide_dtype_);
+  backend_of(buffer_).run(op::SumStates{.parts = buffer_.reshape({1, buffer_.numel()}), .state = wide_buffer_});
+  sum_in(wide_buffer_);
+}
+
 void GradientSum::measure(const DeviceArray<double>& squares) {
   if (!placement_.has_peers()) zero_the_missing();
   backend_of(owned_sum_).run(op::SumSquares{.state = owned_sum_, .segments = owned_segments_, .sums = squares});
@@ -170,10 +181,9 @@ void GradientSum::clear() {
   adds_to_sum_ = false;
   arriving_.clear();
   replicas_.clear();
+  if (wide_buffer_.defined()) sum_in(buffer_);
 }
 
-std::int64_t GradientSum::bytes() const {
-  return stored_bytes(placement_.shards_gradients() ? owned_sum_ : contribution_);
-}
+std::int64_t GradientSum::bytes() const { return stored_bytes(buffer_) + stored_bytes(wide_buffer_); }
 
 }  // namespace fp8train

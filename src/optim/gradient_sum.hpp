@@ -39,6 +39,11 @@ class GradientSum {
   void finish_reduction();
   /// Lets more micro-batches follow a reduction that was meant to be the step's only one.
   void reopen();
+  /// Moves the sum, exactly, to the format's `open_ended_gradient` for the rest of this step. The next starts narrow
+  /// again, so that no step depends on an earlier one's length, which a checkpoint does not hold.
+  void widen();
+  /// Waits for the other owners' sums, which stage 0 gathers.
+  void await_replicas();
 
   /// Completes the sum, which must have been reduced, and writes the sum of squares of each of measured().
   void measure(const DeviceArray<double>& squares);
@@ -65,16 +70,20 @@ class GradientSum {
   BlockRange piece_of(int rank, std::int64_t index) const;
   void send_piece(const Tensor& wire, std::int64_t index);
   void sum_oldest_piece();
-  void await_replicas();
+  void sum_in(const Tensor& buffer);
 
   FlatLayout layout_;
   const Placement& placement_;
   const GradientKeys& keys_;
   DType wire_dtype_;
+  DType wide_dtype_;
   BlockRange owned_;
   DeviceArray<Segment> owned_segments_;
   std::int64_t piece_blocks_;
 
+  /// A step sums in one of these: its owned blocks where gradients are sharded, and otherwise all.
+  Tensor buffer_;
+  Tensor wide_buffer_;  ///< Made by the first widen().
   /// All blocks. Where gradients are sharded it lives for one micro-batch; otherwise it ends up holding the sum.
   Tensor contribution_;
   std::vector<bool> has_contribution_;

@@ -1,5 +1,7 @@
 #include "optim/storage_policy.hpp"
 
+#include <limits>
+
 namespace fp8train {
 namespace {
 
@@ -22,7 +24,7 @@ StateFormat format_of(OptLevel level) {
   return {F16, E4M3, E4M3, UE4M4};
 }
 
-DType gradient_dtype(const EngineOptions& options, DType of_level) {
+DType gradient_dtype(const EngineOptions& options, DType of_level, int micro_batches) {
   switch (options.fp8.grad_dtype) {
     case GradientStorage::E4M3:
       return DType::E4M3;
@@ -33,8 +35,7 @@ DType gradient_dtype(const EngineOptions& options, DType of_level) {
     case GradientStorage::Auto:
       break;
   }
-  return of_level == DType::E4M3 && options.gradient_accumulation_steps > kMostFp8Accumulations ? DType::BF16
-                                                                                                : of_level;
+  return of_level == DType::E4M3 && micro_batches > kMostFp8Accumulations ? DType::BF16 : of_level;
 }
 
 DType compute_dtype(const EngineOptions& options) {
@@ -69,7 +70,8 @@ StoragePolicy storage_policy(const EngineOptions& options) {
   if (options.precision == Precision::FP8) {
     policy.matrices = format_of(options.opt_level);
     const DType of_level = policy.matrices.gradient;
-    policy.matrices.gradient = gradient_dtype(options, of_level);
+    policy.matrices.gradient = gradient_dtype(options, of_level, options.gradient_accumulation_steps);
+    policy.matrices.open_ended_gradient = gradient_dtype(options, of_level, std::numeric_limits<int>::max());
     // A contribution is rounded for the wire only once, so the wire need not widen with the running sum.
     policy.matrices.wire = options.fp8.grad_dtype == GradientStorage::Auto ? of_level : policy.matrices.gradient;
   }

@@ -11,7 +11,8 @@ struct StateFormat {
   DType gradient = DType::F32;
   DType first_moment = DType::F32;
   DType second_moment = DType::F32;
-  DType wire = DType::F32;  ///< Of one rank's contribution to a gradient.
+  DType wire = DType::F32;                 ///< Of one rank's contribution to a gradient.
+  DType open_ended_gradient = DType::F32;  ///< Of a sum that has more micro-batches than were announced.
 };
 
 struct StoragePolicy {

@@ -77,6 +77,14 @@ void UnitStore::begin_backward(RandomKey key, bool last) {
   if (reduced_) order_.begin_reductions();
 }
 
+void UnitStore::widen_gradients() {
+  for (const auto& unit : units_) unit->for_gradients(&GradientSum::widen);
+}
+
+void UnitStore::await_gradients() {
+  for (const auto& unit : units_) unit->for_gradients(&GradientSum::await_replicas);
+}
+
 void UnitStore::end_backward() {
   // A layer whose forward() was called directly has no call on the tape to finish its unit.
   for (int unit = 0; unit < count(); ++unit) store_gradients(unit);

@@ -26,7 +26,11 @@ class UnitStore final : public ParameterStore, private CollectiveOrder::Units {
   /// `key` is the micro-batch's, and the same on all ranks. If the pass is likely to be the step's `last`, stages 0 and
   /// 1 reduce during it, as the others do during every pass.
   void begin_backward(RandomKey key, bool last);
+  /// After begin_backward() of a micro-batch that was not announced; see GradientSum::widen().
+  void widen_gradients();
   void end_backward();
+  /// Waits for the sums that a finished pass left on their way, so that they can be dropped.
+  void await_gradients();
   /// Ends calls of the model that no backward pass follows.
   void settle() { order_.settle(); }
 

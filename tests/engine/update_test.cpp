@@ -88,10 +88,12 @@ TEST_CASE("examples with 1 and 99 targets weigh the same as one batch or as two 
   CHECK(report.grad_norm == Approx(expected.grad_norm).epsilon(1e-5));
 }
 
-TEST_CASE("many micro-batches sum more exactly when they are announced") {
-  const auto error_of = [](int announced) {
+TEST_CASE("many micro-batches sum exactly, announced or not, unless E4M3 is asked for") {
+  const auto error_of = [](int announced, GradientStorage storage) {
     Dictated model(1024, 0);
-    Engine engine(one_thread(), model, plain_descent({.max_grad_norm = 0, .gradient_accumulation_steps = announced}));
+    Engine engine(
+        one_thread(), model,
+        plain_descent({.max_grad_norm = 0, .gradient_accumulation_steps = announced, .fp8 = {.grad_dtype = storage}}));
     Floats mean(1024);
     for (int i = 0; i < 32; ++i) {
       const Floats gradient = normal_values(1024, i);
@@ -100,8 +102,21 @@ TEST_CASE("many micro-batches sum more exactly when they are announced") {
     }
     return relative_error(applied_gradient(engine, model), mean);
   };
-  CHECK(error_of(32) < 0.02);
-  CHECK(error_of(1) == Approx(0.14).margin(0.04));
+  CHECK(error_of(32, GradientStorage::Auto) < 0.02);
+  CHECK(error_of(1, GradientStorage::Auto) < 0.02);
+  CHECK(error_of(1, GradientStorage::E4M3) == Approx(0.14).margin(0.04));
+}
+
+TEST_CASE("a sum that widened in one step leaves no trace in the next") {
+  const auto second_gradient = [](int first_micro_batches) {
+    Dictated model(1024, 0);
+    Engine engine(one_thread(), model, plain_descent({.max_grad_norm = 0}));
+    for (int i = 0; i < first_micro_batches; ++i) engine.backward(model(Floats(1024)));
+    engine.step();
+    engine.backward(model(normal_values(1024, 1)));
+    return applied_gradient(engine, model);
+  };
+  CHECK(second_gradient(3) == second_gradient(1));
 }
 
 struct Bigram : Module<Bigram> {

@@ -105,6 +105,38 @@ TEST_CASE("a step may have more or fewer micro-batches than were announced") {
   for (const int stage : kAllStages) check_tracks(train(ranks(), at_stage(stage, options), job), one, 1e-5, 1e-5);
 }
 
+TEST_CASE("the sum of micro-batches that were not announced widens at every stage") {
+  constexpr int kElements = 1024;
+  constexpr int kMicroBatches = 32;
+  const int stage = GENERATE(from_range(kAllStages));
+  Dictated model(kElements, 0);
+  Engine engine(ranks(), model, at_stage(stage, plain_descent({.max_grad_norm = 0})));
+  std::vector<float> mean(kElements);
+  for (int i = 0; i < kMicroBatches * ranks().world_size(); ++i) {
+    const std::vector<float> gradient = normal_values(kElements, i);
+    std::ranges::transform(mean, gradient, mean.begin(), [](float sum, float part) {
+      return sum + part / static_cast<float>(kMicroBatches * ranks().world_size());
+    });
+    if (i % ranks().world_size() == ranks().rank()) engine.backward(model(gradient));
+  }
+  const std::vector<float> applied = applied_gradient(engine, model);
+  CHECK(is_same_on_all_ranks(applied));
+  CHECK(relative_error(applied, mean) < 0.06);  // One rounding to E4M3, on the wire, gives about 0.04.
+}
+
+TEST_CASE("zero_grad() drops a micro-batch and a forward pass at every stage") {
+  const EngineOptions options = at_stage(GENERATE(from_range(kAllStages)), {.learning_rate = 1e-2});
+  TinyLm model(ranks().device(), 0);
+  Engine engine(ranks(), model, options);
+  engine.backward(model(rows_of_ranks(5, 0, ranks().rank(), 1, {})));
+  const Loss dropped = model(rows_of_ranks(5, 1, ranks().rank(), 1, {}));
+  engine.zero_grad();
+  CHECK_THROWS_AS(engine.backward(dropped), UsageError);
+  engine.backward(model(rows_of_ranks(0, 0, ranks().rank(), 1, {})));
+  engine.step();
+  CHECK(values_of(engine, model) == train(ranks(), options, {.steps = 1}).weights);
+}
+
 TEST_CASE("ranks may evaluate unequally often and training does not notice") {
   const EngineOptions options = at_stage(GENERATE(1, 3), {.learning_rate = 1e-2});
   TinyLm model(ranks().device());

@@ -21,9 +21,9 @@ struct Net : Module<Net> {
   }
   Tensor forward(const Tensor& x) { return lm_head(hidden(x)); }
 
-  // As in a transformer's MLP, the input is only a fifth of what the layer casts.
-  Linear hidden{kWidth, std::int64_t{4} * kWidth};
-  Linear lm_head{std::int64_t{4} * kWidth, 2};
+  // As in a fused gated MLP, the input is so small a part of what the layer casts that it must be judged alone.
+  Linear hidden{kWidth, std::int64_t{10} * kWidth};
+  Linear lm_head{std::int64_t{10} * kWidth, 2};
 };
 
 /// What a watch says of some steps of a Net whose inputs, of magnitude 1, `plant` has changed.

@@ -82,6 +82,14 @@ TEST_CASE("train() reports to its callbacks and stops and resumes") {
   CHECK(train(config).finished);
 }
 
+TEST_CASE("train() returns its warnings, also without a callback") {
+  const Job job;
+  const TrainResult result = train(config_of(job, "--max_steps 1 --lora_dropout 0.1"));
+  CHECK(std::ranges::count_if(result.warnings, [](const std::string& text) {
+          return text.find("lora_dropout has no effect") != std::string::npos;
+        }) == 1);
+}
+
 TEST_CASE("a batch made with the tokenizer has the loss of the same row in a file") {
   const Job job;
   job.write("rows.jsonl", R"({"text": "list all files"})");
