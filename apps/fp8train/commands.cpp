@@ -14,6 +14,7 @@ namespace fp8train::cli {
 
 void run_train(const job::Config& config, Console& console) {
   std::signal(SIGPIPE, SIG_IGN);  // A reader of the log that goes away must not take the run with it.
+  std::signal(SIGXFSZ, SIG_IGN);  // Nor must a report that outgrows a limit on files.
   handle_stop_signals();
 
   const job::RunResult result = job::train(config, console);
@@ -21,10 +22,11 @@ void run_train(const job::Config& config, Console& console) {
   const std::string steps = job::counted(progress.step, "step");
   switch (result.ending) {
     case job::Ending::Finished:
-      return console.on_info(fmt::format("done: {}, {} skipped, in {} at {:.0f} {}/s; tensors took at most {}", steps,
-                                         progress.skipped_steps, clock_time(progress.seconds),
-                                         static_cast<double>(progress.num_tokens) / progress.seconds,
-                                         job::token_unit(config), job::byte_size(result.peak_memory_bytes)));
+      return console.on_info(fmt::format(
+          "done: {}, {} skipped, in {} at {:.0f} {}/s; tensors took at most {}{}", steps, progress.skipped_steps,
+          clock_time(progress.seconds), static_cast<double>(progress.num_tokens) / progress.seconds,
+          job::token_unit(config), job::byte_size(result.peak_memory_bytes),
+          result.evaluation ? "; the saved model has validation " + scores(*result.evaluation) : ""));
     case job::Ending::FinishedEarlier:
       return console.on_info(
           fmt::format("nothing to do: {} holds this run's model after all {}; raise max_steps to go on, or pass "

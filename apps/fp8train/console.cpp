@@ -69,7 +69,7 @@ void Console::on_warning(const std::string& message) {
 
 void Console::on_error(const std::string& message) {
   clear_live_line();
-  log_->error(printable(message));
+  log_->error(printable(message, LineBreaks::Keep));
 }
 
 void Console::on_download(const DownloadProgress& progress) {

@@ -6,7 +6,10 @@
 #include "engine/checkpoint/attachments.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/master_weights.hpp"
+#include "io/files.hpp"
+#include "io/folder_lock.hpp"
 #include "models/convert.hpp"
+#include "models/export_folder.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -14,8 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 void check_target(const fs::path& folder, bool overwrite) {
-  if (std::error_code ignored; fs::exists(folder, ignored) && !fs::is_directory(folder, ignored))
-    fail<InputError>("--to: {} is a file; name a folder", folder.string());
   if (is_checkpoint(folder)) fail<InputError>("--to: {} holds a checkpoint; choose another folder", folder.string());
   if (const std::vector<fs::path> files = files_at_stake(folder); !files.empty() && !overwrite)
     fail<InputError>("--to: the export would replace or remove {}; choose another folder, or pass --overwrite",
@@ -65,6 +66,9 @@ void export_command(const Words& words, Console& console) {
   app.add_flag("--overwrite", overwrite, "Replace a model that the folder holds");
   if (!parse(app, words)) return;
   if (app.count("--dtype") > 0) options.dtype = dtype;
+  if (is_file(options.folder)) fail<InputError>("--to: {} is a file; name a folder", options.folder.string());
+  const FolderLock lock(options.folder);
+  finish_interrupted_export(options.folder);
   check_target(options.folder, overwrite);
   run_export(from, options, console);
 }

@@ -19,8 +19,10 @@
 #include "apps/fp8train/text.hpp"
 #include "comm/job.hpp"
 #include "core/check.hpp"
+#include "core/printable.hpp"
 #include "engine/build_info.hpp"
 #include "io/http.hpp"
+#include "train/config/faults.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -145,7 +147,7 @@ void dispatch(const Words& words, Console& console) {
 
 struct Exit {
   int status = kExitDone;
-  std::string error;
+  std::string error;  ///< Its only line breaks are the program's own.
 };
 
 Exit attempt(const Words& words, Console& console) try {
@@ -153,16 +155,18 @@ Exit attempt(const Words& words, Console& console) try {
   return {};
 } catch (const Stopped&) {
   return {.status = kExitStopped};
-} catch (const InputError& error) {
+} catch (const job::ConfigError& error) {
   return {.status = kExitBadInput, .error = error.what()};
+} catch (const InputError& error) {
+  return {.status = kExitBadInput, .error = printable(error.what())};
 } catch (const DownloadError& error) {
   return {.status = kExitFailed,
           .error = fmt::format("{}; to try fp8train without a network, run: fp8train --config configs/tiny.yaml",
-                               error.what())};
+                               printable(error.what()))};
 } catch (const std::bad_alloc&) {
   return {.status = kExitFailed, .error = "out of memory"};
 } catch (const std::exception& error) {
-  return {.status = kExitFailed, .error = error.what()};
+  return {.status = kExitFailed, .error = printable(error.what())};
 }
 
 int run(const Words& words) {

@@ -1,11 +1,12 @@
-// SIGTERM, SIGINT and SIGUSR1 during a training job.
+// SIGTERM, SIGINT, SIGUSR1 and SIGHUP during a training job.
 #pragma once
 
 namespace fp8train::cli {
 
 inline constexpr int kExitStopped = 75;
 
-/// From now on each of the three ends the process at once with kExitStopped, since there is nothing to save yet.
+/// From now on each ends the process at once with kExitStopped, since there is nothing to save yet. A SIGHUP that
+/// is ignored stays so.
 void handle_stop_signals();
 
 /// From now on they only make stop_requested() true. A second SIGINT still ends the process.

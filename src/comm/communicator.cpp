@@ -4,13 +4,14 @@
 #include <exception>
 
 #include "core/check.hpp"
+#include "core/disk_full_error.hpp"
 #include "core/range_error.hpp"
 
 namespace fp8train {
 namespace {
 
 /// The first byte of an outcome; the message follows.
-enum Outcome : char { Done, Failed, BadInput, BadUsage, NoMemory, Diverged, OutOfRange };
+enum Outcome : char { Done, Failed, BadInput, BadUsage, NoMemory, Diverged, OutOfRange, DiskFull };
 
 std::string outcome_of(const std::exception& error) {
   const Outcome kind = dynamic_cast<const InputError*>(&error) != nullptr         ? BadInput
@@ -18,6 +19,7 @@ std::string outcome_of(const std::exception& error) {
                        : dynamic_cast<const OutOfMemoryError*>(&error) != nullptr ? NoMemory
                        : dynamic_cast<const DivergenceError*>(&error) != nullptr  ? Diverged
                        : dynamic_cast<const RangeError*>(&error) != nullptr       ? OutOfRange
+                       : dynamic_cast<const DiskFullError*>(&error) != nullptr    ? DiskFull
                                                                                   : Failed;
   return static_cast<char>(kind) + std::string(error.what());
 }
@@ -34,6 +36,8 @@ std::string outcome_of(const std::exception& error) {
       throw DivergenceError(message);
     case OutOfRange:
       throw RangeError(message);
+    case DiskFull:
+      throw DiskFullError(message);
     default:
       throw Error(message);
   }

@@ -11,8 +11,8 @@ namespace {
 
 int open_to_lock(const std::filesystem::path& path, FileLock::On target) {
   constexpr mode_t kLockMode = 0666;  // Before the umask.
-  const int access = target == FileLock::On::Folder ? O_RDONLY | O_DIRECTORY : O_RDWR;
-  return ::open(path.c_str(), access | O_CLOEXEC | (target == FileLock::On::CreatedFile ? O_CREAT : 0), kLockMode);
+  return ::open(path.c_str(), O_RDWR | O_CLOEXEC | (target == FileLock::On::CreatedFile ? O_CREAT : O_NOFOLLOW),
+                kLockMode);
 }
 
 }  // namespace

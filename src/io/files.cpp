@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "core/disk_full_error.hpp"
 
 namespace fp8train {
 namespace {
@@ -27,8 +28,11 @@ constexpr std::string_view kTemporarySuffix = ".incomplete";
 
 template <class ErrorType>
 [[noreturn]] void fail_with_errno(const fs::path& path, std::string_view action) {
-  const std::string reason = std::generic_category().message(errno);
-  fail<ErrorType>("{}: cannot {}: {}", path.string(), action, reason);
+  const int error = errno;
+  const std::string message =
+      fmt::format("{}: cannot {}: {}", path.string(), action, std::generic_category().message(error));
+  if (error == ENOSPC || error == EDQUOT) throw DiskFullError(message);
+  throw ErrorType(message);
 }
 
 std::string_view advice_for(mode_t mode) {
@@ -70,6 +74,26 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
 bool is_file(const fs::path& path) {
   std::error_code ignored;
   return fs::is_regular_file(path, ignored);
+}
+
+bool is_taken(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
+}
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error))
+    names.push_back(entry->path().filename().string());
+  return names;
+}
+
+std::string read_start(const fs::path& path, std::int64_t count) {
+  const InputFile file(path);
+  std::string start(std::min(count, file.size()), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start;
 }
 
 std::string read_file(const fs::path& path, std::size_t max_bytes) {
@@ -156,7 +180,8 @@ void write_file(const fs::path& path, std::string_view content) {
 void create_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
-  if (error) fail<Error>("{}: cannot create the folder: {}", path.string(), error.message());
+  errno = error.value();
+  if (error) fail_with_errno<Error>(path, "create the folder");
 }
 
 void sync_folder(const fs::path& path) {
@@ -167,6 +192,11 @@ void sync_folder(const fs::path& path) {
   errno = error;
   // Any other error says that the file system does not sync folders.
   if (error == EIO || error == ENOSPC || error == EDQUOT) fail_with_errno<Error>(path, "write it");
+}
+
+void rename_path(const fs::path& from, const fs::path& to) {
+  const std::string action = fmt::format("rename it to {}", to.string());
+  if (::rename(from.c_str(), to.c_str()) != 0) fail_with_errno<Error>(from, action);
 }
 
 void remove_file(const fs::path& path) {

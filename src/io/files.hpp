@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace fp8train {
 
@@ -35,12 +36,21 @@ class InputFile {
 /// Whether a path leads to a regular file, through links or not.
 bool is_file(const std::filesystem::path& path);
 
+/// Whether anything has this name. Also true for a link that leads nowhere, and for a name that cannot be looked at.
+bool is_taken(const std::filesystem::path& path);
+
+/// What a folder holds, as far as it can be listed.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
+
+/// Up to `count` bytes from the start of a regular file. Throws InputError.
+std::string read_start(const std::filesystem::path& path, std::int64_t count);
+
 /// The bytes of a file or a pipe. Throws InputError, also as soon as there are known to be more than `max_bytes`.
 std::string read_file(const std::filesystem::path& path,
                       std::size_t max_bytes = std::numeric_limits<std::size_t>::max());
 
 /// Writes under a temporary name, and takes the real one on commit(). Until then an earlier file of that name is
-/// untouched. Failures, such as a full disk, throw Error.
+/// untouched. Failures throw Error, here and below, and a full disk DiskFullError.
 class AtomicFile {
  public:
   /// What becomes of the bytes without a commit.
@@ -83,6 +93,9 @@ void create_folder(const std::filesystem::path& path);
 
 /// Makes the names in a folder survive a power cut, where the file system can. Throws Error if the disk fails.
 void sync_folder(const std::filesystem::path& path);
+
+/// Renames a file or a folder. Throws Error.
+void rename_path(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// Removes a file, if there is one. Throws Error.
 void remove_file(const std::filesystem::path& path);

@@ -1,27 +1,26 @@
-// Replacing the model in a folder that may hold other things too.
+// Replacing the model in a folder that may hold other things too. Whoever changes one holds its FolderLock.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 
-#include "io/file_lock.hpp"
+#include "io/staged_folder.hpp"
 
 namespace fp8train {
 
-/// Completes a commit() that was killed after the earlier model had gone, and otherwise does nothing. Call it before
-/// looking into a model's folder. Throws Error.
+/// Whether a commit() was killed after the earlier model had gone, so that the folder has no model until it is
+/// finished.
+bool has_interrupted_export(const std::filesystem::path& folder);
+/// Finishes such a commit(), and removes what any other killed export left. Throws Error.
 void finish_interrupted_export(const std::filesystem::path& folder);
 
-/// Collects an export's files in a hidden subfolder. Without a commit() the folder stays as it was. Failures throw
-/// Error, and a folder that another export is writing InputError.
+/// Collects an export's files in a StagedFolder. Without a commit() the folder stays as it was. Failures throw Error.
 class StagedExport {
  public:
   explicit StagedExport(std::filesystem::path folder);
-  ~StagedExport();
-  StagedExport(const StagedExport&) = delete;
-  StagedExport& operator=(const StagedExport&) = delete;
 
   /// Where to write the file that will have this name.
   std::filesystem::path add(std::string_view name);
@@ -32,7 +31,7 @@ class StagedExport {
 
  private:
   std::filesystem::path folder_;
-  FileLock lock_;
+  std::optional<StagedFolder> staged_;
   std::set<std::string, std::less<>> names_;
 };
 

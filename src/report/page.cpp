@@ -209,4 +209,6 @@ std::string to_html(const Page& page) {
   return html + training_section(page) + fp8_section(page) + settings_section(page.run) + "</html>\n";
 }
 
+bool is_page(std::string_view text) { return text.find(" - fp8train</title>\n") != std::string_view::npos; }
+
 }  // namespace fp8train::report

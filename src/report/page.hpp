@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -33,5 +34,10 @@ struct Page {
 };
 
 std::string to_html(const Page& page);
+
+inline constexpr const char* kPageFile = "report.html";
+
+/// Whether to_html() gave this text.
+bool is_page(std::string_view text);
 
 }  // namespace fp8train::report

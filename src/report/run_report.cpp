@@ -11,7 +11,6 @@
 namespace fp8train::report {
 namespace {
 
-constexpr const char* kPageFile = "report.html";
 constexpr const char* kLayersFile = "fp8_layers.json";
 constexpr const char* kEventsFolder = "runs";
 constexpr std::string_view kWithoutEvents = "the run goes on without TensorBoard's events";

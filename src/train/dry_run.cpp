@@ -36,13 +36,13 @@ struct Fullest {
 };
 
 /// `sampler` gives one rank the micro-batches of all.
-Fullest find_fullest(const Task& task, Sampler& sampler, std::int64_t steps, int world_size) {
+Fullest find_fullest(const Task& task, Split split, Sampler& sampler, std::int64_t steps, int world_size) {
   Fullest fullest{.per_step = (std::ssize(sampler.micro_batches(0)) - 1) / world_size + 1};
   std::int64_t searched = 0;
   for (std::int64_t step = 0; step < steps && searched < kMostSearched; ++step) {
     for (const Selection& rows : sampler.micro_batches(step)) {
       ++searched;
-      const BatchSize size = task.measure(rows);
+      const BatchSize size = task.measure(split, rows);
       if (size.tokens > fullest.by_tokens.size.tokens) fullest.by_tokens = {rows, sampler.step(step), size};
       if (size.targets > fullest.by_targets.size.targets) fullest.by_targets = {rows, sampler.step(step), size};
     }
@@ -74,7 +74,7 @@ class Planner {
     all_ranks.gradient_accumulation_steps *= world_size;
     Sampler sampler(task_->training_size(), all_ranks, 0, 1);
     const Plan length = make_plan(config_, sampler.steps_per_epoch());
-    const Fullest fullest = find_fullest(*task_, sampler, length.total_steps, world_size);
+    const Fullest fullest = find_fullest(*task_, Split::Train, sampler, length.total_steps, world_size);
     result.steps = length.total_steps;
     result.steps_per_epoch = length.steps_per_epoch;
     result.most_tokens = fullest.by_tokens.size.tokens;
@@ -93,6 +93,7 @@ class Planner {
       }
       report = engine.step();
     }
+    if (task_->validation_size() > 0) rehearse_evaluation(engine);
     const ModelSummary model = engine.summary();
     const BytesByUse peak = peak_by_use(runtime_.device());
     const std::int64_t state = peak[MemoryUse::State];
@@ -105,6 +106,16 @@ class Planner {
             .passing_bytes = state - kept,
             .activation_bytes = peak[MemoryUse::Activations],
             .workspace_bytes = peak[MemoryUse::Workspace]};
+  }
+
+  void rehearse_evaluation(Engine& engine) {
+    const int world_size = runtime_.world_size();
+    Sampler sampler(task_->validation_size(),
+                    {.batch_size = config_.per_device_train_batch_size, .gradient_accumulation_steps = world_size}, 0,
+                    1);
+    const Fullest fullest = find_fullest(*task_, Split::Validation, sampler, sampler.steps_per_epoch(), world_size);
+    const Engine::Evaluation evaluation(engine);
+    for (const MicroBatch* batch : {&fullest.by_tokens, &fullest.by_targets}) task_->validate(batch->rows);
   }
 
   Config config_;

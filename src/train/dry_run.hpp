@@ -16,7 +16,7 @@ struct DryRunOptions {
   std::optional<std::int64_t> memory_bytes;  ///< Of one rank's device; by default, what this machine offers.
 };
 
-/// Of the fullest rank, in the fullest step.
+/// Of the fullest rank, in the step or evaluation that takes the most.
 struct MemoryPlan {
   std::int64_t parameters = 0;
   std::int64_t state_bytes = 0;  ///< Kept between steps, offloaded or not.

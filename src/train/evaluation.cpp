@@ -1,5 +1,7 @@
 #include "train/evaluation.hpp"
 
+#include <cmath>
+
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
 #include "train/open_runtime.hpp"
@@ -50,6 +52,16 @@ EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, st
   return result;
 }
 
+EngineOptions evaluation_options(const Config& config) {
+  EngineOptions options = config.engine;
+  options.schedule = {};  // It has no length without training data.
+  return options;
+}
+
+void require_finite(const EvaluationResult& result, std::string_view consequence) {
+  if (!std::isfinite(result.loss)) fail<DivergenceError>("the validation loss is {}; {}", result.loss, consequence);
+}
+
 EvaluationResult evaluate(const Config& config, Observer& observer) try {
   const Runtime runtime = open_runtime(config.runtime, observer);
   const Config fitted = fitted_to(runtime, config);
@@ -60,9 +72,10 @@ EvaluationResult evaluate(const Config& config, Observer& observer) try {
       !std::filesystem::equivalent(config.model_name_or_path, config.output_dir, ignored))
     observer.on_info(fmt::format("for the trained model, add --model_name_or_path {}", config.output_dir.string()));
 
-  EngineOptions options = fitted.engine;
-  options.schedule = {};  // It has no length without training data.
-  return evaluate(runtime, *task, task->load_model(options), fitted.per_device_train_batch_size, observer);
+  Engine& engine = task->load_model(evaluation_options(fitted));
+  const EvaluationResult result = evaluate(runtime, *task, engine, fitted.per_device_train_batch_size, observer);
+  require_finite(result, "the model's weights are ruined, or its activations overflow this precision");
+  return result;
 } catch (const InputError& error) {
   throw InputError(config.locate(error.what()));
 }

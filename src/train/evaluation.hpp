@@ -1,6 +1,8 @@
 // The loss on held-out data.
 #pragma once
 
+#include <string_view>
+
 #include "train/observer.hpp"
 #include "train/task.hpp"
 
@@ -10,7 +12,13 @@ namespace fp8train::job {
 EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size,
                           Observer& observer);
 
-/// The loss of the config's model on its validation data, in its precision.
+/// For an Engine that only evaluates.
+EngineOptions evaluation_options(const Config& config);
+
+/// Throws DivergenceError unless the loss is finite. `consequence` ends the message.
+void require_finite(const EvaluationResult& result, std::string_view consequence);
+
+/// The loss of the config's model on its validation data, in its precision. Throws as require_finite() does.
 EvaluationResult evaluate(const Config& config, Observer& observer);
 
 }  // namespace fp8train::job

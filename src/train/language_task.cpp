@@ -36,9 +36,9 @@ class LanguageTask final : public Task {
   std::int64_t training_size() const override { return training_ ? training_->examples.size() : 0; }
   std::int64_t validation_size() const override { return validation_ ? validation_->examples.size() : 0; }
 
-  BatchSize measure(const Selection& step) const override {
-    return {.tokens = std::ssize(collate(training_->examples, step).input_ids),
-            .targets = count_targets(training_->examples, step)};
+  BatchSize measure(Split split, const Selection& rows) const override {
+    const auto& examples = (split == Split::Train ? training_ : validation_)->examples;
+    return {.tokens = std::ssize(collate(examples, rows).input_ids), .targets = count_targets(examples, rows)};
   }
 
   std::string fingerprint() const override { return fmt::format("{:016x}", training_->examples.fingerprint()); }
@@ -63,6 +63,7 @@ class LanguageTask final : public Task {
       saver_.emplace(config_, inputs_, *model, observer_);
       if (runtime_.rank() == 0) attachments_ = saver_->attachments();
     });
+    if (!shapes_only_) require_equal_weights(runtime_, *model, config_.model_name_or_path);
     return model_.emplace(runtime_, std::move(model), options).engine();
   }
 
@@ -91,6 +92,18 @@ class LanguageTask final : public Task {
 
   std::int64_t model_bytes() const override { return saver_->bytes(); }
   void save_model() override { saver_->save(runtime_, model_->engine(), config_.output_dir); }
+
+  Engine& load_saved_model(const EngineOptions& options) override {
+    if (saver_->dtype() == DType::F32) return model_->engine();  // The file holds its very values.
+    saver_.reset();
+    model_.reset();
+    std::unique_ptr<CausalLm> model;
+    runtime_.communicator()->together("opening the saved model", [&] {
+      model = fp8train::load_model(ModelFiles(std::filesystem::absolute(config_.output_dir), hub_options(observer_)));
+    });
+    for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+    return model_.emplace(runtime_, std::move(model), options).engine();
+  }
 
   void before_training() override { samples_.answer(*model_, inputs_); }
   void after_training() override { samples_.answer(*model_, inputs_); }

@@ -1,13 +1,12 @@
-// The training loop, whatever the task: steps, metrics, evaluations, checkpoints and stopping.
+// The training loop, whatever the task: steps, evaluations, checkpoints and stopping.
 #pragma once
 
-#include <optional>
+#include <exception>
 
-#include "report/run_report.hpp"
 #include "train/checkpoints.hpp"
-#include "train/metrics_log.hpp"
 #include "train/plan.hpp"
 #include "train/progress.hpp"
+#include "train/run_log.hpp"
 #include "train/task.hpp"
 
 namespace fp8train::job {
@@ -20,22 +19,29 @@ struct LoopParts {
   Task& task;
   Engine& engine;
   Sampler& sampler;
-  CheckpointWriter checkpoints;
-  MetricsLog* metrics;  ///< On rank 0 alone, as is `report`.
-  report::RunReport* report;
+  CheckpointWriter& checkpoints;
+  RunLog& log;
   Observer& observer;
 };
 
 /// Every member that is not const is collective.
 class Loop {
  public:
-  Loop(LoopParts parts, const Progress& start);
+  Loop(const LoopParts& parts, const Progress& start);
 
-  /// Takes the remaining steps. Returns false if an observer asked to stop, in which case it has saved a checkpoint.
+  /// Takes the remaining steps, and leaves the last one's checkpoint and evaluation to the caller. Returns false if an
+  /// observer asked to stop, in which case it has saved a checkpoint.
   bool run();
 
   /// Evaluates and reports the model as it stands, if there is validation data.
-  std::optional<EvaluationResult> evaluate();
+  void evaluate();
+
+  /// Saves a checkpoint, or else warns: the weights are safer in a run that goes on than in one that ends.
+  bool try_to_save(Retention retention);
+  /// Saves a checkpoint of weights that are about to be lost, and so waits for a full disk.
+  void save_before_exit();
+  /// The same, for a run that `cause` is about to end. If it fails too, it only warns.
+  void save_after_failure(const std::exception& cause);
 
   const Progress& progress() const { return progress_; }
   /// By this rank, in the last step.
@@ -44,12 +50,14 @@ class Loop {
  private:
   StepReport take_step();
   void record(const StepReport& report);
-  void save();
+  void save_if_due(const StepReport& report, bool is_overdue);
 
   LoopParts parts_;
   Progress progress_;
   Progress logged_;  ///< As it stood at the last line of metrics.
   std::int64_t sent_bytes_ = 0;
+  bool is_updating_ = false;  ///< If so, an error may have left the weights half updated.
+  bool has_evaluated_ = false;
 };
 
 }  // namespace fp8train::job

@@ -1,5 +1,6 @@
 #include "train/metrics_log.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,46 +12,62 @@
 #include "train/reports.hpp"
 
 namespace fp8train::job {
+namespace {
 
-MetricsLog::MetricsLog(std::filesystem::path path, std::int64_t last_step,
-                       std::function<void(std::string_view)> on_line)
-    : path_(std::move(path)), on_line_(std::move(on_line)) {
-  if (last_step == 0) remove_file(path_);
-  if (is_file(path_)) drop_lines_after(last_step);
-  file_.reset(std::fopen(path_.c_str(), "ae"));
-  if (!file_) fail_to_write();
+std::string cannot_write(const std::filesystem::path& file) {
+  const std::string reason = std::generic_category().message(errno);
+  return fmt::format("cannot write {}: {}", file.string(), reason);
 }
 
-void MetricsLog::drop_lines_after(std::int64_t last_step) {
+}  // namespace
+
+MetricsLog::MetricsLog(std::filesystem::path path, const KeptLines& kept,
+                       std::function<void(const std::string&)> on_warning)
+    : path_(std::move(path)), on_warning_(std::move(on_warning)) {
+  constexpr mode_t kMode = 0666;  // Before the umask.
+  if (kept.steps == 0) remove_file(path_);
+  if (is_file(path_)) drop_later_lines(kept);
+  descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, kMode);
+  if (descriptor_ < 0) throw Error(cannot_write(path_));
+}
+
+MetricsLog::~MetricsLog() { ::close(descriptor_); }
+
+void MetricsLog::drop_later_lines(const KeptLines& kept) {
   const std::string text = read_file(path_);
-  std::string kept;
+  std::string rest;
   for (std::size_t begin = 0, end = 0; (end = text.find('\n', begin)) != std::string::npos; begin = end + 1) {
     const std::string_view line = std::string_view(text).substr(begin, end + 1 - begin);
     const std::optional<LoggedStep> logged = read_metrics_line(line);
-    if (!logged || logged->step > last_step) continue;
+    if (!logged || logged->step > (logged->is_evaluation ? kept.evaluations : kept.steps)) continue;
     if (logged->is_evaluation) last_evaluated_ = logged->step;
-    kept += line;
+    rest += line;
   }
-  if (kept.size() < text.size()) write_file(path_, kept);
-}
-
-void MetricsLog::add(const StepRecord& record) { append(metrics_line(record)); }
-
-void MetricsLog::add(std::int64_t step, const EvaluationResult& result) {
-  if (std::exchange(last_evaluated_, step) != step) append(metrics_line(step, result));
-}
-
-void MetricsLog::sync() {
-  if (fdatasync(fileno(file_.get())) != 0 && errno != EINVAL) fail_to_write();  // EINVAL: the file system cannot sync.
+  if (rest.size() < text.size()) write_file(path_, rest);
 }
 
 void MetricsLog::append(const std::string& line) {
-  if (std::fputs((line + '\n').c_str(), file_.get()) == EOF || std::fflush(file_.get()) != 0) fail_to_write();
-  on_line_(line);
+  backlog_ += line + '\n';
+  note_outcome(write_backlog());
 }
 
-void MetricsLog::fail_to_write() const {
-  fail<Error>("cannot write {}: {}", path_.string(), std::generic_category().message(errno));
+void MetricsLog::sync() {
+  // EINVAL: the file system cannot sync.
+  note_outcome(write_backlog() && (::fdatasync(descriptor_) == 0 || errno == EINVAL));
+}
+
+bool MetricsLog::write_backlog() {
+  while (!backlog_.empty()) {
+    const ssize_t count = ::write(descriptor_, backlog_.data(), backlog_.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) backlog_.erase(0, count);
+  }
+  return true;
+}
+
+void MetricsLog::note_outcome(bool succeeded) {
+  if (!std::exchange(is_failing_, !succeeded) && !succeeded)
+    on_warning_(cannot_write(path_) + "; the run goes on, and writes the missing lines when it can");
 }
 
 }  // namespace fp8train::job

@@ -1,45 +1,46 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <functional>
-#include <memory>
-
-#include "train/observer.hpp"
+#include <string>
 
 namespace fp8train::job {
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { std::fclose(file); }
+/// The last steps whose lines a resumed run keeps.
+struct KeptLines {
+  std::int64_t steps = 0;
+  std::int64_t evaluations = 0;
 };
-using OpenFile = std::unique_ptr<std::FILE, CloseFile>;
 
-/// metrics.jsonl. Each line is flushed at once, and a failure to write it throws Error.
+/// metrics.jsonl. Each line is written at once. What the disk does not take waits in memory until it does.
 class MetricsLog {
  public:
-  /// Keeps the whole lines of the steps up to `last_step`, and drops the rest. `on_line` gets each new line.
-  MetricsLog(std::filesystem::path path, std::int64_t last_step, std::function<void(std::string_view)> on_line);
+  /// Drops torn lines, and those that are not to be kept. Throws Error if the file cannot be opened. Later failures go
+  /// to `on_warning`, once until writing works again.
+  MetricsLog(std::filesystem::path path, const KeptLines& kept, std::function<void(const std::string&)> on_warning);
+  ~MetricsLog();
+  MetricsLog(const MetricsLog&) = delete;
+  MetricsLog& operator=(const MetricsLog&) = delete;
 
-  /// The last step that has an evaluation's line, or 0.
+  /// The last step among the kept lines that has an evaluation, or 0.
   std::int64_t last_evaluated() const { return last_evaluated_; }
 
-  void add(const StepRecord& record);
-  /// Does nothing if the step has such a line already.
-  void add(std::int64_t step, const EvaluationResult& result);
-
-  /// Waits for the disk, so that a power cut leaves no checkpoint that is ahead of the log.
+  void append(const std::string& line);
+  /// Waits for the disk.
   void sync();
 
  private:
-  void drop_lines_after(std::int64_t last_step);
-  void append(const std::string& line);
-  [[noreturn]] void fail_to_write() const;
+  void drop_later_lines(const KeptLines& kept);
+  bool write_backlog();
+  void note_outcome(bool succeeded);
 
   std::filesystem::path path_;
-  std::function<void(std::string_view)> on_line_;
+  std::function<void(const std::string&)> on_warning_;
   std::int64_t last_evaluated_ = 0;
-  OpenFile file_;
+  int descriptor_ = -1;
+  std::string backlog_;
+  bool is_failing_ = false;
 };
 
 }  // namespace fp8train::job

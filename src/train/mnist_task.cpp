@@ -32,8 +32,8 @@ class MnistTask final : public Task {
   std::int64_t training_size() const override { return use_ == Use::Training ? data_.train.size() : 0; }
   std::int64_t validation_size() const override { return data_.test.size(); }
 
-  BatchSize measure(const Selection& step) const override {
-    return {.tokens = std::ssize(step.examples), .targets = std::ssize(step.examples)};
+  BatchSize measure(Split /*split*/, const Selection& rows) const override {
+    return {.tokens = std::ssize(rows.examples), .targets = std::ssize(rows.examples)};
   }
 
   std::string fingerprint() const override {
@@ -50,13 +50,8 @@ class MnistTask final : public Task {
     return use_ == Use::Training ? "the MNIST network from scratch" : weights_file().string();
   }
 
-  Engine& load_model(const EngineOptions& options) override {
-    engine_.reset();
-    net_.emplace(config_.dropout);
-    if (use_ == Use::Evaluation)
-      runtime_.communicator()->together("opening the model", [&] { net_->freeze_at(weights_file()); });
-    return engine_.emplace(runtime_, *net_, options);
-  }
+  Engine& load_model(const EngineOptions& options) override { return load(options, use_); }
+  Engine& load_saved_model(const EngineOptions& options) override { return load(options, Use::Evaluation); }
 
   Loss training_loss(const Selection& selection, const Selection& /*step*/) override {
     return cross_entropy(logits(data_.train, selection), data_.train.labels(runtime_.device(), selection.examples));
@@ -91,6 +86,14 @@ class MnistTask final : public Task {
   }
 
  private:
+  Engine& load(const EngineOptions& options, Use use) {
+    engine_.reset();
+    net_.emplace(config_.dropout);
+    if (use == Use::Evaluation)
+      runtime_.communicator()->together("opening the model", [&] { net_->freeze_at(weights_file()); });
+    return engine_.emplace(runtime_, *net_, options);
+  }
+
   DType save_dtype() const { return config_.save_dtype.value_or(DType::F32); }
   std::filesystem::path weights_file() const { return std::filesystem::absolute(config_.output_dir) / kWeightsFile; }
 

@@ -1,11 +1,13 @@
 // How a job tells of its progress, since the library never prints.
 #pragma once
 
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
+#include <thread>
 
 #include "fp8train/engine.hpp"
 #include "io/hub.hpp"
@@ -57,6 +59,8 @@ class Observer {
   virtual void on_start() {}
   /// Asked after every step. If it is true on any rank, all save a checkpoint and stop.
   virtual bool should_stop() { return false; }
+  /// Passes the time until the job tries again to write to a full disk.
+  virtual void wait(std::chrono::seconds pause) { std::this_thread::sleep_for(pause); }
   /// After every step, logged or not.
   virtual void on_step(const StepRecord& /*record*/) {}
   /// Work other than a step, such as "evaluating", has got this far.

@@ -1,20 +1,16 @@
 #include "train/output_dir.hpp"
 
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <utility>
 
 #include "core/check.hpp"
-#include "engine/checkpoint/folder.hpp"
+#include "engine/checkpoint/damage.hpp"
 #include "io/file_names.hpp"
 #include "io/files.hpp"
+#include "io/staged_folder.hpp"
 #include "models/export.hpp"
 #include "models/export_folder.hpp"
+#include "report/page.hpp"
 #include "train/checkpoints.hpp"
 #include "train/reports.hpp"
 #include "train/wording.hpp"
@@ -24,15 +20,51 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kLockFile = ".fp8train.lock";
-constexpr const char* kUnfinishedModelFile = ".fp8train.saving";
-constexpr const char* kMetricsFile = "metrics.jsonl";
-constexpr const char* kSummaryFile = "summary.json";
-constexpr const char* kResolvedConfigFile = "resolved_config.yaml";
+constexpr std::string_view kMetricsFile = "metrics.jsonl";
+constexpr std::string_view kSummaryFile = "summary.json";
+constexpr std::string_view kResolvedConfigFile = "resolved_config.yaml";
 constexpr std::array kWeightFiles = {kWeightsFile, kWeightsIndexFile, kPickledWeightsFile, kPickledWeightsIndexFile,
                                      kAdapterWeightsFile};
+/// More than any summary has.
+constexpr std::int64_t kTellingBytes = 16 << 20;
 
-std::string last_error() { return std::generic_category().message(errno); }
+/// A file that every run replaces, under a name that a user may have chosen too.
+struct ReportFile {
+  std::string_view name;
+  bool (*is_ours)(std::string_view start);
+};
+
+constexpr std::array kReportFiles = {
+    ReportFile{kMetricsFile, is_metrics_log},
+    ReportFile{kSummaryFile, [](std::string_view text) { return read_summary(text).has_value(); }},
+    ReportFile{kResolvedConfigFile,
+               [](std::string_view text) { return text.starts_with("# Every setting of the run"); }},
+    ReportFile{report::kPageFile, report::is_page}};
+
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  std::error_code ignored;
+  return fs::equivalent(first, second, ignored);
+}
+
+bool takes_weights_from(const fs::path& folder, const Config& config) {
+  return config.task != TaskKind::Mnist && !config.from_scratch && is_same_file(config.model_name_or_path, folder);
+}
+
+FoundCheckpoint examine(const fs::path& checkpoint, const fs::path& output_dir) {
+  using enum FoundCheckpoint::Condition;
+  FoundCheckpoint found = {.folder = checkpoint};
+  try {
+    found.run = read_saved_run(checkpoint);
+    found.began_from_output_dir = takes_weights_from(output_dir, saved_config(found.run.identity.config));
+  } catch (const DamagedCheckpointError& error) {
+    found.condition = Damaged;
+    found.problem = error.what();
+  } catch (const InputError& error) {
+    found.condition = is_checkpoint(checkpoint) ? Unusable : Foreign;
+    found.problem = error.what();
+  }
+  return found;
+}
 
 }  // namespace
 
@@ -42,105 +74,74 @@ bool holds_model(const fs::path& folder) {
                      [&](std::string_view name) { return fs::exists(folder / name, ignored); });
 }
 
-OutputDir::OutputDir(const Config& config)
-    : path_(fs::absolute(config.output_dir)),
-      where_(config.where("output_dir")),
-      may_overwrite_(config.overwrite_output_dir) {
-  try {
-    create();
-    lock();
-    clear_checkpoint_leftovers(path_);
-    finish_interrupted_export(path_);
-    check_contents();
-  } catch (...) {
-    release();
-    throw;
-  }
-}
-
-OutputDir::~OutputDir() { release(); }
-
-void OutputDir::create() {
+std::optional<std::int64_t> free_bytes(const fs::path& folder) {
   std::error_code error;
-  for (fs::path folder = path_; fs::symlink_status(folder, error).type() == fs::file_type::not_found;
-       folder = folder.parent_path())
-    created_.push_back(folder);
-  fs::create_directories(path_, error);
-  if (error) fail<InputError>("{}: cannot create the folder {}: {}", where_, path_.string(), error.message());
+  const fs::space_info space = fs::space(folder, error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return static_cast<std::int64_t>(std::min<std::uintmax_t>(space.available, INT64_MAX));
 }
 
-/// The kernel drops the lock with the process, so the file that a killed run leaves behind stops nobody.
-void OutputDir::lock() {
-  OpenFile file(std::fopen((path_ / kLockFile).c_str(), "ae"));
-  if (!file) fail<InputError>("{}: cannot write in {}: {}", where_, path_.string(), last_error());
-  // Any other failure means that the file system has no locks, which is no reason not to train.
-  const bool held = flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  struct stat status {};
-  const bool just_removed = fstat(fileno(file.get()), &status) == 0 && status.st_nlink == 0;
-  if (held || just_removed)
-    fail<InputError>("{}: another run is using {}; wait for it or choose another folder", where_, path_.string());
-  lock_ = std::move(file);
-}
-
-fs::path OutputDir::metrics_file() const { return path_ / kMetricsFile; }
-
-std::optional<Progress> OutputDir::finished_run() const {
-  if (!holds_model(path_) || !is_file(path_ / kSummaryFile)) return std::nullopt;
-  return read_summary(read_file(path_ / kSummaryFile));
-}
-
-void OutputDir::require_leave_to_replace() const {
-  if (may_overwrite_) return;
-  constexpr std::string_view kAdvice = "choose another folder, or pass --overwrite_output_dir";
-  if (!is_file(path_ / kUnfinishedModelFile)) {
-    if (holds_model(path_))
-      fail<InputError>("{}: {} already holds a model; {} to replace it", where_, path_.string(), kAdvice);
-    if (const std::vector<fs::path> files = files_at_stake(path_); !files.empty())
-      fail<InputError>("{}: saving the model would replace or remove {}; {}", where_, files.front().string(), kAdvice);
+OutputDir::OutputDir(const Config& config)
+    : where_(config.where("output_dir")), path_(fs::absolute(config.output_dir)) {
+  try {
+    lock_.emplace(path());
+  } catch (const InputError& refusal) {
+    fail<InputError>("{}: {}", where_, refusal.what());
   }
-  if (const std::vector<NumberedFolder> saved = list_checkpoints(path_); !saved.empty())
-    fail<InputError>("{}: {} is there already; to continue from it, pass --resume_from_checkpoint auto; otherwise {}",
-                     where_, saved.front().path.string(), kAdvice);
+  clear_staging_leftovers(path());
+  finish_interrupted_export(path());
+  refuse_other_files(config);
 }
 
-void OutputDir::check_contents() const {
-  if (list_checkpoints(path_).empty()) require_leave_to_replace();
-  std::vector<fs::path> files = files_at_stake(path_);
-  for (const char* name : {kMetricsFile, kSummaryFile, kResolvedConfigFile}) files.push_back(path_ / name);
-  for (const fs::path& file : files) {
+fs::path OutputDir::metrics_file() const { return path() / kMetricsFile; }
+
+void OutputDir::refuse_other_files(const Config& config) const {
+  std::vector<fs::path> replaced = files_at_stake(path());
+  for (const std::string_view name : {kMetricsFile, kSummaryFile, kResolvedConfigFile})
+    replaced.push_back(path() / name);
+  for (const fs::path& file : replaced) {
     if (std::error_code ignored; fs::is_directory(file, ignored))
       fail<InputError>("{}: {} is a folder, where the run must write a file", where_, file.string());
+    const auto is_file_itself = [&](const fs::path& data) { return is_same_file(data, file); };
+    if (std::ranges::any_of(config.train_file, is_file_itself) ||
+        std::ranges::any_of(config.validation_file, is_file_itself))
+      fail<InputError>("{}: the run would replace its own data, {}; rename that file or choose another folder", where_,
+                       file.string());
+  }
+  for (const auto& [name, is_ours] : kReportFiles) {
+    if (const fs::path file = path() / name; is_file(file) && !is_ours(read_start(file, kTellingBytes)))
+      fail<InputError>("{}: the run would replace {}, which fp8train did not write; rename it or choose another folder",
+                       where_, file.string());
   }
 }
 
-void OutputDir::release() noexcept {
-  std::error_code ignored;
-  if (lock_) fs::remove(path_ / kLockFile, ignored);
-  lock_.reset();
-  for (const fs::path& folder : created_) rmdir(folder.c_str());  // Only if nothing was written in it.
+FolderState OutputDir::survey(const Config& config) const {
+  FolderState state = {
+      .path = path(), .holds_model = holds_model(path()), .holds_source_model = takes_weights_from(path(), config)};
+  for (const NumberedFolder& folder : list_checkpoints(path()))
+    state.checkpoints.push_back(examine(folder.path, path()));
+  if (const Resume& resume = config.resume_from_checkpoint; resume.enabled && resume.path) {
+    state.named = examine(*resume.path, path());
+    state.named->is_in_output_dir = is_same_file(*resume.path / "..", path());
+  }
+  if (state.holds_model && is_file(path() / kSummaryFile))
+    state.finished = read_summary(read_start(path() / kSummaryFile, kTellingBytes));
+  if (const std::vector<fs::path> files = files_at_stake(path()); !files.empty()) state.model_file = files.front();
+  return state;
 }
 
 void OutputDir::require_room(std::int64_t bytes) const {
-  std::error_code error;
-  const fs::space_info space = fs::space(path_, error);
-  if (error || space.capacity == 0 || std::cmp_greater_equal(space.available, bytes)) return;
-  fail<InputError>("{}: the model needs {}, but the disk of {} has {} free", where_, byte_size(bytes), path_.string(),
-                   byte_size(static_cast<std::int64_t>(space.available)));
+  if (const std::optional<std::int64_t> room = free_bytes(path()); room && *room < bytes)
+    fail<InputError>("{}: the model needs {}, but the disk of {} has {} free", where_, byte_size(bytes),
+                     path().string(), byte_size(*room));
 }
 
 void OutputDir::begin(const Config& resolved) const {
-  remove_file(path_ / kSummaryFile);
-  for (const char* name : {kMetricsFile, kSummaryFile, kResolvedConfigFile}) AtomicFile::remove_leftovers(path_ / name);
-  write_file(path_ / kResolvedConfigFile, to_yaml(resolved));
+  remove_file(path() / kSummaryFile);
+  for (const ReportFile& report : kReportFiles) AtomicFile::remove_leftovers(path() / report.name);
+  write_file(path() / kResolvedConfigFile, to_yaml(resolved));
 }
 
-void OutputDir::begin_model() const {
-  // Files that are there already may be a finished model's, which the mark would give away.
-  if (files_at_stake(path_).empty()) write_file(path_ / kUnfinishedModelFile, "");
-}
-
-void OutputDir::end_model() const { remove_file(path_ / kUnfinishedModelFile); }
-
-void OutputDir::write_summary(std::string_view text) const { write_file(path_ / kSummaryFile, text); }
+void OutputDir::write_summary(std::string_view text) const { write_file(path() / kSummaryFile, text); }
 
 }  // namespace fp8train::job

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include "comm/communicator.hpp"
@@ -21,6 +22,10 @@ inline void on_first_rank(const Runtime& runtime, std::string_view purpose, cons
 template <class T>
 T of_first_rank(const Runtime& runtime, std::string_view purpose, const T& value) {
   return runtime.communicator()->all_gather_value(purpose, value).front();
+}
+
+inline std::string of_first_rank(const Runtime& runtime, std::string_view purpose, const std::string& text) {
+  return runtime.communicator()->all_gather(purpose, text).front();
 }
 
 /// Collective: whether any rank's value is true.

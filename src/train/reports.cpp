@@ -55,6 +55,16 @@ std::optional<LoggedStep> read_metrics_line(std::string_view line) try {
   return std::nullopt;
 }
 
+bool is_metrics_log(std::string_view start) {
+  const std::string_view line = start.substr(0, start.find('\n'));
+  if (start.empty() || start.front() == '\0') return true;  // A power cut can leave zeros.
+  if (!line.starts_with(R"({"step":)")) return false;
+  if (!read_metrics_line(line)) return line.size() == start.size();
+  const Json fields = parse_json(line, "");
+  return fields.contains("fp8_underflow") ||
+         (fields.contains("eval_loss") && fields.size() == 2 + fields.count("eval_accuracy"));
+}
+
 std::string summary_json(const Config& config, const RunSummary& summary) {
   const bool is_fp8 = config.engine.precision == Precision::FP8;
   Object object = {{"device", summary.device},

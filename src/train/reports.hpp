@@ -41,6 +41,9 @@ struct LoggedStep {
 /// Nothing for a line that metrics_line() cannot have given, such as a torn one.
 std::optional<LoggedStep> read_metrics_line(std::string_view line);
 
+/// Whether a file that starts with this text is such a log, be it empty or torn.
+bool is_metrics_log(std::string_view start);
+
 std::string summary_json(const Config& config, const RunSummary& summary);
 /// How far the run of a summary_json() got. Nothing for any other text.
 std::optional<Progress> read_summary(std::string_view text);

@@ -1,16 +1,48 @@
-// Where a run starts: at its first step or from a checkpoint. docs/cli.md has the rules as a table.
+// Where a run starts: at its first step, from a checkpoint, or not at all. These functions are pure: they touch no
+// file and no other rank. docs/cli.md has their rules as a table.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "train/observer.hpp"
-#include "train/output_dir.hpp"
+#include "train/config/config.hpp"
 #include "train/progress.hpp"
 
 namespace fp8train::job {
+
+struct FoundCheckpoint {
+  enum class Condition : std::uint8_t {
+    Intact,    ///< As far as is known. Only loading it verifies the weights.
+    Damaged,   ///< So an older one is the best there is.
+    Unusable,  ///< It may be intact, but is unreadable, of a newer format or of another base model.
+    Foreign,   ///< Another program's.
+  };
+
+  std::filesystem::path folder;
+  Condition condition = Condition::Intact;
+  std::string problem;  ///< Unless it is intact.
+  SavedRun run;         ///< If it is.
+  bool is_in_output_dir = true;
+  bool began_from_output_dir = false;  ///< Its run took its first weights from there.
+};
+
+/// What a run finds in output_dir.
+struct FolderState {
+  std::filesystem::path path;
+  std::vector<FoundCheckpoint> checkpoints;  ///< Newest first.
+  std::optional<FoundCheckpoint> named;      ///< By resume_from_checkpoint.
+  std::optional<Progress> finished;          ///< Of the run whose model and summary are there.
+  bool holds_model = false;
+  bool holds_source_model = false;                  ///< That model is the one which this run would start from.
+  std::optional<std::filesystem::path> model_file;  ///< One that saving a model would replace or remove.
+
+  /// Notes what loading a checkpoint has shown.
+  void rule_out(const std::filesystem::path& checkpoint, FoundCheckpoint::Condition condition,
+                const std::string& problem);
+};
 
 struct Start {
   Progress progress;
@@ -18,50 +50,24 @@ struct Start {
   std::int64_t steps_in_folder = 0;
 };
 
-/// Collective: the day on which the run began that `config` would continue, or else today. `output` is rank 0's.
-std::string date_of_run(const Config& config, const Runtime& runtime, const OutputDir* output);
+struct Decision {
+  enum class Action : std::uint8_t { Begin, Resume, AlreadyFinished, Refuse };
 
-/// Rank 0 reads the folders and decides, and all ranks get its answers and errors. It changes no file.
-class Resumption {
- public:
-  /// Collective, and needs no model. `config` is resolved, and `output` is rank 0's; the last three must outlive this.
-  /// Throws InputError if the run may not continue the checkpoint, or would replace what it may not.
-  Resumption(Config config, RunIdentity identity, std::int64_t total_steps, const Runtime& runtime,
-             const OutputDir* output, Observer& observer);
-
-  /// How this very run ended, if output_dir holds its finished model.
-  const std::optional<Progress>& finished() const { return finished_; }
-
-  /// Collective: loads the newest whole checkpoint, if there is any to continue. `of_task` is what the Task would
-  /// attach to one.
-  Start load(Engine& engine, const Attachments& of_task);
-
- private:
-  struct Candidate {
-    std::filesystem::path folder;
-    Start start;
-  };
-
-  void choose();
-  /// The newest checkpoint of an unfinished run that began at the same named one, and is as long.
-  std::optional<std::filesystem::path> saved_by_this_command() const;
-  void choose_named(const std::filesystem::path& folder);
-  void choose_newest();
-  /// Throws InputError unless this run may continue from the folder.
-  Progress admit(const std::filesystem::path& folder) const;
-  void require_no_longer_run() const;
-  void require_leave_to_start_over() const;
-
-  Config config_;
-  RunIdentity identity_;
-  std::int64_t total_steps_;
-  const Runtime& runtime_;
-  const OutputDir* output_;
-  Observer& observer_;
-  std::vector<Candidate> candidates_;  ///< Newest first, on rank 0 alone.
-  bool found_damage_ = false;
-  std::optional<std::string> obstacle_;  ///< Why the checkpoint after the last candidate, which may be whole, is none.
-  std::optional<Progress> finished_;
+  Action action = Action::Begin;
+  std::filesystem::path checkpoint;  ///< To resume from.
+  Start start;
+  std::string refusal;
+  std::vector<std::string> warnings;  ///< Of checkpoints that were passed over.
 };
+
+/// `config` is resolved, and `identity` and `total_steps` are those of its run.
+Decision decide_start(const FolderState& folder, const Config& config, const RunIdentity& identity,
+                      std::int64_t total_steps);
+
+/// Why a run may not write a new history into the folder, if it may not. It needs neither the data nor the model.
+std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const Config& config);
+
+/// The day on which the run began that `config` would continue, if any.
+std::optional<std::string> date_of_saved_run(const FolderState& folder, const Config& config);
 
 }  // namespace fp8train::job

@@ -10,6 +10,7 @@
 #include "fp8train/engine.hpp"
 #include "fp8train/sampler.hpp"
 #include "train/config/config.hpp"
+#include "train/inputs.hpp"
 #include "train/reports.hpp"
 
 namespace fp8train::job {
@@ -35,7 +36,7 @@ class Task {
   /// The rows that a Sampler chooses from, or 0.
   virtual std::int64_t training_size() const = 0;
   virtual std::int64_t validation_size() const = 0;
-  virtual BatchSize measure(const Selection& step) const = 0;
+  virtual BatchSize measure(Split split, const Selection& rows) const = 0;
   /// Changes whenever the training rows or their order do.
   virtual std::string fingerprint() const = 0;
   /// Such as "10 examples, 65 tokens".
@@ -62,6 +63,9 @@ class Task {
   virtual std::int64_t model_bytes() const = 0;
   /// Into output_dir.
   virtual void save_model() = 0;
+  /// Goes on with the weights that save_model() wrote, to evaluate them and no longer to train. The Engine that it
+  /// returns takes the place of the earlier one.
+  virtual Engine& load_saved_model(const EngineOptions& options) = 0;
 
   /// The model has the weights that it came with, even if the run then resumes. Nothing has been written yet.
   virtual void before_training() {}
@@ -88,6 +92,9 @@ struct TaskOptions {
 
 /// Collective. Each node may have its own copy of a file, and ranks that differed would train on some examples twice.
 void require_equal_data(const Runtime& runtime, std::string_view fingerprint, std::int64_t validation_size);
+
+/// Collective: the same for a model's weights, of which the ranks would otherwise train a mixture.
+void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name);
 
 /// Collective: the config's task, with its data read. The arguments must outlive the result.
 std::unique_ptr<Task> open_task(const Config& config, const TaskOptions& options, const Runtime& runtime,

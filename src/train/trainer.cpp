@@ -2,15 +2,21 @@
 #include "train/trainer.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "core/check.hpp"
+#include "engine/checkpoint/damage.hpp"
+#include "models/base_fingerprint.hpp"
+#include "text/chat_template.hpp"
 #include "train/announcement.hpp"
+#include "train/evaluation.hpp"
 #include "train/loop.hpp"
 #include "train/open_runtime.hpp"
 #include "train/output_dir.hpp"
 #include "train/ranks.hpp"
 #include "train/resume.hpp"
 #include "train/run_description.hpp"
+#include "train/wording.hpp"
 
 namespace fp8train::job {
 namespace {
@@ -37,51 +43,37 @@ class Trainer {
       : config_(config),
         runtime_(runtime),
         observer_(observer),
-        output_(claim_output_dir()),
-        date_(date_of_run(config, runtime, output_.get())),
+        log_(observer),
+        date_(open_output_dir()),
         task_(open_task(config, {.date = date_}, runtime, observer)),
         sampler_(runtime, task_->training_size(), sampler_options(config)),
         plan_(make_plan(config, sampler_.steps_per_epoch())) {}
 
   RunResult run() try {
-    Resumption resumption(resolved_config(), identity(), plan_.total_steps, runtime_, output_.get(), observer_);
-    if (resumption.finished()) return {.ending = Ending::FinishedEarlier, .progress = *resumption.finished()};
+    const Decision decision = decide();
+    if (decision.action == Decision::Action::AlreadyFinished)
+      return {.ending = Ending::FinishedEarlier, .progress = decision.start.progress};
 
     Engine& engine = task_->load_model(engine_options(config_, plan_));
     on_first_rank(runtime_, "checking the disk", [&] { output_->require_room(task_->model_bytes()); });
     announce(config_, plan_, runtime_, *task_, engine.summary(), observer_);
     task_->before_training();
-    const Start start = resumption.load(engine, task_->attachments());
+    const Start start = load_checkpoint(engine, decision);
 
-    const bool owes_evaluation = begin_writing(start, engine.summary());
-    Loop loop({.config = config_,
-               .plan = plan_,
-               .runtime = runtime_,
-               .task = *task_,
-               .engine = engine,
-               .sampler = sampler_,
-               .checkpoints = {.output_dir = folder(), .limit = config_.save_total_limit, .identity = identity()},
-               .metrics = metrics_ ? &*metrics_ : nullptr,
-               .report = report_ ? &*report_ : nullptr,
-               .observer = observer_},
-              start.progress);
-    if (owes_evaluation) loop.evaluate();
-    if (loop.run()) return finish(loop, engine);
-    if (report_) report_->write(report::RunState::Stopped);
-    return {.ending = Ending::Stopped, .progress = loop.progress()};
+    RunSummary summary = {.device = runtime_.device().name(),
+                          .world_size = runtime_.world_size(),
+                          .model = engine.summary(),
+                          .examples = task_->counts()};
+    if (train_and_save(engine, start, summary)) return finish(summary);
+    log_.flush(report::RunState::Stopped);
+    return {.ending = Ending::Stopped, .progress = summary.progress};
   } catch (const std::exception& error) {
-    if (report_) report_->write(report::RunState::Failed, error.what());
+    log_.flush(report::RunState::Failed, error.what());
     throw;
   }
 
  private:
   std::filesystem::path folder() const { return std::filesystem::absolute(config_.output_dir); }
-
-  std::unique_ptr<OutputDir> claim_output_dir() const {
-    std::unique_ptr<OutputDir> output;
-    on_first_rank(runtime_, "opening output_dir", [&] { output = std::make_unique<OutputDir>(config_); });
-    return output;
-  }
 
   Config resolved_config() const {
     Config resolved = config_;
@@ -98,71 +90,188 @@ class Trainer {
             .date = date_};
   }
 
-  /// Until here output_dir is as it was. Returns whether the run had stopped short of its last step's evaluation.
-  bool begin_writing(const Start& start, const ModelSummary& model) {
-    bool owes_evaluation = false;
-    on_first_rank(runtime_, "preparing output_dir", [&] {
-      const std::int64_t steps = start.steps_in_folder;
-      clear_checkpoints_after(steps, folder(), observer_);
-      check_room_for_checkpoints(
-          resolved_config(),
-          {.steps_done = start.progress.step, .total_steps = plan_.total_steps, .model_bytes = task_->model_bytes()},
-          observer_);
-      output_->begin(resolved_config());
-      metrics_.emplace(output_->metrics_file(), steps, [this](std::string_view line) { report_->add_metrics(line); });
-      report_.emplace(
-          report::ReportOptions{.folder = folder(),
-                                .metrics_file = output_->metrics_file(),
-                                .step = start.progress.step,
-                                .continues_folder = steps > 0,
-                                .run = describe_run(resolved_config(), plan_, runtime_, model),
-                                .fp8_layers = model.fp8_layers,
-                                .fp8 = config_.engine.fp8,
-                                .on_warning = [this](const std::string& message) { observer_.on_warning(message); }});
-      owes_evaluation = metrics_->last_evaluated() < steps && plan_.evaluates_midway(steps);
+  // ---- Where to start. Rank 0 reads the folder and decides, and all ranks get its answers and errors.
+
+  /// Returns the day on which the run began.
+  std::string open_output_dir() {
+    constexpr std::string_view kPurpose = "opening output_dir";
+    on_first_rank(runtime_, kPurpose, [&] {
+      found_ = output_.emplace(config_).survey(config_);
+      if (!found_.checkpoints.empty()) return;
+      if (const auto obstacle = obstacle_to_new_run(found_, config_)) throw InputError(*obstacle);
     });
-    return on_any_rank(runtime_, "preparing output_dir", owes_evaluation);
+    const std::string lock = of_first_rank(runtime_, kPurpose, output_ ? output_->lock().id() : std::string());
+    runtime_.communicator()->together(kPurpose, [&] {
+      if (!FolderLock::is_seen_in(folder(), lock))
+        fail<InputError>("{}: {} is not the folder that rank 0 writes to; choose one that all ranks share",
+                         config_.where("output_dir"), folder().string());
+    });
+    return of_first_rank(runtime_, kPurpose, date_of_saved_run(found_, config_).value_or(ChatTemplate::current_date()));
   }
 
-  RunResult finish(Loop& loop, Engine& engine) {
-    const Progress& progress = loop.progress();
-    if (progress.skipped_steps == progress.step)
-      observer_.on_warning("every step was skipped, so the model has learned nothing");
-    save_model();  // First, so that no later failure can lose it.
-    const std::optional<EvaluationResult> evaluation = loop.evaluate();
+  Decision decide() {
+    constexpr std::string_view kPurpose = "choosing a checkpoint";
+    Decision decision;
+    on_first_rank(runtime_, kPurpose, [&] {
+      decision = decide_start(found_, resolved_config(), identity(), plan_.total_steps);
+      for (const std::string& warning : decision.warnings)
+        if (told_.insert(warning).second) observer_.on_warning(warning);
+      if (decision.action == Decision::Action::Refuse) throw InputError(decision.refusal);
+    });
+    return {.action = of_first_rank(runtime_, kPurpose, decision.action),
+            .checkpoint = of_first_rank(runtime_, kPurpose, decision.checkpoint.string()),
+            .start = of_first_rank(runtime_, kPurpose, decision.start)};
+  }
 
-    RunSummary summary = {.device = runtime_.device().name(),
-                          .world_size = runtime_.world_size(),
-                          .progress = progress,
-                          .model = engine.summary(),
-                          .examples = task_->counts()};
+  /// Decides again whenever the checkpoint turns out to be of no use.
+  Start load_checkpoint(Engine& engine, Decision decision) {
+    using enum FoundCheckpoint::Condition;
+    for (; decision.action == Decision::Action::Resume; decision = decide()) {
+      const std::string checkpoint = decision.checkpoint;
+      try {
+        if (!on_any_rank(runtime_, "comparing the base",
+                         has_other_base(engine.load(checkpoint), task_->attachments()))) {
+          observer_.on_info(fmt::format("resuming from {}", checkpoint));
+          break;
+        }
+        found_.rule_out(checkpoint, Unusable,
+                        fmt::format("cannot resume from {}: {} has other weights than those that the adapter was "
+                                    "trained on",
+                                    checkpoint, config_.model_name_or_path));
+      } catch (const DamagedCheckpointError& error) {
+        found_.rule_out(checkpoint, Damaged, error.what());
+      }
+    }
+    return decision.start;
+  }
+
+  // ---- The steps
+
+  /// Until here output_dir is as it was. Returns whether the run had stopped short of its last step's evaluation.
+  bool begin_writing(const Start& start, const ModelSummary& model) {
+    const std::int64_t steps = start.steps_in_folder;
+    on_first_rank(runtime_, "preparing output_dir", [&] {
+      const Config resolved = resolved_config();
+      clear_checkpoints_after(steps, folder(), observer_);
+      check_room_for_checkpoints(
+          resolved, {.checkpoints = checkpoints_after(start.progress.step), .model_bytes = task_->model_bytes()},
+          observer_);
+      output_->begin(resolved);
+      log_.open_files({.folder = folder(),
+                       .metrics_file = output_->metrics_file(),
+                       .step = start.progress.step,
+                       .continues_folder = steps > 0,
+                       .run = describe_run(resolved, plan_, runtime_, model),
+                       .fp8_layers = model.fp8_layers,
+                       .fp8 = config_.engine.fp8},
+                      {.steps = steps, .evaluations = std::min(steps, plan_.total_steps - 1)});
+    });
+    return of_first_rank(runtime_, "preparing output_dir", log_.last_evaluated()) < steps &&
+           plan_.evaluates_midway(steps);
+  }
+
+  std::int64_t checkpoints_after(std::int64_t step) const {
+    if (plan_.save_steps == 0 || step == plan_.total_steps) return 0;
+    return (plan_.total_steps - 1) / plan_.save_steps - step / plan_.save_steps + 1;
+  }
+
+  /// Returns false if the run was stopped.
+  bool train_and_save(Engine& engine, const Start& start, RunSummary& summary) {
+    const bool owes_evaluation = begin_writing(start, summary.model);
+    CheckpointWriter checkpoints(resolved_config(), identity(), task_->attachments(), start.steps_in_folder, runtime_,
+                                 observer_);
+    Loop loop({config_, plan_, runtime_, *task_, engine, sampler_, checkpoints, log_, observer_}, start.progress);
+    if (owes_evaluation) loop.evaluate();
+    const bool finished = loop.run();
+    summary.progress = loop.progress();
+    summary.sent_bytes_per_step = loop.sent_bytes();
+    if (!finished) return false;
+
+    if (summary.progress.skipped_steps == summary.progress.step)
+      fail<DivergenceError>("every step was skipped, so the model has learned nothing and is not saved");
+    save_last_checkpoint(loop);
+    if (on_any_rank(runtime_, "saving the model", found_.holds_model)) check_before_replacing(loop, engine);
+    save_model(loop, checkpoints);
+    checkpoints.remove_older();
+    return true;
+  }
+
+  // ---- The end
+
+  void save_last_checkpoint(Loop& loop) {
+    constexpr std::string_view kPurpose = "saving the last checkpoint";
+    // Once the model has replaced its own source, only this keeps the same command from training it a second time.
+    if (on_any_rank(runtime_, kPurpose, found_.holds_source_model)) return loop.save_before_exit();
+    if (plan_.save_steps == 0) return;
+    const std::int64_t needed = task_->model_bytes() + checkpoint_bytes(resolved_config(), task_->model_bytes());
+    if (of_first_rank(runtime_, kPurpose, free_bytes(folder()).value_or(needed)) >= needed) {
+      loop.try_to_save(Retention::Kept);
+    } else {
+      observer_.on_warning(fmt::format("the last step gets no checkpoint: with the model it needs {} on the disk of {}",
+                                       byte_size(needed), folder().string()));
+    }
+  }
+
+  /// Finite weights may still be ruined, and must then not take the place of a good model.
+  void check_before_replacing(Loop& loop, Engine& engine) {
+    if (task_->validation_size() == 0) return;
+    bool is_on_all_ranks = runtime_.world_size() == 1;
+    try {
+      const EvaluationResult result =
+          evaluate(runtime_, *task_, engine, config_.per_device_train_batch_size, observer_);
+      is_on_all_ranks = true;
+      require_finite(result, "the model in output_dir stays, and the new weights are only in the last checkpoint");
+    } catch (const std::exception& error) {
+      if (is_on_all_ranks) loop.save_after_failure(error);
+      throw;
+    }
+  }
+
+  void save_model(Loop& loop, CheckpointWriter& checkpoints) try {
+    observer_.on_progress("saving", 0, 1);
+    checkpoints.retry_on_full_disk([&] { task_->save_model(); });
+  } catch (const DivergenceError&) {
+    if (checkpoints.saved_step() == plan_.total_steps) checkpoints.remove_newest();
+    throw;
+  } catch (const Error& error) {
+    loop.save_after_failure(error);
+    throw;
+  }
+
+  /// From here on the model is the one in the file, rounded as it will be served.
+  RunResult finish(RunSummary summary) {
+    if (task_->validation_size() > 0 || !config_.sample_prompts.empty()) {
+      Engine& saved = task_->load_saved_model(evaluation_options(config_));
+      if (task_->validation_size() > 0) {
+        summary.evaluation = evaluate(runtime_, *task_, saved, config_.per_device_train_batch_size, observer_);
+        log_.add_evaluation(summary.progress.step, *summary.evaluation);
+        require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
+      }
+    }
     const Footprint fullest = fullest_rank(runtime_, {.state_bytes = summary.model.state_bytes,
                                                       .peak_memory_bytes = runtime_.device().peak_memory_bytes(),
-                                                      .sent_bytes = loop.sent_bytes()});
+                                                      .sent_bytes = summary.sent_bytes_per_step});
     summary.model.state_bytes = fullest.state_bytes;
     summary.peak_memory_bytes = fullest.peak_memory_bytes;
     summary.sent_bytes_per_step = fullest.sent_bytes;
-    summary.evaluation = evaluation;
-    if (report_) report_->write(report::RunState::Finished);
-    on_first_rank(runtime_, "writing the summary", [&] { output_->write_summary(summary_json(config_, summary)); });
-
+    log_.flush(report::RunState::Finished);
+    try {
+      if (output_) output_->write_summary(summary_json(config_, summary));
+    } catch (const Error& error) {
+      observer_.on_warning(fmt::format("{}; the model is saved all the same", error.what()));
+    }
     task_->after_training();
-    return {.progress = progress, .peak_memory_bytes = summary.peak_memory_bytes};
-  }
-
-  void save_model() {
-    observer_.on_progress("saving", 0, 1);
-    on_first_rank(runtime_, "preparing to save the model", [&] { output_->begin_model(); });
-    task_->save_model();
-    if (output_) output_->end_model();
+    return {
+        .progress = summary.progress, .peak_memory_bytes = summary.peak_memory_bytes, .evaluation = summary.evaluation};
   }
 
   const Config& config_;
   const Runtime& runtime_;
   Observer& observer_;
-  std::unique_ptr<OutputDir> output_;  ///< On rank 0 alone, as are metrics_ and report_.
-  std::optional<MetricsLog> metrics_;
-  std::optional<report::RunReport> report_;
+  std::optional<OutputDir> output_;  ///< On rank 0 alone, as is what found_ says.
+  FolderState found_;
+  std::set<std::string> told_;  ///< Warnings, which a second decision would repeat.
+  RunLog log_;
   std::string date_;
   std::unique_ptr<Task> task_;
   Sampler sampler_;

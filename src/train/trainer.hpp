@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "train/config/config.hpp"
 #include "train/observer.hpp"
 #include "train/progress.hpp"
@@ -17,7 +19,8 @@ enum class Ending : std::uint8_t {
 struct RunResult {
   Ending ending = Ending::Finished;
   Progress progress;
-  std::int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
+  std::int64_t peak_memory_bytes = 0;          ///< Of the fullest rank.
+  std::optional<EvaluationResult> evaluation;  ///< Of the model as it was saved.
 };
 
 /// Collective: runs a whole job, or what is left of it, and writes the model and its reports to output_dir.

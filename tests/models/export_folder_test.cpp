@@ -9,12 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TEST_CASE("two exports do not write one folder at once") {
-  const TempDir output;
-  const StagedExport first(output.path());
-  CHECK_THROWS_WITH(convert(fixture_path("tied"), {.folder = output.path()}), mentions("another export"));
-}
-
 TEST_CASE("an export that ends while its files move up is completed later") {
   const ModelCopy output("untied");
   const ModelCopy source;
@@ -33,19 +27,20 @@ TEST_CASE("an export that ends while its files move up is completed later") {
   fs::remove(obstacle);
   CHECK_THROWS_AS(Loaded(output.path()), InputError);
 
-  SECTION("by a reader") { finish_interrupted_export(output.path()); }
+  CHECK(has_interrupted_export(output.path()));
+
+  SECTION("by the next to write there") { finish_interrupted_export(output.path()); }
   SECTION("by an export that then fails") { const StagedExport abandoned(output.path()); }
   CHECK(files_in(output.path()) == files_in(fresh.path()));
 }
 
-TEST_CASE("completing an export replaces no model and touches nothing outside its folder") {
+TEST_CASE("an export is not completed over a model and touches nothing outside its folder") {
   const TempDir dir;
   const fs::path outside = dir.write("outside", "");
   dir.write("model/.export.incomplete/.obsolete", "../outside\n" + outside.string() + '\n');
   dir.write("model/.export.incomplete/model.safetensors", "staged");
   const fs::path weights = dir.write("model/model.safetensors", "the user's");
-  finish_interrupted_export(dir.path() / "model");
-  CHECK(read_file(weights) == "the user's");
+  CHECK_FALSE(has_interrupted_export(dir.path() / "model"));
 
   fs::remove(weights);
   finish_interrupted_export(dir.path() / "model");

@@ -1,7 +1,7 @@
 fp8train_add_tests(train api_test.cpp chat_test.cpp config_test.cpp deepspeed_test.cpp dry_run_test.cpp export_test.cpp
-  inputs_test.cpp mnist_test.cpp output_dir_test.cpp process.cpp program_test.cpp ranks_test.cpp reports_test.cpp
-  resume_test.cpp support.cpp text_test.cpp trainer_test.cpp version_1_test.cpp)
-target_link_libraries(train_tests PRIVATE fp8train_cli_parts nlohmann_json::nlohmann_json)
+  folder_lock_test.cpp inputs_test.cpp lost_work_test.cpp mnist_test.cpp output_dir_test.cpp process.cpp program_test.cpp ranks_test.cpp reports_test.cpp
+  resume_rules_test.cpp resume_test.cpp support.cpp text_test.cpp trainer_test.cpp version_1_test.cpp)
+target_link_libraries(train_tests PRIVATE checkpoint_test_support fp8train_cli_parts nlohmann_json::nlohmann_json)
 target_compile_definitions(train_tests PRIVATE FP8TRAIN_PROGRAM="$<TARGET_FILE:fp8train_cli>")
 add_dependencies(train_tests fp8train_cli)
 

@@ -37,6 +37,22 @@ TEST_CASE("a dry run foresees the real run's memory and traffic and writes nothi
   CHECK(plan["fits"] == true);
 }
 
+TEST_CASE("a dry run counts an evaluation that needs more than any step") {
+  const Job job;
+  write_llama(job, 64, 1);
+  job.write("rows.jsonl", token_rows(1));
+  job.write("long.jsonl", token_rows(30));
+  const Words words = split("--config job.yaml --per_device_train_batch_size 32");
+  const auto planned_peak = [&](const std::string& more) {
+    const std::string plan = succeeded(job.run(words + split("--dry-run --json " + more))).out;
+    return nlohmann::json::parse(plan)["peak_memory_bytes"].get<double>();
+  };
+  const double planned = planned_peak("--validation_file long.jsonl");
+  CHECK(planned > 1.3 * planned_peak(""));
+  succeeded(job.run(words + split("--validation_file long.jsonl")));
+  CHECK(planned == Approx(job.summary()["peak_memory_bytes"].get<double>()).epsilon(0.1));
+}
+
 TEST_CASE("a plan that does not fit names the keys that make it fit") {
   const Job job;
   write_llama(job, 8192, 16);  // 17 billion parameters.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <exception>
 #include <optional>
 
 #include "train/support.hpp"
@@ -10,8 +9,8 @@
 
 namespace fp8train::test {
 
-/// Ends a run as a kill would, with nothing more written.
-struct Killed : std::exception {};
+/// Ends a run as a kill would, with nothing more written: it is no std::exception, so the run does not catch it.
+struct Killed {};
 
 struct Interruption {
   std::int64_t stop_after = 0;

@@ -122,6 +122,22 @@ TEST_CASE("a log file gets plain lines and standard output only results") {
   CHECK(!files.begin()->starts_with('.'));
 }
 
+TEST_CASE("the last line of a run gives the saved model's loss") {
+  const Job job;
+  const std::string log = succeeded(job.train(split("--validation_file rows.jsonl --save_dtype bf16"))).err;
+  const std::string eval =
+      succeeded(job.run(split("eval --config job.yaml --validation_file rows.jsonl --model_name_or_path out"))).out;
+  CHECK(log.ends_with("the saved model has validation " + eval.substr(0, eval.find(", over")) + '\n'));
+}
+
+TEST_CASE("a config's faults get a line each") {
+  const Job job;
+  job.write("bad.yaml", "learning_rte: 1\nzero_stage: 7\n");
+  const std::string log = job.run({"--config", "bad.yaml"}).err;
+  const std::size_t first = log.find("learning_rte");
+  CHECK(log.find('\n', first) < log.find("zero_stage", first));
+}
+
 TEST_CASE("resolved_config repeats the run bit for bit from another folder") {
   const Job first;
   const Job second;

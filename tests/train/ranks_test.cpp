@@ -151,8 +151,8 @@ TEST_CASE("an error is shown once with its status and nothing is written") {
 }
 
 TEST_CASE("a signal to one rank or to all saves on all and exits with 75") {
-  const auto [ranks, target, signal] =
-      GENERATE(table<int, int, int>({{1, 0, SIGINT}, {2, 1, SIGTERM}, {2, Process::kLauncher, SIGUSR1}}));
+  const auto [ranks, target, signal] = GENERATE(
+      table<int, int, int>({{1, 0, SIGINT}, {1, 0, SIGHUP}, {2, 1, SIGTERM}, {2, Process::kLauncher, SIGUSR1}}));
   if (ranks > 1 && !has_mpirun()) SKIP_TEST("needs mpirun");
   const Job job;
   Process process(job, kEndless + Words{"--zero_stage", "3"}, {.ranks = ranks});
@@ -175,6 +175,34 @@ TEST_CASE("a signal to one rank or to all saves on all and exits with 75") {
   Series all = job.series("tokens_per_second");
   all.pop_back();
   CHECK(all == speeds);
+}
+
+TEST_CASE("a run under nohup outlives its terminal") {
+  const Job job;
+  Process process(job, Words{FP8TRAIN_PROGRAM} + kEndless, {.program = "nohup"});
+  process.wait_for_steps(1);
+  process.signal(0, SIGHUP);
+  CHECK_NOTHROW(process.wait_for_steps(static_cast<int>(count(read_file(job.output() / "metrics.jsonl"), "\n")) + 3));
+}
+
+TEST_CASE("ranks that see different files at one path are refused before the first step") {
+  if (!has_mpirun()) SKIP_TEST("needs mpirun");
+  const Job job;
+  for (const std::string rank : {"0", "1"})
+    train_on(1, job, "--max_steps 1 --output_dir node" + rank + "/base --seed " + rank);
+  // As on two nodes, whose disks have the same paths.
+  const auto train_in_own_folders = [&](const Words& words) {
+    const Words shell = {"-c", R"(cd "node$OMPI_COMM_WORLD_RANK" && exec "$0" --config ../job.yaml "$@")",
+                         FP8TRAIN_PROGRAM};
+    const Outcome outcome = Process(job, shell + words, {.ranks = 2, .program = "sh"}).wait();
+    CHECK(outcome.status == 2);
+    CHECK_THAT(outcome.err, !mentions("step 1/"));
+    return outcome.err;
+  };
+  CHECK_THAT(train_in_own_folders({"--output_dir", "out"}), mentions("choose one that all ranks share"));
+  CHECK_THAT(
+      train_in_own_folders(split("--model_name_or_path base --from_scratch false --output_dir") + Words{job.output()}),
+      mentions("rank 1 finds another model"));
 }
 
 TEST_CASE("a second SIGINT stops a run that cannot finish its step") {

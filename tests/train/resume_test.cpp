@@ -168,10 +168,10 @@ TEST_CASE("a finished run is left alone or extended but never shortened") {
   const Run first(job, constant + Words{"5"});
   const auto before = contents(job.output());
   CHECK(Run(job, constant + Words{"5"}).ending == Ending::FinishedEarlier);
-  CHECK_THROWS_WITH(Run(job, constant + Words{"4"}), mentions("already holds a model of 5 steps"));
+  CHECK_THROWS_WITH(Run(job, constant + Words{"4"}), mentions("max_steps ends the run before it"));
   CHECK((contents(job.output()) == before));
 
-  CHECK(Run(job, constant + Words{"7"}).first_step() == 5);
+  CHECK(Run(job, constant + Words{"7"}).first_step() == 6);
   const Job whole;
   const Run alone(whole, constant + Words{"7"});
   check_same_run(job, whole);

@@ -1,6 +1,5 @@
 #include "train/trainer.hpp"
 
-#include "io/file_lock.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "train/evaluation.hpp"
@@ -16,6 +15,7 @@ using test::Job;
 using test::Recorder;
 using test::Series;
 using test::Words;
+using test::operator+;
 
 Recorder run(const Job& job, const Words& overrides = {}) {
   Recorder recorder;
@@ -90,15 +90,17 @@ TEST_CASE("dropped and cut examples and layers outside FP8 are reported") {
 
 TEST_CASE("every skipped step is reported whatever logging_steps is") {
   const Job job;
-  const std::string log =
-      run(job, {"--precision", "fp16", "--loss_scaler.initial_scale", "1e15", "--logging_steps", "100"}).log;
-  for (const char* step : {"1", "2", "3"}) CHECK_THAT(log, mentions(std::string("warning: skipped step ") + step));
-  CHECK_THAT(log, mentions("every step was skipped"));
+  Recorder recorder;
+  CHECK_THROWS_AS(
+      train(job.config({"--precision", "fp16", "--loss_scaler.initial_scale", "1e15", "--logging_steps", "100"}),
+            recorder),
+      DivergenceError);
+  for (const char* step : {"1", "2", "3"})
+    CHECK_THAT(recorder.log, mentions(std::string("warning: skipped step ") + step));
   const auto lines = test::json_lines(read_file(job.output() / "metrics.jsonl"));
   REQUIRE(lines.size() == 3);
   CHECK(lines[0]["skipped"] == true);
   CHECK(lines[0].at("grad_norm").is_null());
-  CHECK(job.summary()["skipped_steps"] == 3);
 }
 
 TEST_CASE("a refused run changes nothing in output_dir") {
@@ -107,7 +109,7 @@ TEST_CASE("a refused run changes nothing in output_dir") {
   const auto before = contents(job.output());
   const std::string overwrite = "--overwrite_output_dir";
   const std::vector<std::pair<Words, std::string>> cases = {
-      {{}, "already holds a model"},
+      {{"--resume_from_checkpoint", "false"}, "already holds a model"},
       {{overwrite, "--validation_file", job.write("bad.jsonl", "{")}, "bad.jsonl:1"},
       {{overwrite, "--train_file", "absent.jsonl"}, "command line: train_file: cannot read"},
       {{overwrite, "--from_scratch", "false"}, "model.safetensors"},
@@ -188,15 +190,6 @@ TEST_CASE("weights beyond the range of fp16 are saved in fp32") {
   CHECK(holds_model(job.output()));
 }
 
-TEST_CASE("no other fault makes a save fall back to fp32") {
-  const Job job;
-  std::filesystem::create_directories(job.output());
-  const FileLock other_export(job.output(), FileLock::On::Folder);
-  Recorder recorder;
-  CHECK_THROWS_WITH(job::train(job.config({"--save_dtype", "fp16"}), recorder), mentions("another export"));
-  CHECK_THAT(recorder.log, !mentions("fp32 instead"));
-}
-
 TEST_CASE("weights that the last step made non-finite do not replace a model") {
   const Job job;
   run(job);
@@ -205,19 +198,25 @@ TEST_CASE("weights that the last step made non-finite do not replace a model") {
                             "--learning_rate", "1e30", "--weight_decay", "1e30"}),
                   DivergenceError);
   CHECK((read_file(job.output() / "model.safetensors") == weights));
+  CHECK(!fs::exists(job.output() / "checkpoint-1"));
 }
 
-TEST_CASE("the saved model has the loss that training last measured") {
+TEST_CASE("the last loss that a run reports is that of the saved file") {
   const Job job;
-  const std::string rows = job.path() / "rows.jsonl";
-  run(job, {"--precision", "fp32", "--validation_file", rows});
-  Observer quiet;
-  const EvaluationResult result =
-      evaluate(job.config({"--precision", "fp32", "--validation_file", rows, "--model_name_or_path", job.output(),
-                           "--per_device_train_batch_size", "3"}),
-               quiet);
-  CHECK(result.targets == 55);
-  CHECK(result.loss == Approx(job.summary()["eval_loss"].get<double>()).epsilon(1e-5));
+  const Words words = {"--precision", GENERATE("fp32", "fp8"), "--validation_file", job.path() / "rows.jsonl"};
+  const auto loss_of_file = [&](const std::string& dtype) {
+    Recorder recorder;
+    const RunResult result =
+        train(job.config(words + Words{"--overwrite_output_dir", "--save_dtype", dtype}), recorder);
+    const EvaluationResult of_file =
+        evaluate(job.config(words + Words{"--model_name_or_path", job.output()}), recorder);
+    CHECK(of_file.targets == 55);
+    for (const double reported : {result.evaluation->loss, job.summary()["eval_loss"].get<double>(),
+                                  job.series("eval_loss", "eval_loss").back()})
+      CHECK(reported == of_file.loss);
+    return of_file.loss;
+  };
+  CHECK(loss_of_file("bf16") != loss_of_file("fp32"));
 }
 
 }  // namespace

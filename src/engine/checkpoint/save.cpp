@@ -6,6 +6,7 @@
 #include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/tensor_files.hpp"
+#include "io/staged_folder.hpp"
 
 namespace fp8train {
 namespace {
@@ -121,7 +122,7 @@ void save_checkpoint(Communicator& ranks, const TrainingState& state, const fs::
   ranks.together("starting a checkpoint", [&] {
     if (!leads) return;
     check_attachments(attachments);
-    staged.emplace(folder);
+    staged.emplace(replaceable(folder));
   });
   const fs::path path = ranks.all_gather("naming a checkpoint", staged ? staged->path().string() : "").front();
 
@@ -144,7 +145,8 @@ void save_checkpoint(Communicator& ranks, const TrainingState& state, const fs::
     manifest.attachments = write_attachments(path, attachments);
     write_file(path / kManifestName, encode_manifest(manifest));
     check_readable(path);
-    staged->commit();
+    replaceable(folder);  // Again: writing may have taken minutes.
+    staged->publish();
     staged.reset();
   });
 }

@@ -9,6 +9,7 @@
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
+#include "io/staged_folder.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 
@@ -77,7 +78,7 @@ TEST_CASE("killed at each call while keeping one checkpoint the newest loads") {
       scene.run.engine.save(dir.path() / "2", kNew);
       remove_checkpoint(dir.path() / "1");
     });
-    clear_checkpoint_leftovers(dir.path());
+    clear_staging_leftovers(dir.path());
     for (const std::string& name : names_in(dir.path())) REQUIRE(scene.loads_new(dir.path() / name) == (name == "2"));
     outcomes.insert(names_in(dir.path()));
   }
@@ -99,7 +100,7 @@ TEST_CASE("killed at each call while replacing a checkpoint the old or the new o
     absences += fs::exists(folder) ? 0 : 1;
     REQUIRE(is_checkpoint(folder));
     new_ones.push_back(scene.loads_new(folder));
-    if (killed) clear_checkpoint_leftovers(dir.path());
+    if (killed) clear_staging_leftovers(dir.path());
     REQUIRE(names_in(dir.path()) == Names{"last"});
     REQUIRE(scene.loads_new(folder) == new_ones.back());
   }

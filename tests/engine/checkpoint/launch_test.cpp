@@ -4,6 +4,7 @@
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
+#include "io/staged_folder.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 
@@ -61,7 +62,7 @@ TEST_CASE("a job that loses a rank as it saves ends and leaves a whole checkpoin
   CHECK(alone.engine.steps() == kill.surviving_steps);
   CHECK((alone.weight_bytes() == attachments.at("weights")));
   CHECK(names_in(dir.path()).size() == 2);
-  clear_checkpoint_leftovers(dir.path());
+  clear_staging_leftovers(dir.path());
   CHECK(names_in(dir.path()) == Names{"checkpoint"});
 }
 

@@ -1,6 +1,7 @@
 #include "engine/checkpoint/system_calls.hpp"
 
 #include <dlfcn.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -72,6 +73,8 @@ int renameat2(int from_folder, const char* from, int to_folder, const char* to, 
 int unlinkat(int folder, const char* name, int flags) noexcept {
   return interpose<int>("unlinkat", SystemCall::Remove, name, folder, name, flags);
 }
+
+int flock(int file, int how) noexcept { return interpose<int>("flock", SystemCall::Lock, file, file, how); }
 
 int remove(const char* path) noexcept { return interpose<int>("remove", SystemCall::Remove, path, path); }
 }

@@ -7,7 +7,7 @@
 namespace fp8train::test {
 
 struct SystemCall {
-  enum Kind { Write, Sync, Rename, Exchange, Remove, Read };
+  enum Kind { Write, Sync, Rename, Exchange, Remove, Lock, Read };
 
   Kind kind;
   std::filesystem::path path;  ///< For Rename and Exchange, the destination.

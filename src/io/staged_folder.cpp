@@ -1,0 +1,122 @@
+#include "io/staged_folder.hpp"
+
+#include <fcntl.h>
+
+#include <cstdio>
+#include <optional>
+#include <random>
+#include <system_error>
+
+#include "core/check.hpp"
+#include "io/files.hpp"
+
+namespace fp8train {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Folders that users have stored may hold these names, which docs/checkpoints.md gives.
+/// ".NAME.TAG.checkpoint-scrap" is being written or removed, and is worth nothing once its process is gone.
+constexpr std::string_view kScrapSuffix = ".checkpoint-scrap";
+constexpr std::size_t kTagDigits = 8;
+/// ".NAME.checkpoint-aside" is a complete folder, which is about to be replaced.
+constexpr std::string_view kAsideSuffix = ".checkpoint-aside";
+
+/// A new name each time, since a network file system may remember where an earlier one led.
+fs::path scrap_of(const fs::path& folder) {
+  return folder.parent_path() /
+         fmt::format(".{}.{:0{}x}{}", folder.filename().string(), std::random_device()(), kTagDigits, kScrapSuffix);
+}
+
+fs::path aside_of(const fs::path& folder) {
+  return folder.parent_path() / fmt::format(".{}{}", folder.filename().string(), kAsideSuffix);
+}
+
+/// The NAME of ".NAME", followed by `tag_bytes` more and `suffix`.
+std::optional<std::string> name_within(const std::string& hidden, std::size_t tag_bytes, std::string_view suffix) {
+  const std::size_t around = 1 + tag_bytes + suffix.size();
+  if (hidden.size() <= around || !hidden.starts_with('.') || !hidden.ends_with(suffix)) return std::nullopt;
+  return hidden.substr(1, hidden.size() - around);
+}
+
+/// What stays, such as a file that is open on a network file system, goes with the next clearing.
+void remove_scrap(const fs::path& scrap) {
+  std::error_code ignored;
+  fs::remove_all(scrap, ignored);
+}
+
+void discard(const fs::path& folder, const fs::path& scrap) {
+  rename_path(folder, scrap);
+  sync_folder(scrap.parent_path());
+  remove_scrap(scrap);
+}
+
+/// Of the folder that is named `only`, or of all.
+void clear_leftovers(const fs::path& parent, const std::optional<std::string>& only) {
+  for (const std::string& hidden : names_in(parent)) {
+    if (const auto name = name_within(hidden, 1 + kTagDigits, kScrapSuffix); name && (!only || name == only)) {
+      remove_scrap(parent / hidden);
+    }
+    if (const auto name = name_within(hidden, 0, kAsideSuffix); name && (!only || name == only)) {
+      if (is_taken(parent / *name)) {
+        discard(parent / hidden, scrap_of(parent / *name));
+      } else {
+        rename_path(parent / hidden, parent / *name);
+      }
+    }
+  }
+}
+
+void clear_leftovers_of(const fs::path& folder) { clear_leftovers(folder.parent_path(), folder.filename().string()); }
+
+void create_synced(const fs::path& folder) {
+  if (is_taken(folder)) return;
+  create_synced(folder.parent_path());
+  create_folder(folder);
+  sync_folder(folder.parent_path());
+}
+
+}  // namespace
+
+StagedFolder::StagedFolder(const fs::path& destination)
+    : destination_(fs::absolute(destination)), staged_(scrap_of(destination_)) {
+  clear_leftovers_of(destination_);
+  create_synced(destination_.parent_path());
+  create_folder(staged_);
+}
+
+StagedFolder::~StagedFolder() { remove_scrap(staged_); }
+
+void StagedFolder::publish() {
+  sync_folder(staged_);
+  if (!is_taken(destination_)) {
+    rename_path(staged_, destination_);
+  } else if (::renameat2(AT_FDCWD, staged_.c_str(), AT_FDCWD, destination_.c_str(), RENAME_EXCHANGE) != 0) {
+    // NFS and Lustre cannot swap two names. Between these renames, find_published() finds the old folder.
+    const fs::path aside = aside_of(destination_);
+    rename_path(destination_, aside);
+    try {
+      rename_path(staged_, destination_);
+    } catch (const Error&) {
+      rename_path(aside, destination_);
+      throw;
+    }
+    sync_folder(destination_.parent_path());
+    rename_path(aside, staged_);
+  }
+  sync_folder(destination_.parent_path());
+}
+
+fs::path find_published(const fs::path& folder) {
+  return !is_taken(folder) && is_taken(aside_of(folder)) ? aside_of(folder) : folder;
+}
+
+void remove_published(const fs::path& folder) {
+  const fs::path absolute = fs::absolute(folder);
+  clear_leftovers_of(absolute);
+  if (is_taken(absolute)) discard(absolute, scrap_of(absolute));
+}
+
+void clear_staging_leftovers(const fs::path& parent) { clear_leftovers(fs::absolute(parent), std::nullopt); }
+
+}  // namespace fp8train
