@@ -14,8 +14,9 @@ namespace fp8train::report {
 
 class Fp8Watch {
  public:
-  /// A layer is named if it is over a limit in kStrikes of the last kMemory steps that were not skipped.
-  static constexpr CastLosses kLimits = {.saturation = 0.01, .underflow = 0.12};
+  /// A layer is named if its input or its gradient is over a limit in kStrikes of the last kMemory steps that were not
+  /// skipped.
+  static constexpr CastLosses kLimits = {.saturation = 0.01, .underflow = 0.16};
   static constexpr std::size_t kStrikes = 5;
   static constexpr std::size_t kMemory = 10;
   /// The steps from the first warning to the earliest next one. Each later pause is twice as long.
