@@ -18,4 +18,7 @@ inline constexpr std::string_view kChatTemplateFile = "chat_template.jinja";
 inline constexpr std::string_view kChatTemplateJsonFile = "chat_template.json";
 inline constexpr std::string_view kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
+/// Ours: within a model's folder, the files of a save that has not finished.
+inline constexpr std::string_view kPendingExportFolder = ".export.incomplete";
+
 }  // namespace fp8train

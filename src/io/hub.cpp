@@ -168,6 +168,10 @@ fs::path ModelFiles::require(std::string_view file) const {
   if (is_left_to_base(file)) return base_->require(file);
   if (std::optional<fs::path> path = find(file)) return *std::move(path);
   if (repository_) repository_->fail_absent(std::string(file));
+  if (is_folder(fs::path(name_) / kPendingExportFolder))
+    fail<InputError>(
+        "{}: the saving of this model was interrupted; run the command that was saving it again, which completes it",
+        name_);
   fail<InputError>("{}: the model's folder has no {}", name_, file);
 }
 

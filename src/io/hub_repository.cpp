@@ -126,10 +126,10 @@ bool HubRepository::has_other_form_of(std::string_view file) const {
     return has(kChatTemplateFile) || has(kChatTemplateJsonFile) || has_setting("chat_template") ||
            is_known_absent(std::string(kChatTemplateFile));
   if (file == "special_tokens_map.json") return has_setting("eos_token") || has_setting("added_tokens_decoder");
-  if (file == "tokenizer.json") return has("vocab.json") && has("merges.txt");
-  const bool is_older_form =
-      file == "vocab.json" || file == "merges.txt" || file == "added_tokens.json" || file == "tokenizer.model";
-  return is_older_form && has("tokenizer.json");
+  if (file == "added_tokens.json") return has("tokenizer.json") || has_setting("added_tokens_decoder");
+  const bool is_vocabulary =
+      file == "tokenizer.json" || file == "tokenizer.model" || file == "vocab.json" || file == "merges.txt";
+  return is_vocabulary && (has("tokenizer.json") || (has("vocab.json") && has("merges.txt")));
 }
 
 std::optional<fs::path> HubRepository::fetch_or_do_without(const std::string& file) {

@@ -76,6 +76,8 @@ TEST_CASE("a folder's files are found in place") {
   CHECK_FALSE(files.find("tokenizer.json").has_value());
   CHECK_THROWS_WITH(files.require("tokenizer.json"), mentions(dir.path().string()) && mentions("tokenizer.json"));
   CHECK_THROWS_WITH(ModelFiles(config.string()), mentions("this is a file"));
+  create_folder(dir.path() / ".export.incomplete");
+  CHECK_THROWS_WITH(files.require("model.safetensors"), mentions("run the command that was saving it again"));
 }
 
 TEST_CASE("a mistyped path is not taken for a hub name") {
@@ -135,6 +137,13 @@ TEST_CASE_METHOD(OfflineCache, "offline, a file is not missed if the cache has i
   write("snapshots/c1/tokenizer_config.json", R"({"chat_template": "own", "eos_token": "end"})");
   write("snapshots/c1/model.safetensors.index.json");
   for (const char* file : {"chat_template.jinja", "special_tokens_map.json", "vocab.json", "model.safetensors"})
+    CHECK_FALSE(find(file).has_value());
+}
+
+TEST_CASE_METHOD(OfflineCache, "offline, what transformers records of a model like OPT is enough") {
+  for (const char* file : {"vocab.json", "merges.txt"}) write(std::string("snapshots/c1/") + file);
+  write(".no_exist/c1/chat_template.jinja", "");
+  for (const char* file : {"tokenizer.model", "chat_template.json", "additional_chat_templates/tool_use.jinja"})
     CHECK_FALSE(find(file).has_value());
 }
 
