@@ -4,11 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <cstdlib>
+#include <sstream>
 
 #include "fp8train/error.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
+#include "train/config/faults.hpp"
 #include "train/config/keys.hpp"
 #include "train/plan.hpp"
 
@@ -33,6 +35,13 @@ std::string refusal(std::string_view yaml, const Words& overrides = {}) {
     return error.what();
   }
   return "";
+}
+
+Words lines_of_message(const std::string& message) {
+  Words lines;
+  std::istringstream stream(message);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
 }
 
 TEST_CASE("an empty config has the documented defaults") {
@@ -69,10 +78,10 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"learning_rte: 1", "run.yaml:2: unknown key 'learning_rte'; did you mean 'learning_rate'?"},
       {"opt_level: O2", "did you mean 'fp8.opt_level'?"},
-      {"batch_size: 2", "did you mean 'per_device_train_batch_size'?"},
+      {"batch_size: 2", "'batch_size' is not supported; set 'per_device_train_batch_size'"},
       {"fp8:\n  recipee: current", "run.yaml:3: unknown key 'fp8.recipee'; did you mean 'fp8.recipe'?"},
-      {"zzz: 1", "run.yaml:2: unknown key 'zzz'; 'fp8train --help'"},
-      {"fp8: true", "run.yaml:2: 'fp8' takes no value of its own"},
+      {"zzz: 1", "run.yaml:2: unknown key 'zzz'; it is not supported"},
+      {"loss_scaler: true", "run.yaml:2: 'loss_scaler' takes no value of its own"},
       {"seed: 2", "run.yaml:2: seed is set twice, first at "},
       {"fp8.margin: 1\nfp8:\n  margin: 1", "run.yaml:4: fp8.margin is set twice"},
       {"learning_rate: 1e-5x", "run.yaml:2: learning_rate must be a number above 0, not '1e-5x'"},
@@ -82,7 +91,7 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"learning_rate:", "run.yaml:2: learning_rate has no value"},
       {"learning_rate: [1]", "run.yaml:2: learning_rate must be a number above 0, not a list"},
       {"adam_beta2: 1", "run.yaml:2: adam_beta2 must be a number from 0 to below 1"},
-      {"max_steps: -1", "run.yaml:2: max_steps must be a whole number from 1"},
+      {"max_steps: -2", "run.yaml:2: max_steps must be a whole number from 1"},
       {"max_steps: 2.5", "run.yaml:2: max_steps must be a whole number"},
       {"max_steps: 1e30", "run.yaml:2: max_steps must be at most"},
       {"zero_stage: 4", "run.yaml:2: zero_stage must be a whole number from 0 to 3"},
@@ -95,12 +104,10 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"threads: 1: 2", "run.yaml:2: not valid YAML"},
       {"---\nthreads: 1", "run.yaml:3: not valid YAML: a second document"},
       {"sample_prompts:\n- 'why?\nthreads: 1", "run.yaml:3: not valid YAML: a quote is never closed"},
-      {"bf16: true", "run.yaml:2: unknown key 'bf16'; remove it to train in FP8"},
-      {"BF16: true", "run.yaml:2: unknown key 'BF16'; remove it to train in FP8"},
+      {"BF16: true", "run.yaml:2: 'bf16: true' is set by another key here; remove it to train in FP8"},
       {"SEED: 2", "run.yaml:2: seed is set twice"},
       {"hub_token: secret", "set the variable HF_TOKEN"},
       {"output_dir: ~ann/runs", "run.yaml:2: output_dir starts with ~ann, but only ~/"},
-      {"lora_target_linear: true", "'lora_target_modules'"},
       {"evaluation_strategy: steps", "set 'eval_steps'"},
       {"max_length: 8\nsequence_len: 8", "run.yaml:3: max_length is set twice"},
       {"validation_split: 0.1\nvalidation_file: a", "run.yaml:2: validation_split and validation_file ("},
@@ -160,6 +167,129 @@ TEST_CASE("other trainers' spellings set our keys") {
   CHECK(from_words({"--max-seq-length", "32"}).max_length == 32);
   CHECK(from_yaml("optim: adam", {"--optim", "AdamW_torch_fused"}).engine.optimizer == Optimizer::AdamW);
   CHECK_THROWS_WITH(from_yaml("optim: adafactor"), mentions("must be adamw or adam, not 'adafactor'"));
+}
+
+TEST_CASE("every fault of the file and the command line and the DeepSpeed file is in one message") {
+  const test::TempDir folder;
+  folder.write("ds.json", R"({"amp": {"enabled": true},
+      "zero_optimization": {"stage": 9, "stgae": 1},
+      "optimizer": {"type": "Lamb", "params": {"max_coeff": 1}},
+      "gradient_clipping": 2})");
+  const fs::path file = folder.write("run.yaml",
+                                     "learning_rte: 1\nzero_stage: 7\nseed: [1]\nvalidation_split: 0.1\nthreads: 1\n"
+                                     "threads: 2\n\"a\\nb\": 1\nmax_grad_norm: 1\ndeepspeed: ds.json");
+  const Words expected = {"13 settings need a change",
+                          "run.yaml:1: unknown key 'learning_rte'",
+                          "run.yaml:2: zero_stage must be",
+                          "run.yaml:3: seed must be",
+                          "run.yaml:4: validation_split and validation_file",
+                          "run.yaml:6: threads is set twice",
+                          R"(run.yaml:7: unknown key 'a\nb')",
+                          "command line: max_length has no value",
+                          "command line: unknown key 'colour'",
+                          "ds.json:1: amp.enabled would change the result",
+                          "ds.json:2: zero_optimization.stage must be",
+                          "ds.json:2: zero_optimization.stgae is not",
+                          "ds.json:3: optimizer.type 'Lamb' is not supported",
+                          "ds.json:4: gradient_clipping makes max_grad_norm 2"};
+  Words lines;
+  try {
+    read_config(file, Words{"--colour", "red", "--max_length", "--validation_file", "v"});
+  } catch (const ConfigError& error) {
+    lines = lines_of_message(error.what());
+  }
+  REQUIRE(lines.size() == expected.size());
+  for (std::size_t i = 0; i < lines.size(); ++i) CHECK_THAT(lines[i], mentions(expected[i]));
+}
+
+TEST_CASE("the number of keys and of faults that are shown has a limit") {
+  std::string yaml;
+  for (int i = 0; i < 1000; ++i) yaml += fmt::format("key{}: 1\n", i);
+  CHECK(lines_of_message(refusal(yaml)).back() == "  and 800 more");
+  CHECK_THAT(refusal(yaml + "seed: 1"), mentions("a config has at most 1000 keys"));
+}
+
+TEST_CASE("other trainers' keys pass where they ask for nothing or for what is done anyway") {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"load_in_8bit: false\nmax_steps: -1\nneftune_noise_alpha:\nlabel_smoothing_factor: 0.0\nfsdp: []\n"
+       "lr_scheduler_kwargs: {}\npush_to_hub: False\nreport_to: none\nwandb_project:\nbf16: auto\nfp16: false",
+       ""},
+      {"adapter:\nlora_r:\nlora_alpha:\nlora_target_modules:\nsave_steps:\nweight_decay:\ndeepspeed:\nspecial_tokens:\n"
+       "resume_from_checkpoint:\ntensor_parallel_size: 1\ntrain_on_inputs: no\nchat_template: tokenizer_default",
+       ""},
+      {"stage: sft\ndo_train: true\nfinetuning_type: lora\nlora_rank: 8\nlora_target: all\nfp8: true", "lora_r: 8"},
+      {"use_peft: true\nlora_r: 4\nlora_target: q_proj, v_proj", "lora_r: 4\nlora_target_modules: [q_proj, v_proj]"},
+      {"bf16: true\nprecision: bf16\neval_strategy: epoch\nsave_strategy: steps\nassistant_only_loss: true",
+       "precision: bf16"},
+      {"revision_of_model: v1\nval_size: 0.1\noptim: paged_adamw_32bit", "model_revision: v1\nvalidation_split: 0.1"},
+  };
+  for (const auto& [theirs, ours] : cases) {
+    INFO(theirs);
+    CHECK(to_yaml(from_yaml(theirs)) == to_yaml(from_yaml(ours)));
+    CHECK(config_warnings(from_yaml(theirs)).empty());
+  }
+  CHECK(!from_yaml("max_steps: 5\nload_in_4bit: true", {"--max_steps", "-1", "--load_in_4bit", "false"}).max_steps);
+}
+
+TEST_CASE("other trainers' keys that leave the result alone are named in one warning") {
+  const Config config = from_yaml(
+      "wandb_project: p\nflash_attention: true\ntf32: false\ngradient_checkpointing_kwargs: {use_reentrant: false}\n"
+      "special_tokens: {pad_token: x}\nnever_heard_of:");
+  CHECK(to_yaml(config) == to_yaml(from_yaml("")));
+  CHECK(config_warnings(config) ==
+        Words{"these keys of other trainers have no effect here: wandb_project, flash_attention, "
+              "gradient_checkpointing_kwargs, special_tokens.pad_token, never_heard_of"});
+}
+
+TEST_CASE("other trainers' keys that would change the result are refused with the remedy") {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"load_in_8bit: true", "'load_in_8bit' is not supported"},
+      {"dataset_name: a/b", "'dataset_name' is not supported; name local files in 'train_file'"},
+      {"datasets:\n- path: a/b", "'datasets' is not supported"},
+      {"stage: dpo", "'stage: dpo' is not supported"},
+      {"adapter: qlora\nlora_r: 8", "'adapter: qlora' is not supported"},
+      {"optimizer: adamw_8bit", "other optimizers are not supported"},
+      {"lr_scheduler_kwargs: {min_lr: 1}", "'lr_scheduler_kwargs' is not supported"},
+      {"special_tokens: {pad_token: x, eos_token: y}", "'special_tokens.eos_token' is not supported"},
+      {"plugins: [axolotl.integrations.liger.LigerPlugin, mine]", "'plugins' is not supported"},
+      {"completion_only_loss: false", "'completion_only_loss: false' is not supported"},
+      {"enable_thinking: false", "set it under 'chat_template_kwargs'"},
+      {"use_peft: true", "set 'lora_r'"},
+      {"use_peft: false\nlora_r: 8", "remove 'lora_r' to train the whole model"},
+      {"adapter:\nlora_r: 8", "remove 'lora_r' to train the whole model"},
+      {"lora_target_linear: true\nlora_r: 8\nlora_target_modules: q_proj", "remove 'lora_target_modules'"},
+      {"stage: pt", "write 'task: pretrain'"},
+      {"fp8: false", "write 'precision: bf16'"},
+      {"fp16: true\nprecision: bf16", "'fp16: true' is set by another key"},
+      {"save_strategy: epoch", "set 'save_steps'"},
+      {"shufle: false", "did you mean 'shuffle'?"},
+      {"fp8.exlude:", "did you mean 'fp8.exclude'?"},
+      {"lr: 1", "did you mean 'learning_rate'?"},
+  };
+  for (const auto& [yaml, message] : cases) {
+    INFO(yaml);
+    CHECK_THAT(refusal(yaml), mentions("run.yaml:1: ") && mentions(message) && !mentions("\n"));
+  }
+  CHECK_THAT(refusal("hub_token: hf_secret"), mentions("HF_TOKEN") && !mentions("hf_secret"));
+  for (const char* name :
+       {"lora_bias", "eval_split", "max_new_tokens", "save_first_step", "adam_beta3", "min_lr", "env"})
+    CHECK_THAT(refusal(fmt::format("{}: 3", name)), mentions("not supported") && !mentions("did you mean"));
+}
+
+TEST_CASE("a tab or a non-breaking space or a Markdown fence is named") {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"fp8:\n\trecipe: delayed\nseed: 1", "run.yaml:2: this line is indented by a tab"},
+      {"sample_prompts:\n\t- a\nseed: 1", "run.yaml:2: this line is indented by a tab"},
+      {"seed:\u00A01\nthreads: 1", "run.yaml:1: this line has a non-breaking space"},
+      {"fp8:\n\u00A0\u00A0recipe: delayed", "run.yaml:2: this line has a non-breaking space"},
+      {"output_dir: \u00A0out", "run.yaml:1: this line has a non-breaking space"},
+      {"seed: 1\u00A0# lucky", "run.yaml:1: this line has a non-breaking space"},
+      {"seed: 1\n```", "run.yaml:2: this line is a Markdown fence"},
+  };
+  for (const auto& [yaml, message] : cases) CHECK_THAT(refusal(yaml), mentions(message) && !mentions("\n"));
+  CHECK_THAT(refusal("```yaml\nsed: 1\n```\n"), mentions("3 settings") && mentions("run.yaml:2: unknown key 'sed'"));
+  CHECK(from_yaml("sample_prompts:\n- Qui\u00A0?\n- '\u00A0a'\n- |\n  ```\n  \tkey: 1\n").sample_prompts ==
+        Words{"Qui\u00A0?", "\u00A0a", "```\n\tkey: 1\n"});
 }
 
 TEST_CASE("keys may have any letter case") {

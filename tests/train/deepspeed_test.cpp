@@ -63,7 +63,8 @@ TEST_CASE("a DeepSpeed file equals the keys that it stands for") {
       {R"("fp16": {"enabled": "auto", "loss_scale": 0, "initial_scale_power": 32, "loss_scale_window": 7, "min_loss_scale": 4})",
        "precision: fp16", "loss_scaler: {initial_scale: 4294967296, growth_interval: 7, hysteresis: 2, min_scale: 4}"},
       {R"("optimizer": {"type": "Adam", "params": {"betas": [0.8, 0.9], "eps": 1e-6, "weight_decay": 3e-7}})", "",
-       "learning_rate: 1e-3\nadam_beta1: 0.8\nadam_beta2: 0.9\nadam_epsilon: 1e-6\nweight_decay: 3e-7"},
+       "learning_rate: 1e-3\nadam_beta1: 0.8\nadam_beta2: 0.9\nadam_epsilon: 1e-6\nweight_decay: 3e-7\n"
+       "lr_scheduler_type: constant"},
       {R"("optimizer": {"type": "Adam", "params": {"lr": "auto", "betas": "auto", "adam_w_mode": false}})", "",
        "optim: adam"},
       {R"("scheduler": {"type": "WarmupLR"})", "", "lr_scheduler_type: warmup_lr\nwarmup_steps: 1000"},
@@ -89,6 +90,52 @@ TEST_CASE("a DeepSpeed file equals the keys that it stands for") {
     CHECK(values_of(config) == values_of(from_yaml(fmt::format("{}\n{}", yaml, expected))));
     CHECK(values_of(from_yaml(to_yaml(config))) == values_of(config));  // By now the file is gone.
     CHECK(values_of(fitted_to_job(config, 2, true)) == values_of(config));
+  }
+}
+
+TEST_CASE("what a DeepSpeed file leaves out has DeepSpeed's default") {
+  const auto optimizer = [](const std::string& params) {
+    return R"("optimizer": {"type": "Adam", "params": {"lr": 0.5)" + params + "}}";
+  };
+  const auto scheduler = [&](const std::string& type) {
+    return optimizer("") + R"(, "scheduler": {"type": ")" + type + "\"}";
+  };
+  const auto schedule_beside = [&](const std::string& yaml) {
+    return with_file(optimizer(""), yaml).engine.schedule.type;
+  };
+  CHECK(schedule_beside("") == ScheduleType::Constant);
+  CHECK(schedule_beside("warmup_ratio: 0.1") == ScheduleType::ConstantWithWarmup);
+  CHECK(schedule_beside("lr_scheduler_type: linear") == ScheduleType::Linear);
+
+  const Config decaying = with_file(scheduler("WarmupDecayLR"));
+  CHECK(decaying.engine.learning_rate == 0.001);
+  CHECK_THAT(config_warnings(decaying).at(0), mentions("no warmup_max_lr, so the peak rate is 0.001"));
+  CHECK(with_file(scheduler("WarmupLR")).engine.learning_rate == 0.5);
+  CHECK(with_file(scheduler("WarmupCosineLR")).engine.learning_rate == 0.5);
+
+  CHECK(with_file(optimizer(R"(, "torch_adam": true)")).engine.weight_decay == 0.01);
+  for (const char* params : {"", R"(, "torch_adam": false)", R"(, "torch_adam": true, "weight_decay": 0)",
+                             R"(, "torch_adam": true, "adam_w_mode": false)"})
+    CHECK(with_file(optimizer(params)).engine.weight_decay == 0);
+
+  CHECK(config_warnings(with_file(R"("comms_config": {"verbose": true})")).at(0).ends_with("here: comms_config"));
+}
+
+TEST_CASE("a checkpoint that differs from a DeepSpeed file's default is told how to go on") {
+  const std::string adam = R"("optimizer": {"type": "AdamW", "params": {"lr": 0.5, "torch_adam": true}})";
+  const std::string decay = adam + R"(, "scheduler": {"type": "WarmupDecayLR"})";
+  const std::vector<Case> cases = {
+      {adam, "learning_rate: 0.5\nweight_decay: 0.01", "--lr_scheduler_type cosine"},
+      {adam, "learning_rate: 0.5\nlr_scheduler_type: constant", "--weight_decay 0"},
+      {decay, "learning_rate: 0.5\nweight_decay: 0.01\nlr_scheduler_type: warmup_decay_lr\nwarmup_steps: 1000",
+       "--learning_rate 0.5"},
+  };
+  for (const auto& [json, saved, remedy] : cases) {
+    const Words changes = changes_that_forbid_resuming(saved, with_file(json));
+    REQUIRE(changes.size() == 1);
+    CHECK_THAT(changes[0], mentions("(pass " + remedy + " to go on as before)"));
+    const std::string as_yaml = remedy.substr(2).insert(remedy.find(' ') - 2, ":");
+    CHECK(changes_that_forbid_resuming(saved, with_file(json, as_yaml)).empty());
   }
 }
 
@@ -125,6 +172,7 @@ TEST_CASE("a DeepSpeed file that cannot be followed is refused with its line and
       {R"("scheduler": {"type": "WarmupLR", "params": {"warmup_min_lr": 1}})", "", "must not be above the peak rate"},
       {R"("steps_per_print": 1, "steps_per_print": 1)", "", "steps_per_print is set twice"},
       {R"("steps_per_print": 1 "dump_state": true)", "", "ds.json:2: invalid JSON"},
+      {"\u00A0\u00A0\"dump_state\": true", "", "ds.json:2: this line has a non-breaking space"},
       {R"("steps_per_print" 1)", "", "ds.json:2: invalid JSON"},
       {R"("aio": )" + std::string(100, '[') + std::string(100, ']'), "", "nested more than 32 levels"},
       {R"("aio": &a {"b": *a})", "", "an alias lies inside what it refers to"},

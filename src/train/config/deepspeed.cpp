@@ -19,32 +19,13 @@ namespace {
 using Entry = DeepSpeedEntry;
 
 constexpr int kMaxScalePower = 99;
-
-void read_into(const Field& field, const Entry& entry) {
-  if (entry.is_list) entry.reject(fmt::format("must be {}, not a list", field.accepts));
-  try {
-    field.read({.items = entry.items});
-  } catch (const InputError& error) {
-    entry.reject(error.what());
-  }
-}
-
-bool is_true(const Entry& entry) {
-  bool value = false;
-  read_into(field::flag(value), entry);
-  return value;
-}
-
-double number_in(const Entry& entry) {
-  double value = 0;
-  read_into(field::number(value, {}), entry);
-  return value;
-}
+constexpr std::string_view kOptimizersRate = "optimizer.params.lr";
+constexpr const char* kDeepSpeedsRate = "0.001";
 
 class Translator {
  public:
-  Translator(Config& config, std::vector<Entry> entries)
-      : config_(config), keys_(all_keys(config)), entries_(std::move(entries)) {}
+  Translator(Config& config, std::vector<Entry> entries, Faults& faults)
+      : config_(config), keys_(all_keys(config)), entries_(std::move(entries)), faults_(faults) {}
 
   /// Returns the entries that set none of our keys.
   std::vector<Entry> translate() && {
@@ -61,6 +42,28 @@ class Translator {
   }
 
  private:
+  /// Like the two below, adds a fault if the value is malformed.
+  bool read_into(const Field& field, const Entry& entry) {
+    try {
+      if (entry.is_list) fail<InputError>("must be {}, not a list", field.accepts);
+      field.read({.items = entry.items});
+      return true;
+    } catch (const InputError& error) {
+      entry.reject(error.what(), faults_);
+      return false;
+    }
+  }
+
+  bool is_true(const Entry& entry) {
+    bool value = false;
+    return read_into(field::flag(value), entry) && value;
+  }
+
+  std::optional<double> number_in(const Entry& entry) {
+    double value = 0;
+    return read_into(field::number(value, {}), entry) ? std::optional(value) : std::nullopt;
+  }
+
   bool has(std::string_view part) const {
     return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.is_in(part); });
   }
@@ -83,11 +86,12 @@ class Translator {
   void set(std::string_view key, const Entry& entry, const std::optional<std::string>& value = std::nullopt) {
     const Field& field = field_of(key);
     const std::vector<std::string> before = field.write();
-    read_into(field, value ? Entry{.name = entry.name, .items = {*value}, .origin = entry.origin} : entry);
+    if (!read_into(field, value ? Entry{.name = entry.name, .items = {*value}, .origin = entry.origin} : entry)) return;
     const auto [origin, is_new] = config_.origins.emplace(key, entry.origin);
     if (!is_new && !before.empty() && before != field.write())
       entry.reject(fmt::format("makes {} {}, but {} sets it to {}; remove one, or write \"auto\" here", key,
-                               field.write().at(0), origin->second, before[0]));
+                               field.write().empty() ? "unset" : field.write()[0], origin->second, before[0]),
+                   faults_);
   }
 
   void copy(std::string_view name, std::string_view key) {
@@ -96,15 +100,25 @@ class Translator {
 
   /// For a key that DeepSpeed gives another default than ours. That holds if neither file has the key.
   void copy_or(std::string_view name, std::string_view key, const std::string& fallback) {
-    if (!has(name) && !config_.origins.contains(key)) field_of(key).read({.items = {fallback}});
+    if (!has(name)) set_default(key, fallback);
     copy(name, key);
+  }
+
+  void set_default(std::string_view key, const std::string& value) {
+    if (!config_.origins.contains(key)) field_of(key).read({.items = {value}});
   }
 
   /// Takes a section's `type`, which it must have if it has anything.
   std::optional<Entry> take_type(const std::string& section) {
     if (has(section) && !has(section + ".type"))
-      fail<InputError>("{}: {} must be an object with a type", config_.deepspeed.value_or("").string(), section);
+      faults_.add(config_.deepspeed.value_or("").string(), section + " must be an object with a type");
     return take(section + ".type");
+  }
+
+  /// Drops the section's other entries, which belong to that type.
+  void refuse_type(const Entry& type, std::string_view section, std::string_view supported) {
+    type.reject(fmt::format("'{}' is not supported; use {}", fmt::join(type.items, ", "), supported), faults_);
+    std::erase_if(entries_, [&](const Entry& entry) { return entry.is_in(section); });
   }
 
   void batch_and_steps() {
@@ -116,9 +130,9 @@ class Translator {
     copy("gradient_accumulation_steps", "gradient_accumulation_steps");
     copy("gradient_clipping", "max_grad_norm");
     if (const auto steps = take("steps_per_print")) {
-      const bool never =
-          steps->word() == "infinity" || steps->word() == "inf" || number_in(*steps) > std::numeric_limits<int>::max();
-      set("console_steps", *steps, never ? "0" : steps->items[0]);
+      const bool is_infinite = steps->word() == "infinity" || steps->word() == "inf";
+      if (const auto count = is_infinite ? 0.0 : number_in(*steps))
+        set("console_steps", *steps, *count > std::numeric_limits<int>::max() ? "0" : fmt::format("{}", *count));
     }
   }
 
@@ -137,7 +151,7 @@ class Translator {
     const auto bf16 = take(has("bf16.enabled") ? "bf16.enabled" : "bfloat16.enabled");
     const bool is_fp16 = fp16 && is_true(*fp16);
     const bool is_bf16 = bf16 && is_true(*bf16);
-    if (is_fp16 && is_bf16) bf16->reject("and fp16.enabled are both true; choose one");
+    if (is_fp16 && is_bf16) return bf16->reject("and fp16.enabled are both true; choose one", faults_);
 
     const std::string ours = value_of(config_, dtype_key());
     const std::string_view key = plain ? "precision" : dtype_key();
@@ -164,29 +178,40 @@ class Translator {
     if (mode == LossScaleMode::Static || mode == LossScaleMode::Off) return;
     if (const auto power = take("fp16.initial_scale_power")) {
       int exponent = 0;
-      read_into(field::integer(exponent, 0, kMaxScalePower), *power);
-      set("loss_scaler.initial_scale", *power, fmt::format("{}", std::ldexp(1.0, exponent)));
+      if (read_into(field::integer(exponent, 0, kMaxScalePower), *power))
+        set("loss_scaler.initial_scale", *power, fmt::format("{}", std::ldexp(1.0, exponent)));
     }
     copy("fp16.loss_scale_window", "loss_scaler.growth_interval");
     copy_or("fp16.hysteresis", "loss_scaler.hysteresis", "2");
-    if (const auto least = take("fp16.min_loss_scale"))
-      set("loss_scaler.min_scale", *least,
-          number_in(*least) > 0 ? least->items[0] : fmt::format("{}", kSmallestLossScale));
+    if (const auto least = take("fp16.min_loss_scale")) {
+      if (const auto scale = number_in(*least))
+        set("loss_scaler.min_scale", *least, fmt::format("{}", *scale > 0 ? *scale : kSmallestLossScale));
+    }
   }
 
-  /// Also takes the peak rate, for which a scheduler's own overrules the optimizer's.
+  /// Without a scheduler, DeepSpeed keeps the rate constant. A rate of "auto" marks a file for the Trainer of
+  /// transformers, which brings its own schedule, as our config then does.
+  void no_scheduler(bool has_optimizer) {
+    if (!has_optimizer) return;
+    const bool warms_up = config_.engine.schedule.warmup_steps > 0 || config_.warmup_ratio > 0;
+    const auto is_auto_rate = [](const Entry& entry) {
+      return entry.name == kOptimizersRate && entry.word() == "auto";
+    };
+    if (std::ranges::none_of(entries_, is_auto_rate))
+      set_default("lr_scheduler_type", warms_up ? "constant_with_warmup" : "constant");
+    copy_or(kOptimizersRate, "learning_rate", kDeepSpeedsRate);
+  }
+
   void scheduler(bool has_optimizer) {
-    const bool has_scheduler = has("scheduler");
+    if (!has("scheduler")) return no_scheduler(has_optimizer);
     if (const auto type = take_type("scheduler")) {
       const std::map<std::string, std::string> types = {
           {"warmuplr", "warmup_lr"}, {"warmupdecaylr", "warmup_decay_lr"}, {"warmupcosinelr", "warmup_cosine_lr"}};
       if (!types.contains(type->word()))
-        type->reject(fmt::format("'{}' is not supported; use WarmupLR, WarmupDecayLR or WarmupCosineLR",
-                                 fmt::join(type->items, ", ")));
+        return refuse_type(*type, "scheduler", "WarmupLR, WarmupDecayLR or WarmupCosineLR");
       set("lr_scheduler_type", *type, types.at(type->word()));
     }
     peak_rate(has_optimizer);
-    if (!has_scheduler) return;
 
     constexpr std::string_view kWarmup = "scheduler.params.warmup_num_steps";
     if (config_.warmup_ratio == 0) {
@@ -198,49 +223,64 @@ class Translator {
     copy("scheduler.params.warmup_min_ratio", "warmup_min_ratio");
     if (const auto least = take("scheduler.params.warmup_min_lr")) {
       const double peak = config_.engine.learning_rate;
-      if (number_in(*least) > peak) least->reject(fmt::format("must not be above the peak rate, {}", peak));
-      set("warmup_min_ratio", *least, fmt::format("{}", number_in(*least) / peak));
+      if (const double rate = number_in(*least).value_or(0); rate > peak) {
+        least->reject(fmt::format("must not be above the peak rate, {}", peak), faults_);
+      } else {
+        set("warmup_min_ratio", *least, fmt::format("{}", rate / peak));
+      }
     }
     const ScheduleType type = config_.engine.schedule.type;
     if (type != ScheduleType::Warmup) copy("scheduler.params.total_num_steps", "lr_decay_steps");
     if (type == ScheduleType::WarmupCosine) copy("scheduler.params.cos_min_ratio", "cos_min_ratio");
   }
 
+  /// A scheduler's own rate overrules the optimizer's. Only WarmupDecayLR has one even if the file gives none.
   void peak_rate(bool has_optimizer) {
-    constexpr std::string_view kOptimizers = "optimizer.params.lr";
-    const auto peak = take("scheduler.params.warmup_max_lr");
-    if (!peak) {
-      if (has_optimizer) copy_or(kOptimizers, "learning_rate", "0.001");
-      return;
+    constexpr std::string_view kPeak = "scheduler.params.warmup_max_lr";
+    const bool has_default_peak = config_.engine.schedule.type == ScheduleType::WarmupDecay && !has(kPeak) &&
+                                  !config_.origins.contains("learning_rate");
+    if (const auto peak = take(kPeak)) {
+      set("learning_rate", *peak);
+    } else if (has_default_peak) {
+      set_default("learning_rate", kDeepSpeedsRate);
+      config_.file_warnings.push_back(
+          fmt::format("{}: WarmupDecayLR has no warmup_max_lr, so the peak rate is {}, as in DeepSpeed",
+                      config_.deepspeed.value_or("").string(), kDeepSpeedsRate));
+    } else if (has_optimizer) {
+      copy_or(kOptimizersRate, "learning_rate", kDeepSpeedsRate);
     }
-    set("learning_rate", *peak);
     // One that differs stays, to be listed as having no effect.
     std::erase_if(entries_, [&](const Entry& entry) {
-      return entry.name == kOptimizers && (entry.word() == "auto" || number_in(entry) == number_in(*peak));
+      return entry.name == kOptimizersRate &&
+             (entry.word() == "auto" || number_in(entry) == config_.engine.learning_rate);
     });
   }
 
   void optimizer() {
     if (const auto type = take_type("optimizer")) {
       const std::string name = type->word();
-      if (name != "adam" && name != "adamw")
-        type->reject(fmt::format("'{}' is not supported; use Adam or AdamW", fmt::join(type->items, ", ")));
+      if (name != "adam" && name != "adamw") return refuse_type(*type, "optimizer", "Adam or AdamW");
       const auto decoupled = name == "adam" ? take("optimizer.params.adam_w_mode") : std::nullopt;
       set("optim", *type, !decoupled || is_true(*decoupled) ? "adamw" : "adam");
     }
-    if (const auto betas = take("optimizer.params.betas")) {
-      if (betas->items.size() != 2) betas->reject("must be a list of two numbers");
+    if (const auto betas = take("optimizer.params.betas"); betas && betas->items.size() != 2) {
+      betas->reject("must be a list of two numbers", faults_);
+    } else if (betas) {
       set("adam_beta1", *betas, betas->items[0]);
       set("adam_beta2", *betas, betas->items[1]);
     }
     copy("optimizer.params.eps", "adam_epsilon");
-    copy("optimizer.params.weight_decay", "weight_decay");
+    // Of the classes that DeepSpeed chooses among, only PyTorch's AdamW decays by default.
+    const auto torch = take("optimizer.params.torch_adam");
+    const bool decays = torch && is_true(*torch) && config_.engine.optimizer == Optimizer::AdamW;
+    copy_or("optimizer.params.weight_decay", "weight_decay", decays ? "0.01" : "0");
   }
 
   /// Whether an offload section's `device` is the CPU.
-  static bool offloads(const Entry& device) {
-    if (device.word() == "nvme") device.reject("'nvme' is not supported; use cpu or none");
-    if (device.word() != "cpu" && device.word() != "none") device.reject("must be cpu or none");
+  bool offloads(const Entry& device) {
+    if (device.word() != "cpu" && device.word() != "none")
+      device.reject(device.word() == "nvme" ? "'nvme' is not supported; use cpu or none" : "must be cpu or none",
+                    faults_);
     return device.word() == "cpu";
   }
 
@@ -265,6 +305,7 @@ class Translator {
   Config& config_;
   std::vector<Key> keys_;
   std::vector<Entry> entries_;  ///< Those that have not been taken.
+  Faults& faults_;
 };
 
 /// DeepSpeed's rule: the total is micro-batch × accumulation × ranks, and accumulation is 1 if only the total is set.
@@ -294,12 +335,18 @@ void infer_batch(Config& config, std::int64_t total, int ranks) {
 
 }  // namespace
 
-void apply_deepspeed(Config& config) {
+void apply_deepspeed(Config& config, Faults& faults) {
   if (!config.deepspeed) return;
   const std::filesystem::path path = *config.deepspeed;
-  auto [entries, warning] = read_deepspeed_file(path);
-  if (warning) config.file_warnings.push_back(*warning);
-  const std::vector<std::string> idle = names_without_effect(Translator(config, std::move(entries)).translate());
+  DeepSpeedFile file;
+  try {
+    file = read_deepspeed_file(path, faults);
+  } catch (const InputError& error) {
+    return faults.add(config.origins.at("deepspeed"), fmt::format("deepspeed: {}", error.what()));
+  }
+  if (file.warning) config.file_warnings.push_back(*file.warning);
+  const std::vector<std::string> idle =
+      names_without_effect(Translator(config, std::move(file.entries), faults).translate(), faults);
   if (!idle.empty())
     config.file_warnings.push_back(
         fmt::format("{}: these have no effect here: {}", path.string(), fmt::join(idle, ", ")));

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "train/config/config.hpp"
+#include "train/config/faults.hpp"
 
 namespace fp8train::job {
 
 /// Puts the values of the file `config.deepspeed` into `config`, whose own settings have all been read.
-/// Throws InputError for a value that is malformed or unsupported, or that contradicts one of those settings.
-void apply_deepspeed(Config& config);
+/// Adds a fault for each value that is malformed or unsupported, or that contradicts one of those settings.
+void apply_deepspeed(Config& config, Faults& faults);
 
 }  // namespace fp8train::job

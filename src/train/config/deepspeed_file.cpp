@@ -8,8 +8,8 @@
 #include <set>
 #include <span>
 
-#include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "train/config/pasted_text.hpp"
 #include "train/config/yaml.hpp"
 
 namespace fp8train::job {
@@ -39,7 +39,8 @@ void blank_comments(std::string& text) {
 
 class Flattener {
  public:
-  Flattener(std::string file, std::vector<DeepSpeedEntry>& entries) : file_(std::move(file)), entries_(entries) {}
+  Flattener(std::string file, std::vector<DeepSpeedEntry>& entries, Faults& faults)
+      : file_(std::move(file)), entries_(entries), faults_(faults) {}
 
   void add_section(const YAML::Node& section, const std::string& prefix) {
     for (const auto& pair : section) {
@@ -47,11 +48,13 @@ class Flattener {
       DeepSpeedEntry entry = {.name = prefix + pair.first.Scalar(),
                               .is_list = value.IsSequence(),
                               .origin = place_in(file_, pair.first.Mark())};
-      if (entry.name.size() > kLongestName)
-        fail<InputError>("{}: a key is longer than {} characters", entry.origin, kLongestName);
-      if (!pair.first.IsScalar()) fail<InputError>("{}: expected a key before the colon", entry.origin);
-      if (!names_.insert(entry.name).second) entry.reject("is set twice; keep one");
-      if (value.IsMap()) {
+      if (entry.name.size() > kLongestName) {
+        faults_.add(entry.origin, fmt::format("a key is longer than {} characters", kLongestName));
+      } else if (!pair.first.IsScalar()) {
+        faults_.add(entry.origin, "expected a key before the colon");
+      } else if (!names_.insert(entry.name).second) {
+        entry.reject("is set twice; keep one", faults_);
+      } else if (value.IsMap()) {
         add_section(value, entry.name + '.');
       } else if (!value.IsNull()) {
         if (value.IsScalar()) entry.items = {value.Scalar()};
@@ -64,6 +67,7 @@ class Flattener {
  private:
   std::string file_;
   std::vector<DeepSpeedEntry>& entries_;
+  Faults& faults_;
   std::set<std::string> names_;
 };
 
@@ -75,22 +79,28 @@ bool DeepSpeedEntry::is_in(std::string_view part) const {
 
 std::string DeepSpeedEntry::word() const { return ascii::lower(fmt::format("{}", fmt::join(items, ", "))); }
 
-void DeepSpeedEntry::reject(std::string_view problem) const { fail<InputError>("{}: {} {}", origin, name, problem); }
+void DeepSpeedEntry::reject(std::string_view problem, Faults& faults) const {
+  faults.add(origin, fmt::format("{} {}", name, problem));
+}
 
 // JSON is YAML too, whose parser tells each key's line and leaves numbers as they were written.
-DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path) {
+DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path, Faults& faults) {
   auto [text, warning] = read_config_text(path);
-  blank_comments(text);
-  if (!ascii::trim(text).starts_with('{'))
-    fail<InputError>("{}: expected a JSON object, which starts with '{{'", path.string());
   DeepSpeedFile file = {.warning = std::move(warning)};
+  blank_comments(text);
+  text = mend_pasted_text(text, path.string(), faults);
+  if (!ascii::trim(text).starts_with('{')) {
+    faults.add(path.string(), "expected a JSON object, which starts with '{'");
+    return file;
+  }
   try {
-    Flattener(path.string(), file.entries).add_section(load_whole_yaml(text), "");
+    Flattener(path.string(), file.entries, faults).add_section(load_whole_yaml(text), "");
   } catch (const YAML::Exception& problem) {
     const bool unclosed =
         problem.msg == YAML::ErrorMsg::END_OF_MAP_FLOW || problem.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW;
-    fail<InputError>("{}: invalid JSON: {}", place_in(path.string(), problem.mark),
-                     unclosed ? "a comma, colon or closing bracket is missing here or just before" : problem.msg);
+    faults.add(place_in(path.string(), problem.mark),
+               "invalid JSON: " +
+                   (unclosed ? "a comma, colon or closing bracket is missing here or just before" : problem.msg));
   }
   return file;
 }

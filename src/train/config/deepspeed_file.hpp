@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "train/config/faults.hpp"
+
 namespace fp8train::job {
 
 struct DeepSpeedEntry {
@@ -19,8 +21,8 @@ struct DeepSpeedEntry {
   bool is_in(std::string_view part) const;
   /// The value, in lower case.
   std::string word() const;
-  /// Throws InputError as "origin: name problem".
-  [[noreturn]] void reject(std::string_view problem) const;
+  /// Adds the fault "origin: name problem".
+  void reject(std::string_view problem, Faults& faults) const;
 };
 
 struct DeepSpeedFile {
@@ -28,7 +30,8 @@ struct DeepSpeedFile {
   std::optional<std::string> warning;
 };
 
-/// Beyond JSON, takes the `Infinity` that Python writes, comments and trailing commas. Throws InputError.
-DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path);
+/// Beyond JSON, takes the `Infinity` that Python writes, comments and trailing commas.
+/// Throws InputError if the file cannot be read, and adds a fault for whatever is wrong in it.
+DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path, Faults& faults);
 
 }  // namespace fp8train::job

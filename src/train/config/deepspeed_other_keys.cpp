@@ -17,6 +17,7 @@ constexpr auto kHarmless = std::to_array<std::string_view>({"$schema",
                                                             "checkpoint",
                                                             "comet",
                                                             "comment",
+                                                            "comms_config",
                                                             "comms_logger",
                                                             "communication_data_type",
                                                             "compile",
@@ -38,7 +39,6 @@ constexpr auto kHarmless = std::to_array<std::string_view>({"$schema",
                                                             "optimizer.params.foreach",
                                                             "optimizer.params.fused",
                                                             "optimizer.params.lr",
-                                                            "optimizer.params.torch_adam",
                                                             "prescale_gradients",
                                                             "scheduler.params.cos_min_ratio",
                                                             "scheduler.params.total_num_steps",
@@ -83,9 +83,11 @@ constexpr auto kHarmlessInZero = std::to_array<std::string_view>({"allgather_buc
                                                                   "overlap_comm",
                                                                   "override_module_apply",
                                                                   "param_persistence_threshold",
+                                                                  "parameter_alignment",
                                                                   "pipeline_loading_checkpoint",
                                                                   "prefetch_bucket_size",
                                                                   "reduce_scatter",
+                                                                  "retain_gpu_grad_partition_until_step",
                                                                   "round_robin_gradients",
                                                                   "sub_group_size",
                                                                   "use_all_reduce_for_fetch_params",
@@ -93,9 +95,9 @@ constexpr auto kHarmlessInZero = std::to_array<std::string_view>({"allgather_buc
                                                                   "zero_hpz_partition_size"});
 
 /// The same within offload_optimizer and offload_param.
-constexpr auto kHarmlessInOffload =
-    std::to_array<std::string_view>({"buffer_count", "buffer_size", "fast_init", "max_in_cpu", "nvme_path",
-                                     "pin_memory", "pipeline", "pipeline_read", "pipeline_write", "ratio"});
+constexpr auto kHarmlessInOffload = std::to_array<std::string_view>(
+    {"buffer_count", "buffer_size", "cpuadam_cores_perc", "fast_init", "max_in_cpu", "nvme_path", "pin_memory",
+     "pipeline", "pipeline_read", "pipeline_write", "ratio", "super_offload"});
 
 /// Sections that change the result once their `enabled` is true.
 constexpr auto kUnsupportedIfEnabled =
@@ -137,7 +139,7 @@ std::string match(const DeepSpeedEntry& entry, std::string_view prefix, std::spa
   return {};
 }
 
-std::string name_without_effect(const DeepSpeedEntry& entry) {
+std::string name_without_effect(const DeepSpeedEntry& entry, Faults& faults) {
   constexpr std::string_view kRefusal = "would change the result, and is not supported; remove it";
   const std::string zero = "zero_optimization.";
   for (const std::string& name :
@@ -149,24 +151,28 @@ std::string name_without_effect(const DeepSpeedEntry& entry) {
   }
   if (std::string section = match(entry, "", kUnsupportedIfEnabled); !section.empty()) {
     const bool is_switch = entry.name == section || entry.name == section + ".enabled";
-    if (is_switch && entry.word() != "false" && entry.word() != "auto") entry.reject(kRefusal);
+    if (is_switch && entry.word() != "false" && entry.word() != "auto") entry.reject(kRefusal, faults);
     return section;
   }
   for (const auto& [name, neutral] : kUnsupported) {
     if (!entry.is_in(name)) continue;
-    if (neutral.empty()) entry.reject(kRefusal);
-    if (entry.word() != neutral) entry.reject(fmt::format("{}, or set it to {}", kRefusal, neutral));
-    return entry.name;
+    if (neutral.empty()) {
+      entry.reject(kRefusal, faults);
+    } else if (entry.word() != neutral) {
+      entry.reject(fmt::format("{}, or set it to {}", kRefusal, neutral), faults);
+    }
+    return std::string(name);
   }
-  entry.reject("is not a DeepSpeed key that fp8train knows; check its spelling and its section, or remove it");
+  entry.reject("is not a DeepSpeed key that fp8train knows; check its spelling and its section, or remove it", faults);
+  return {};
 }
 
 }  // namespace
 
-std::vector<std::string> names_without_effect(std::span<const DeepSpeedEntry> entries) {
+std::vector<std::string> names_without_effect(std::span<const DeepSpeedEntry> entries, Faults& faults) {
   std::vector<std::string> names;
   for (const DeepSpeedEntry& entry : entries) {
-    std::string name = name_without_effect(entry);
+    std::string name = name_without_effect(entry, faults);
     if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(std::move(name));
   }
   return names;

@@ -1,6 +1,11 @@
 // Collects all that is wrong with a config, so that one round of editing is enough.
 #pragma once
 
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "fp8train/error.hpp"
 
 namespace fp8train::job {
@@ -9,6 +14,26 @@ namespace fp8train::job {
 class ConfigError : public InputError {
  public:
   using InputError::InputError;
+};
+
+class Faults {
+ public:
+  /// `origin` is "sft.yaml:7", a file's name or "command line". A fault that is there already is left out.
+  void add(std::string_view origin, std::string_view problem);
+
+  /// Throws ConfigError, with the faults of each source together and in the order of their lines.
+  void throw_if_any() const;
+
+ private:
+  struct Fault {
+    std::size_t source;
+    std::size_t line;
+    std::string text;
+  };
+
+  std::vector<std::string> sources_;
+  std::vector<Fault> faults_;
+  std::size_t left_out_ = 0;
 };
 
 }  // namespace fp8train::job

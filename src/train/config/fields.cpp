@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <sstream>
 
 #include "core/check.hpp"
 #include "io/ascii.hpp"
@@ -195,10 +196,16 @@ Field texts(std::vector<std::string>& variable) {
           .is_text = true};
 }
 
-Field texts_or_all(std::vector<std::string>& variable, std::string all) {
+Field names_or_all(std::vector<std::string>& variable, std::string all) {
   Field result = texts(variable);
   result.read = [&variable, all = std::move(all), read = std::move(result.read)](const FieldText& text) {
-    read(text);
+    require_no_empty_item(text);
+    FieldText names;
+    for (const std::string& item : text.items) {
+      std::istringstream parts(item);
+      for (std::string part; std::getline(parts, part, ',');) names.items.emplace_back(ascii::trim(part));
+    }
+    read(names);
     if (variable.size() == 1 && variable[0] == all) variable.clear();
   };
   return result;
@@ -207,8 +214,10 @@ Field texts_or_all(std::vector<std::string>& variable, std::string all) {
 Field paths(std::vector<fs::path>& variable) {
   const auto read = [&variable](const FieldText& text) {
     require_no_empty_item(text);
-    variable.clear();
-    for (const std::string& item : text.items) variable.push_back(resolve(item, text.folder));
+    std::vector<fs::path> resolved;
+    resolved.reserve(text.items.size());
+    for (const std::string& item : text.items) resolved.push_back(resolve(item, text.folder));
+    variable = std::move(resolved);
   };
   return {.accepts = "a path or a list of paths",
           .read = read,

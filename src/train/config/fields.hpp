@@ -53,8 +53,8 @@ Field text(std::string& variable);
 /// A mapping of any values, kept as the text of a JSON object. The text is empty for null and for no entries.
 Field mapping(std::string& variable);
 Field texts(std::vector<std::string>& variable);
-/// The same, where the word `all` alone stands for the empty list.
-Field texts_or_all(std::vector<std::string>& variable, std::string all);
+/// The same, where commas also separate items, and the word `all` alone stands for the empty list.
+Field names_or_all(std::vector<std::string>& variable, std::string all);
 Field path(std::filesystem::path& variable);
 Field paths(std::vector<std::filesystem::path>& variable);
 /// Only `~` is expanded, so that messages name the file as the user did.
@@ -96,8 +96,9 @@ Field nullable(std::optional<T>& variable, Make make) {
   T unused{};
   Field result = make(unused);
   result.read = [&variable, make](const FieldText& value) {
-    variable.reset();
-    if (!is_null(value)) make(variable.emplace()).read(value);
+    std::optional<T> read;
+    if (!is_null(value)) make(read.emplace()).read(value);
+    variable = read;
   };
   result.write = [&variable, make] { return variable ? make(*variable).write() : std::vector<std::string>{}; };
   return result;

@@ -74,7 +74,7 @@ std::vector<Key> model_keys(Config& c) {
       {"lora_alpha", nullable(c.lora_alpha, [](double& alpha) { return number(alpha, kPositive); }),
        "An adapter's output is multiplied by lora_alpha / lora_r.", no_lora, "twice lora_r"},
       {"lora_dropout", number(c.lora_dropout, kBelowOne), "Dropout on the adapters' inputs.", no_lora},
-      {"lora_target_modules", texts_or_all(c.lora_target_modules, "all-linear"),
+      {"lora_target_modules", with_synonyms(names_or_all(c.lora_target_modules, "all-linear"), "all-linear", {"all"}),
        "The layers that get adapters, such as q_proj.", no_lora, "every linear layer of the blocks"},
   };
 }
@@ -128,8 +128,8 @@ std::vector<Key> schedule_keys(Config& c) {
       changeable({"num_train_epochs", number(c.num_train_epochs, kEpochs), "Passes over the data; may be a fraction.",
                   when(c.max_steps.has_value(), "max_steps sets the run's length")}),
       changeable({.name = "max_steps",
-                  .field = nullable(c.max_steps, count_from_one),
-                  .help = "Replaces num_train_epochs, repeating the data as needed.",
+                  .field = with_synonyms(nullable(c.max_steps, count_from_one), "null", {"-1"}),
+                  .help = "Replaces num_train_epochs, repeating the data as needed; -1 is none.",
                   .unset = "none"}),
       {"learning_rate", number(c.engine.learning_rate, kPositive), "The peak rate."},
       {"lr_scheduler_type",
@@ -164,7 +164,7 @@ std::vector<Key> optimizer_keys(EngineOptions& e) {
   return {
       {"optim",
        with_synonyms(choice(e.optimizer, {{"adamw", Optimizer::AdamW}, {"adam", Optimizer::Adam}}), "adamw",
-                     {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused"}),
+                     {"adamw_torch", "adamw_torch_fused", "adamw_apex_fused", "paged_adamw_32bit"}),
        "adamw, or adamw_torch, shrinks the weights directly; adam adds the decay to the gradient."},
       {"adam_beta1", number(e.adam_beta1, kBelowOne), "The decay of the first moment."},
       {"adam_beta2", number(e.adam_beta2, kBelowOne), "The decay of the second moment."},

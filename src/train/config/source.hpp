@@ -6,20 +6,22 @@
 #include <string>
 #include <vector>
 
+#include "train/config/faults.hpp"
 #include "train/config/keys.hpp"
 
 namespace fp8train::job {
 
 struct Setting {
-  const Key* key;
+  std::string name;  ///< As it was written.
+  const Key* key;    ///< Null if the name is none of ours. A mapping in its value is then the item "...".
   FieldText value;
   std::string origin;  ///< "sft.yaml:7" or "command line".
 };
 
-/// Both throw InputError for bad syntax, a name that is not among `keys`, and a list where one value belongs.
+/// Both add a fault for bad syntax and for a list where one value belongs, and return the other settings.
 /// `name` stands for the text in messages, and its relative paths start from `folder`.
 std::vector<Setting> settings_in_yaml(const std::string& yaml, const std::string& name,
-                                      const std::filesystem::path& folder, std::span<const Key> keys);
-std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys);
+                                      const std::filesystem::path& folder, std::span<const Key> keys, Faults& faults);
+std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys, Faults& faults);
 
 }  // namespace fp8train::job

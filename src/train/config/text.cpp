@@ -8,7 +8,7 @@
 
 #include "train/config/config.hpp"
 #include "train/config/keys.hpp"
-#include "train/config/unknown_key.hpp"
+#include "train/config/other_trainers.hpp"
 
 namespace fp8train::job {
 namespace {
@@ -28,10 +28,10 @@ loss_scaler:
 - Relative paths in a file start from that file's folder, and on the command line from the working directory.
   `output_dir` always starts from the working directory. `~` is the home folder.
 - Keys and the names of choices may have any letter case.
-- An unknown, repeated, malformed or out-of-range key is an error that names its file and line. A key that has no effect
-  beside the others gets a warning.
-- [Other trainers' names](#other-names) for these keys, such as TRL's and axolotl's, are accepted.
-  For their keys without an equal here, such as `bf16`, the error says what to write.
+- An unknown, repeated, malformed or out-of-range key is an error. One message names them all, each with its file and
+  line. A key that has no effect beside the others gets a warning.
+- [Other trainers' names](#other-names) for these keys are accepted. [Their other keys](migrating.md#their-config-files)
+  pass if they leave the result alone.
 - The file may be UTF-8, UTF-16 or, with a warning, Windows-1252. [Limits](limits.md) has its largest size.
 - Keys marked † may change when a run resumes, as long as the global batch and the training data stay the same.
 - [DeepSpeed files](deepspeed.md) says how the values of one become those of these keys.
