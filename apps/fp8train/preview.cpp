@@ -51,7 +51,7 @@ void run_preview(const job::Config& config, const PreviewOptions& options, Conso
   job::Inputs inputs(config, console);
   const LoadedDataset data = inputs.dataset(job::Split::Train);
   const Dataset examples = data.examples.unpacked();
-  const auto tokenizer = data.used_tokenizer && !options.json ? std::optional(inputs.tokenizer()) : std::nullopt;
+  const auto tokenizer = data.used_tokenizer() && !options.json ? std::optional(inputs.tokenizer()) : std::nullopt;
   const std::int64_t rows = options.rows == 0 ? examples.size() : std::min(options.rows, examples.size());
   console.on_info(
       fmt::format("showing {} of {} examples, which have {} tokens in all", rows, examples.size(), examples.tokens()));

@@ -40,7 +40,7 @@ std::int64_t Dataset::row_start(std::int64_t row) const {
 Example Dataset::example(std::int64_t index) const { return file_->example(place_of(index)); }
 std::int64_t Dataset::length(std::int64_t index) const { return file_->entries()[place_of(index)].length; }
 std::int64_t Dataset::targets(std::int64_t index) const { return file_->entries()[place_of(index)].targets; }
-bool Dataset::is_truncated(std::int64_t index) const { return file_->is_truncated(place_of(index)); }
+ExampleFlags Dataset::flags(std::int64_t index) const { return file_->flags(place_of(index)); }
 
 std::int64_t Dataset::place_of(std::int64_t index) const {
   if (index < 0 || index >= example_count_)

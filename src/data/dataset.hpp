@@ -35,7 +35,7 @@ class Dataset {
   /// These three do not read the example's tokens.
   std::int64_t length(std::int64_t index) const;
   std::int64_t targets(std::int64_t index) const;
-  bool is_truncated(std::int64_t index) const;
+  ExampleFlags flags(std::int64_t index) const;
 
   /// The tokens of all examples.
   std::int64_t tokens() const { return tokens_; }

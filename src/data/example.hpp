@@ -23,11 +23,18 @@ struct Example {
   bool operator==(const Example&) const = default;
 };
 
+struct ExampleFlags {
+  /// It was cut at max_length.
+  bool is_truncated = false;
+  /// It comes from the same row of a file as the example before it.
+  bool continues_row = false;
+};
+
 /// read = used + dropped.
 struct ExampleCounts {
   std::int64_t read = 0;
   std::int64_t used = 0;
-  /// Left out because they have no supervised target within max_length.
+  /// Left out because they have no supervised target within max_length, as when their answer is blank.
   std::int64_t dropped = 0;
   /// Used, but cut at max_length.
   std::int64_t truncated = 0;

@@ -60,6 +60,7 @@ void write_token_file(const fs::path& path, std::span<const fs::path> files, std
       fail<InputError>("{}: the file changed while it was read; start again once it is complete", files[i].string());
   }
   if (notes.counts.used == 0) {
+    for (const std::string& warning : warnings) options.on_warning(warning);  // They may hold the reason.
     fail<InputError>(
         "{}: no example has a supervised token after its first and within max_length ({} read, max_length {}); "
         "raise max_length, or check the labels and roles",
@@ -94,7 +95,7 @@ LoadedDataset load_dataset(std::span<const fs::path> files, const DatasetOptions
   for (const std::string& warning : file->warnings()) options.on_warning(warning);
   return {.examples = Dataset(file),
           .counts = file->notes().counts,
-          .used_tokenizer = file->notes().used_tokenizer,
+          .used_plain_text = file->notes().used_plain_text,
           .used_chat_template = file->notes().used_chat_template};
 }
 

@@ -46,9 +46,11 @@ struct DatasetOptions {
 struct LoadedDataset {
   Dataset examples;
   ExampleCounts counts;
-  /// Whether any row needed them, now or when the cache was filled.
-  bool used_tokenizer = false;
+  /// Whether any row was text or a string prompt, and whether any was a conversation.
+  bool used_plain_text = false;
   bool used_chat_template = false;
+
+  bool used_tokenizer() const { return used_plain_text || used_chat_template; }
 };
 
 /// Reads the files in order. Throws InputError that names the file and line of the first bad row, or if no example is

@@ -65,7 +65,7 @@ RecordReader::RecordReader(const std::filesystem::path& path, const RecordOption
     stream_.skip(header->begin);
     if (has_title) header_line_ = stream_.line();
     next_ = table_records(stream_, *header);
-  } else if (is_named_table && !ascii::trim(head).empty()) {
+  } else if (is_named_table ? !ascii::trim(head).empty() : starts_like_table(head)) {
     reject_header(stream_, options.needed_columns);
   } else {
     next_ = options.text_is_one_document ? text_passages(stream_) : text_lines(stream_);

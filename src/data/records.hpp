@@ -93,6 +93,8 @@ struct TableHeader {
 
 /// The first line of `text` that is a header under one of the usual separators.
 std::optional<TableHeader> find_header(std::string_view text, const HeaderTest& is_header);
+/// Whether a text starts with a line of short names, and goes on with lines of as many cells.
+bool starts_like_table(std::string_view text);
 /// CSV, TSV and their like. The stream starts at the header's line.
 NextRecord table_records(TextStream& stream, const TableHeader& header);
 

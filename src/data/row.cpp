@@ -1,10 +1,12 @@
 #include "data/row.hpp"
 
+#include <optional>
 #include <utility>
 
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/json.hpp"
+#include "text/jinja/strings.hpp"
 
 namespace fp8train::data {
 namespace {
@@ -25,12 +27,24 @@ const OrderedJson::object_t& fields_of(const OrderedJson& object) {
 /// In a list of the row: a message's content or a part of it, or a half of a pair in Alpaca's history.
 bool is_text_in_list(std::size_t depth, std::string_view key) {
   const std::string name = ascii::lower(key);
-  if (depth == 4) return name == "text";
+  if (depth == 4) return name == "text" || name == "value";
   return depth == 2 && (name.empty() || name == "content" || name == "value");
 }
 
 /// No format takes a number as a field of the row itself.
 bool is_text_in_row(std::size_t depth, std::string_view key) { return depth == 1 || is_text_in_list(depth - 1, key); }
+
+/// What exports put in the rows that lack a key.
+bool is_vacant(const OrderedJson& value) { return value.empty() || value == "" || value == "[]" || value == "{}"; }
+
+std::optional<bool> truth_of(const OrderedJson& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  if (value == 0 || value == 1) return value == 1;
+  const std::string text = value.is_string() ? ascii::lower(ascii::trim(value.get_ref<const std::string&>())) : "";
+  if (text == "true" || text == "1") return true;
+  if (text == "false" || text == "0") return false;
+  return std::nullopt;
+}
 
 OrderedJson object_of(Cells cells) {
   OrderedJson::object_t object;
@@ -42,6 +56,8 @@ OrderedJson object_of(Cells cells) {
 }
 
 }  // namespace
+
+bool is_blank_text(std::string_view text) { return jinja::strip_start(text).empty(); }
 
 void RowPlace::reject(std::string_view problem) const { fail<InputError>("{}:{}: {}", file, line, problem); }
 
@@ -56,34 +72,64 @@ Row::Row(std::shared_ptr<const OrderedJson> object, const RowPlace& place, std::
     : object_(std::move(object)), place_(place), name_(std::move(name)) {
   if (!object_->is_object())
     place_.reject(fmt::format("{} must be a JSON object, not {}", name_.empty() ? "a row" : name_, shown(*object_)));
+  is_read_.resize(object_->size());
 }
 
 Row Row::part(const OrderedJson& object, std::string name) const {
   return {std::shared_ptr<const OrderedJson>(object_, &object), place_, std::move(name)};
 }
 
-const OrderedJson* Row::find(std::string_view key) const {
-  const OrderedJson* found = nullptr;
+const Row::Field* Row::find(std::string_view key) const {
+  const Field* found = nullptr;
   int matches = 0;
-  for (const auto& [name, value] : fields_of(*object_)) {
+  for (const Field& field : fields_of(*object_)) {
+    const auto& [name, value] = field;
     if (value.is_null() || name.size() != key.size()) continue;
-    if (name == key) return &value;
+    if (name == key) return &field;
     if (ascii::lower(name) != ascii::lower(key)) continue;
-    found = &value;
+    found = &field;
     ++matches;
   }
   if (matches > 1) reject(fmt::format("{} keys are '{}' in another letter case; keep one", matches, key));
   return found;
 }
 
+const OrderedJson* Row::peek(std::string_view key) const {
+  const Field* field = find(key);
+  return field != nullptr ? &field->second : nullptr;
+}
+
 bool Row::is_filled(std::string_view key) const {
-  const OrderedJson* value = find(key);
+  const OrderedJson* value = peek(key);
   return value != nullptr && !(value->is_string() && value->get_ref<const std::string&>().empty());
 }
 
-const OrderedJson& Row::at(std::string_view key) const {
-  if (const OrderedJson* value = find(key)) return *value;
-  reject(fmt::format("'{}' is missing or null; the keys are {}", key, describe_keys()));
+bool Row::has_items(std::string_view key) const { return has(key) && !is_vacant(*peek(key)); }
+
+bool Row::has_list(std::string_view key) const { return has(key) && peek(key)->is_array(); }
+
+const OrderedJson& Row::read(std::string_view key) const {
+  const Field* field = find(key);
+  if (field == nullptr) reject(fmt::format("'{}' is missing or null; the keys are {}", key, describe_keys()));
+  is_read_[field - fields_of(*object_).data()] = true;
+  return field->second;
+}
+
+std::vector<const Row::Field*> Row::unread_fields() const {
+  std::vector<const Field*> unread;
+  for (std::size_t i = 0; i < is_read_.size(); ++i) {
+    const Field* field = fields_of(*object_).data() + i;
+    if (!is_read_[i] && !is_vacant(field->second)) unread.push_back(field);
+  }
+  return unread;
+}
+
+std::vector<std::string> Row::unread_keys() const {
+  std::vector<std::string> keys;
+  for (const Field* field : unread_fields()) {
+    if (!field->first.empty()) keys.push_back(field->first);  // A table's nameless column is its index.
+  }
+  return keys;
 }
 
 std::string Row::describe_keys() const {
@@ -96,25 +142,50 @@ std::string Row::describe_keys() const {
   return count > 0 ? keys : "none";
 }
 
-std::string Row::text(std::string_view key) const { return text_of(at(key), key); }
+std::string Row::text(std::string_view key) const { return text_of(read(key), key); }
 
 std::string Row::text_of(const OrderedJson& value, std::string_view key) const {
   if (value.is_structured() || value.is_null()) reject(fmt::format("'{}' must be a string, not {}", key, shown(value)));
   return value.is_string() ? value.get<std::string>() : shown(value);
 }
 
-std::shared_ptr<const OrderedJson> Row::list(std::string_view key) const {
-  const OrderedJson& value = at(key);
-  if (value.is_array()) return {object_, &value};
-  if (!value.is_string() || !ascii::trim(value.get_ref<const std::string&>()).starts_with('['))
-    reject(fmt::format("'{}' must be a list, not {}", key, shown(value)));
+bool Row::flag(std::string_view key) const {
+  const OrderedJson& value = read(key);
+  if (const std::optional<bool> truth = truth_of(value)) return *truth;
+  reject(fmt::format("'{}' must be 1 or 0, or true or false, not {}", key, shown(value)));
+}
+
+std::shared_ptr<const OrderedJson> Row::structure(std::string_view key) const {
+  const OrderedJson& value = read(key);
+  if (value.is_structured()) return {object_, &value};
+  if (!value.is_string() || ascii::trim(value.get_ref<const std::string&>()).find_first_of("[{") != 0)
+    reject(fmt::format("'{}' must be a list or an object, not {}", key, shown(value)));
   try {
+    const auto& text = value.get_ref<const std::string&>();
+    const bool may_hold_text = name_.empty() && ascii::trim(text).starts_with('[');  // Unlike a call, or variables.
     return std::make_shared<OrderedJson>(
-        parse_ordered_json(value.get_ref<const std::string&>(), "its line", 1, is_text_in_list));
+        parse_ordered_json(text, "its line", 1, may_hold_text ? is_text_in_list : nullptr));
   } catch (const InputError& error) {
-    reject(
-        fmt::format("'{}' is a string, and must then be a list in JSON, with double quotes ({})", key, error.what()));
+    reject(fmt::format("'{}' is a string, and must then be JSON, with double quotes ({})", key, error.what()));
   }
+}
+
+std::shared_ptr<const OrderedJson> Row::list(std::string_view key) const {
+  const OrderedJson& value = read(key);
+  if (!value.is_array() && !(value.is_string() && ascii::trim(value.get_ref<const std::string&>()).starts_with('[')))
+    reject(fmt::format("'{}' must be a list, not {}", key, shown(value)));
+  return structure(key);
+}
+
+std::vector<bool> Row::mask(std::string_view key) const {
+  const std::shared_ptr<const OrderedJson> values = list(key);
+  std::vector<bool> mask;
+  for (const OrderedJson& value : *values) {
+    const std::optional<bool> truth = truth_of(value);
+    if (!truth) reject(fmt::format("'{}' must hold only 0 and 1, not {}", key, shown(value)));
+    mask.push_back(*truth);
+  }
+  return mask;
 }
 
 std::vector<TokenId> Row::ids(std::string_view key) const {

@@ -1,9 +1,10 @@
 #include "data/row_encoder.hpp"
 
-#include <tuple>
+#include <algorithm>
 #include <utility>
 
 #include "core/check.hpp"
+#include "data/foreign_rows.hpp"
 #include "io/ascii.hpp"
 
 namespace fp8train::data {
@@ -11,7 +12,7 @@ namespace {
 
 struct Format {
   FormatKeys keys;
-  Example (*encode)(const Row&, FormatKeys, RowEncoder&);
+  EncodedRow (*encode)(const Row&, FormatKeys, RowEncoder&);
   bool is_list = false;
 };
 
@@ -45,35 +46,69 @@ void check_vocabulary(const RowPlace& place, const Example& example, std::int64_
   }
 }
 
-template <class Work>
-auto blaming(const RowPlace& place, const Work& work) {
-  try {
-    return work();
-  } catch (const InputError& error) {
-    place.reject(error.what());
+bool fits(const Row& row, const Format& format) {
+  const auto [first, second] = format.keys;
+  return (format.is_list ? row.is_filled(first) : row.has(first)) && (second.empty() || row.has(second));
+}
+
+/// A table with rows of several formats has empty cells for the others' keys, so those count only as a last resort.
+const Format* format_of(const Row& row) {
+  const auto is_filled = [&](const Format& format) {
+    return fits(row, format) &&
+           (row.is_filled(format.keys.first) || (!format.keys.second.empty() && row.is_filled(format.keys.second)));
+  };
+  const auto* format = std::ranges::find_if(kFormats, is_filled);
+  if (format == std::end(kFormats))
+    format = std::ranges::find_if(kFormats, [&](const Format& f) { return fits(row, f); });
+  return format == std::end(kFormats) ? nullptr : format;
+}
+
+/// A row that has lost half of a pair is not a row of plain text, though it may have a `text`.
+void refuse_half_pair(const Row& row) {
+  const auto is_null = [&](std::string_view key) {
+    const auto& fields = row.json().get_ref<const OrderedJson::object_t&>();
+    return !row.has(key) &&
+           std::ranges::any_of(fields, [&](const auto& field) { return ascii::lower(field.first) == key; });
+  };
+  for (const Format& format : kFormats) {
+    if (format.keys.second.empty()) continue;
+    for (const auto& [there, absent] : {format.keys, FormatKeys{format.keys.second, format.keys.first}}) {
+      if (row.is_filled(there) && is_null(absent))
+        row.reject(fmt::format("'{}' is null beside '{}'; fill it in, or remove '{}' to train on all of 'text'", absent,
+                               there, there));
+    }
   }
 }
 
 }  // namespace
 
-Example RowEncoder::encode(Record record, std::string_view file) {
+EncodedRow RowEncoder::encode(Record record, std::string_view file) {
   const RowPlace place{.file = file, .line = record.line};
-  Example example;
-  if (const auto* passage = std::get_if<Passage>(&record.content)) example = encode_passage(*passage, place, *this);
-  if (const auto* json = std::get_if<JsonText>(&record.content)) example = encode_by_format(Row(*json, place));
-  if (auto* cells = std::get_if<Cells>(&record.content)) example = encode_by_format(Row(std::move(*cells), place));
-  check_vocabulary(place, example, options_.vocab_size);
-  return example;
+  EncodedRow encoded;
+  if (const auto* passage = std::get_if<Passage>(&record.content)) encoded = encode_passage(*passage, place, *this);
+  if (const auto* json = std::get_if<JsonText>(&record.content)) encoded = encode_by_format(Row(*json, place));
+  if (auto* cells = std::get_if<Cells>(&record.content)) encoded = encode_by_format(Row(std::move(*cells), place));
+  for (const Example& example : encoded.examples) check_vocabulary(place, example, options_.vocab_size);
+  return encoded;
 }
 
-Example RowEncoder::encode_by_format(const Row& row) {
+EncodedRow RowEncoder::encode_by_format(const Row& row) {
   // Named columns bind every row. Otherwise a misspelt name would quietly train on some other key.
-  if (const auto keys = named_columns()) return encode_completion_row(row, *keys, *this);
-  for (const auto& [keys, encode, is_list] : kFormats) {
-    if ((is_list ? row.is_filled(keys.first) : row.has(keys.first)) && (keys.second.empty() || row.has(keys.second)))
-      return encode(row, keys, *this);
+  const std::optional<FormatKeys> named = named_columns();
+  const Format chosen_by_name{.keys = named.value_or(FormatKeys()), .encode = encode_completion_row};
+  const Format* format = named ? &chosen_by_name : format_of(row);
+  refuse_foreign_row(row, chosen_by_name.keys.second);
+  if (format == nullptr)
+    row.reject(fmt::format("the row's keys are {}, but it needs {}", row.describe_keys(), needed_keys()));
+  if (format->encode == encode_text_row) refuse_half_pair(row);
+
+  EncodedRow encoded = format->encode(row, format->keys, *this);
+  for (std::string& key : row.unread_keys()) {
+    if (std::ranges::count(kLossMaskKeys, ascii::lower(key)) > 0)
+      row.reject(fmt::format("'{}' marks tokens, but the row has no 'input_ids'; add them, or remove it", key));
+    encoded.remarks[Remark::kUnusedKey].insert(std::move(key));
   }
-  row.reject(fmt::format("the row's keys are {}, but it needs {}", row.describe_keys(), needed_keys()));
+  return encoded;
 }
 
 std::optional<FormatKeys> RowEncoder::named_columns() const {
@@ -116,35 +151,18 @@ const T& RowEncoder::load_once(Lazy<T>& lazy, const std::function<T()>& load, co
   return *lazy.value;
 }
 
-std::vector<TokenId> RowEncoder::tokenize(const RowPlace& place, std::string_view text, const EncodeOptions& options) {
-  const Tokenizer& tokenizer = load_once(tokenizer_, options_.load_tokenizer, place, "tokenizer");
-  return blaming(place, [&] { return tokenizer.encode(text, options); });
+const Tokenizer& RowEncoder::tokenizer(const RowPlace& place) {
+  return load_once(tokenizer_, options_.load_tokenizer, place, "tokenizer");
 }
 
 TokenId RowEncoder::eos_id(const RowPlace& place) {
-  if (const auto id = load_once(tokenizer_, options_.load_tokenizer, place, "tokenizer").eos_id()) return *id;
+  if (const auto id = tokenizer(place).eos_id()) return *id;
   place.reject("this row must end in EOS, but the tokenizer has none; set eos_token in tokenizer_config.json");
 }
 
 EncodedConversation RowEncoder::apply_template(const RowPlace& place, const Conversation& conversation) {
   const ChatTemplate& chat_template = load_once(chat_template_, options_.load_chat_template, place, "chat template");
-  return blaming(place, [&] { return chat_template.encode(conversation); });
-}
-
-void RowEncoder::note_left_out(const RowPlace& place, std::string_view role) {
-  const std::scoped_lock lock(noting_);
-  if (left_out_.rows++ > 0 && std::tie(left_out_.first.line, left_out_.role) <= std::tie(place.line, role)) return;
-  left_out_.first = place;
-  left_out_.role = role;
-}
-
-std::optional<std::string> RowEncoder::take_warning() {
-  const auto [rows, first, role] = std::exchange(left_out_, {});
-  if (rows == 0) return std::nullopt;
-  return fmt::format(
-      "{}:{}: the chat template leaves out a message with the role '{:.40}', so the model does not see it (rows that "
-      "lose a message: {}); change the role, or the template with chat_template_path",
-      first.file, first.line, role, rows);
+  return place.blame([&] { return chat_template.encode(conversation); });
 }
 
 }  // namespace fp8train::data

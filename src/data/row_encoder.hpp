@@ -7,9 +7,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "data/load_dataset.hpp"
+#include "data/remarks.hpp"
 #include "data/row.hpp"
 
 namespace fp8train::data {
@@ -20,14 +22,30 @@ struct FormatKeys {
   std::string_view second;
 };
 
+/// The keys that say which of a row's `input_ids` are trained on.
+inline constexpr std::string_view kLossMaskKeys[] = {"completion_mask", "assistant_masks", "assistant_tokens_mask",
+                                                     "loss_mask"};
+
+struct EncodedRow {
+  /// One or more. One without tokens stands for a row that is dropped.
+  std::vector<Example> examples;
+  Remarks remarks;
+};
+
+inline EncodedRow one_example(Example example) {
+  EncodedRow row;
+  row.examples.push_back(std::move(example));
+  return row;
+}
+
 /// Threads may share one.
 class RowEncoder {
  public:
   /// `options` must outlive this.
   explicit RowEncoder(const DatasetOptions& options) : options_(options) {}
 
-  /// The whole example, with every id and label in the model's vocabulary.
-  Example encode(Record record, std::string_view file);
+  /// The whole examples, with every id and label in the model's vocabulary.
+  EncodedRow encode(Record record, std::string_view file);
 
   /// Whether a table with these columns has rows of some format.
   bool knows_columns(std::span<const std::string> names) const;
@@ -36,17 +54,12 @@ class RowEncoder {
 
   const DatasetOptions& options() const { return options_; }
   /// These load what they need on first use, and blame `place` for what goes wrong.
-  std::vector<TokenId> tokenize(const RowPlace& place, std::string_view text, const EncodeOptions& options = {});
+  const Tokenizer& tokenizer(const RowPlace& place);
   TokenId eos_id(const RowPlace& place);
   EncodedConversation apply_template(const RowPlace& place, const Conversation& conversation);
 
-  /// Notes that the template writes nothing of a row's message with this role.
-  void note_left_out(const RowPlace& place, std::string_view role);
-  /// Tells of the rows noted since the last call. For when a file's rows are all encoded.
-  std::optional<std::string> take_warning();
-
   /// For when all rows are encoded.
-  bool used_tokenizer() const { return tokenizer_.value.has_value(); }
+  bool used_plain_text() const { return tokenizer_.value.has_value(); }
   const ChatTemplate* used_chat_template() const { return chat_template_.value ? &*chat_template_.value : nullptr; }
 
  private:
@@ -58,37 +71,30 @@ class RowEncoder {
     std::string fault;
   };
 
-  struct LeftOut {
-    std::int64_t rows = 0;
-    RowPlace first;
-    std::string role;
-  };
-
   template <class T>
   const T& load_once(Lazy<T>& lazy, const std::function<T()>& load, const RowPlace& place, std::string_view name);
   std::optional<FormatKeys> named_columns() const;
-  Example encode_by_format(const Row& row);
+  EncodedRow encode_by_format(const Row& row);
 
   const DatasetOptions& options_;
   std::mutex loading_;
   Lazy<Tokenizer> tokenizer_;
   Lazy<ChatTemplate> chat_template_;
-  std::mutex noting_;
-  LeftOut left_out_;
 };
 
-Example encode_passage(const Passage& passage, const RowPlace& place, RowEncoder& encoder);
+EncodedRow encode_passage(const Passage& passage, const RowPlace& place, RowEncoder& encoder);
 
-Example encode_token_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
-Example encode_text_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
-/// Two strings, or else lists of messages.
-Example encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+EncodedRow encode_token_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+EncodedRow encode_text_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+/// Two strings, or else a conversation.
+EncodedRow encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 /// Messages, which may be divided between two keys.
-Example encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+EncodedRow encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 /// Any `history`, then one turn of the user, with any `input` or `context`, and one of the assistant.
-Example encode_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+EncodedRow encode_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 
-/// Whether either key holds messages where it could hold text.
-bool holds_messages(const Row& row, FormatKeys keys);
+/// Whether a prompt and a completion are a conversation: either holds messages, or the row has what only a chat
+/// template can place, such as `system`.
+bool is_conversation(const Row& row, FormatKeys keys);
 
 }  // namespace fp8train::data

@@ -13,9 +13,9 @@ struct Datasets {
   std::optional<LoadedDataset> validation;
 };
 
-/// Holds out the whole number of examples nearest to `fraction`, but at least one and not all. Which ones depends only
-/// on the seed and the number of examples. Both parts keep their order, and the dropped examples count as training's.
-/// There must be two examples or more.
+/// Equal examples form a group, and so do those from one row of a file. Holds out the whole number of groups nearest to
+/// `fraction`, but at least one and not all. Which ones depends only on the seed and the number of groups. Both parts
+/// keep their order, and the dropped examples count as training's. There is no validation part if there is one group.
 Datasets hold_out(const LoadedDataset& all, double fraction, std::uint64_t seed);
 
 }  // namespace fp8train

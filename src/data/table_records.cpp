@@ -61,6 +61,39 @@ TableHeader past_title(TableHeader header, std::string_view text, const HeaderTe
   return header;
 }
 
+bool is_column_name(std::string_view name) {
+  constexpr std::size_t kLongestName = 40;
+  const auto is_allowed = [](char c) {
+    return ascii::is_name_character(c) || static_cast<unsigned char>(c) > '~' || c == ' ';
+  };
+  return !name.empty() && name.size() <= kLongestName && (name.front() < '0' || name.front() > '9') &&
+         !name.ends_with('.') && std::ranges::all_of(name, is_allowed);
+}
+
+bool has_columns(std::string_view text, char separator) {
+  constexpr int kRowsCompared = 10;
+  const std::string_view first = text.substr(0, end_of_line(text, 0));
+  std::vector<std::string> names = split_header(first, separator);
+  const std::size_t columns = names.size();
+  if (names.front().empty() && separator != '\t') names.erase(names.begin());  // An index has no name.
+  // Prose has a space after its commas.
+  if (names.size() < 2 || !std::ranges::all_of(names, is_column_name) ||
+      first.find(std::string{separator, ' '}) != std::string_view::npos)
+    return false;
+
+  int rows = 0;
+  for (std::size_t begin = first.size() + 1, end = begin; end < text.size() && rows < kRowsCompared; begin = ++end) {
+    for (bool in_quotes = false; end < text.size() && (in_quotes || text[end] != '\n'); ++end)
+      in_quotes ^= text[end] == '"';
+    if (begin == end) continue;
+    const bool may_be_cut = end == text.size();  // The text is only the file's start.
+    const std::size_t cells = split_header(text.substr(begin, end - begin), separator).size();
+    if (cells != columns) return may_be_cut && rows > 0;
+    ++rows;
+  }
+  return rows > 0;
+}
+
 class TableRecords {
  public:
   TableRecords(TextStream& stream, const TableHeader& header)
@@ -156,6 +189,10 @@ std::optional<TableHeader> find_header(std::string_view text, const HeaderTest& 
     begin = end_of_line(text, begin) + 1;
   }
   return std::nullopt;
+}
+
+bool starts_like_table(std::string_view text) {
+  return std::ranges::any_of(kSeparators, [&](char separator) { return has_columns(text, separator); });
 }
 
 NextRecord table_records(TextStream& stream, const TableHeader& header) {

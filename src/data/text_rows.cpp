@@ -1,5 +1,10 @@
 // Rows of plain text, with or without a prompt.
+#include <algorithm>
+#include <utility>
+
 #include "data/row_encoder.hpp"
+#include "io/ascii.hpp"
+#include "text/pipeline.hpp"
 
 namespace fp8train::data {
 namespace {
@@ -8,61 +13,71 @@ using Ids = std::vector<TokenId>;
 
 constexpr EncodeOptions kBare = {.add_special_tokens = false};
 
-Example all_supervised(Ids ids) { return {.input_ids = ids, .labels = std::move(ids)}; }
+EncodedRow all_supervised(Ids ids) { return one_example({.input_ids = ids, .labels = std::move(ids)}); }
 
-Example encode_document(std::string_view text, const RowPlace& place, RowEncoder& encoder) {
-  Ids ids = encoder.tokenize(place, text);
-  ids.push_back(encoder.eos_id(place));
-  return all_supervised(std::move(ids));
+EncodedRow dropped_as_blank() { return {.examples = {Example()}, .remarks = {{Remark::kBlankAnswer, {}}}}; }
+
+/// White space after it does not count: chat templates write a newline there.
+bool ends_in(const Ids& ids, TokenId token, const Tokenizer& tokenizer) {
+  const auto last = std::find_if_not(
+      ids.rbegin(), ids.rend(), [&](TokenId id) { return id != token && ascii::trim(tokenizer.bytes_of(id)).empty(); });
+  return last != ids.rend() && *last == token;
 }
 
-/// Some tokenizers mark a text's start, so a later part is tokenized behind the overlap, whose ids are then left out.
-Ids tokenize_part(const Passage& passage, const RowPlace& place, RowEncoder& encoder) {
+/// Adds what the tokenizer puts after a text, and EOS, unless the text ends in EOS already.
+void end_document(Ids& ids, const RowPlace& place, RowEncoder& encoder) {
+  const Tokenizer& tokenizer = encoder.tokenizer(place);
+  const TokenId eos = encoder.eos_id(place);
+  if (ends_in(ids, eos, tokenizer)) return;
+  const Ids& suffix = tokenizer.impl().suffix;
+  ids.insert(ids.end(), suffix.begin(), suffix.end());
+  if (suffix.empty() || suffix.back() != eos) ids.push_back(eos);
+}
+
+/// A later part is tokenized behind the overlap, whose ids are then left out, so that it has the ids of the whole.
+Ids tokenize_later_part(const Passage& passage, const Tokenizer& tokenizer) {
   const std::string_view text = passage.text;
-  const Ids overlap = encoder.tokenize(place, text.substr(0, passage.overlap), kBare);
-  Ids ids = encoder.tokenize(place, text, kBare);
+  const Ids overlap = tokenizer.encode(text.substr(0, passage.overlap), kBare);
+  Ids ids = tokenizer.encode(text, kBare);
   const auto [in_overlap, in_ids] = std::ranges::mismatch(overlap, ids);
-  if (in_overlap != overlap.end()) return encoder.tokenize(place, text.substr(passage.overlap), kBare);
+  if (in_overlap != overlap.end()) return encode_continuation(tokenizer, text.substr(passage.overlap));
   ids.erase(ids.begin(), in_ids);
   return ids;
 }
 
 }  // namespace
 
-Example encode_passage(const Passage& passage, const RowPlace& place, RowEncoder& encoder) {
-  const bool is_first = passage.overlap == 0;
-  if (is_first && passage.is_last) return encode_document(passage.text, place, encoder);
-
-  // The special tokens that belong around the whole document are those around any text.
-  constexpr std::string_view kAnyText = "a";
-  const Ids framed = encoder.tokenize(place, kAnyText);
-  const auto inner = std::ranges::search(framed, encoder.tokenize(place, kAnyText, kBare));
-  Ids ids = tokenize_part(passage, place, encoder);
-  if (is_first) ids.insert(ids.begin(), framed.begin(), inner.begin());
-  if (passage.is_last) {
-    ids.insert(ids.end(), inner.end(), framed.end());
-    ids.push_back(encoder.eos_id(place));
-  }
+EncodedRow encode_passage(const Passage& passage, const RowPlace& place, RowEncoder& encoder) {
+  const Tokenizer& tokenizer = encoder.tokenizer(place);
+  Ids ids = place.blame([&] {
+    return passage.overlap == 0 ? encode_start(tokenizer, passage.text) : tokenize_later_part(passage, tokenizer);
+  });
+  if (passage.is_last) end_document(ids, place, encoder);
   return all_supervised(std::move(ids));
 }
 
-Example encode_text_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
-  return encode_document(row.text(keys.first), row.place(), encoder);
+EncodedRow encode_text_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
+  const Passage whole{.text = row.text(keys.first)};
+  return is_blank_text(whole.text) ? dropped_as_blank() : encode_passage(whole, row.place(), encoder);
 }
 
-Example encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
-  if (holds_messages(row, keys)) return encode_chat_row(row, keys, encoder);
+EncodedRow encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
+  if (is_conversation(row, keys)) return encode_chat_row(row, keys, encoder);
+  const std::string prompt = row.text(keys.first);
+  const std::string answer = row.text(keys.second);
+  if (is_blank_text(answer)) return dropped_as_blank();
 
   // The two are tokenized apart, so that the prompt has the tokens that it will have when the model is asked.
-  Example example{.input_ids = encoder.tokenize(row.place(), row.text(keys.first))};
-  Ids completion = encoder.tokenize(row.place(), row.text(keys.second), kBare);
-  if (const TokenId eos = encoder.eos_id(row.place()); completion.empty() || completion.back() != eos)
-    completion.push_back(eos);
+  const Tokenizer& tokenizer = encoder.tokenizer(row.place());
+  Example example{.input_ids = row.place().blame([&] { return encode_start(tokenizer, prompt); })};
+  Ids completion = row.place().blame(
+      [&] { return prompt.empty() ? tokenizer.encode(answer, kBare) : encode_continuation(tokenizer, answer); });
+  if (const TokenId eos = encoder.eos_id(row.place()); !ends_in(completion, eos, tokenizer)) completion.push_back(eos);
 
   example.labels.assign(example.input_ids.size(), kIgnoreLabel);
   example.labels.insert(example.labels.end(), completion.begin(), completion.end());
   example.input_ids.insert(example.input_ids.end(), completion.begin(), completion.end());
-  return example;
+  return one_example(std::move(example));
 }
 
 }  // namespace fp8train::data

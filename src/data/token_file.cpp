@@ -14,13 +14,14 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ids are stored and hashed by their low bytes");
 
-constexpr std::uint64_t kFormat = 0x31'73'6E'65'6B'6F'74'38;  // "8tokens1"
+constexpr std::uint64_t kFormat = 0x32'73'6E'65'6B'6F'74'38;  // "8tokens2"
 constexpr int kSmallestIdSize = 2;
 
 /// An example's first byte. Without either of the first two, every label equals its id.
 constexpr unsigned kHasMask = 1;
 constexpr unsigned kHasLabels = 2;
 constexpr unsigned kIsTruncated = 4;
+constexpr unsigned kContinuesRow = 8;
 
 /// Only the checksum of all that comes before follows it.
 struct Trailer {
@@ -30,7 +31,7 @@ struct Trailer {
   std::int64_t warnings_offset = 0;
   std::uint64_t fingerprint = 0;
   ExampleCounts counts;
-  std::int64_t used_tokenizer = 0;
+  std::int64_t used_plain_text = 0;
   std::int64_t used_chat_template = 0;
   std::uint64_t chat_template_hash = 0;
 };
@@ -86,7 +87,7 @@ std::shared_ptr<const TokenFile> TokenFile::open(const std::filesystem::path& pa
                     static_cast<std::size_t>(trailer.counts.used)};
   file->id_size_ = static_cast<int>(trailer.id_size);
   file->notes_ = {.counts = trailer.counts,
-                  .used_tokenizer = trailer.used_tokenizer != 0,
+                  .used_plain_text = trailer.used_plain_text != 0,
                   .used_chat_template = trailer.used_chat_template != 0,
                   .chat_template_hash = trailer.chat_template_hash};
   file->fingerprint_ = trailer.fingerprint;
@@ -109,8 +110,9 @@ Example TokenFile::example(std::int64_t index) const {
   return example;
 }
 
-bool TokenFile::is_truncated(std::int64_t index) const {
-  return (bytes_.get()[entries_[index].offset] & kIsTruncated) != 0;
+ExampleFlags TokenFile::flags(std::int64_t index) const {
+  const unsigned bits = bytes_.get()[entries_[index].offset];
+  return {.is_truncated = (bits & kIsTruncated) != 0, .continues_row = (bits & kContinuesRow) != 0};
 }
 
 TokenFileWriter::TokenFileWriter(const std::filesystem::path& path, std::int64_t vocab_size)
@@ -118,14 +120,15 @@ TokenFileWriter::TokenFileWriter(const std::filesystem::path& path, std::int64_t
   while (std::cmp_less(id_size_, sizeof(TokenId)) && vocab_size > largest_stored(id_size_)) ++id_size_;
 }
 
-void TokenFileWriter::add(const Example& example, bool is_truncated) {
+void TokenFileWriter::add(const Example& example, ExampleFlags flags) {
   entries_.push_back({.offset = size(),
                       .length = static_cast<std::int32_t>(example.input_ids.size()),
                       .targets = static_cast<std::int32_t>(example.targets())});
   fingerprint_ = hash_after(hash_after(fingerprint_, example.input_ids), example.labels);
 
   const unsigned form = label_form(example);
-  pending_ += static_cast<char>(form | (is_truncated ? kIsTruncated : 0));
+  pending_ +=
+      static_cast<char>(form | (flags.is_truncated ? kIsTruncated : 0) | (flags.continues_row ? kContinuesRow : 0));
   append_ids(example.input_ids);
   if (form == kHasLabels) append_ids(example.labels);
   if (form == kHasMask) {
@@ -144,7 +147,7 @@ void TokenFileWriter::commit(const TokenNotes& notes, std::span<const std::strin
                   .entries_offset = size(),
                   .fingerprint = fingerprint_,
                   .counts = notes.counts,
-                  .used_tokenizer = notes.used_tokenizer ? 1 : 0,
+                  .used_plain_text = notes.used_plain_text ? 1 : 0,
                   .used_chat_template = notes.used_chat_template ? 1 : 0,
                   .chat_template_hash = notes.chat_template_hash};
   for (const TokenFile::Entry& entry : entries_) {

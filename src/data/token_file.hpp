@@ -16,7 +16,7 @@ namespace fp8train::data {
 /// What tokenizing found besides the examples.
 struct TokenNotes {
   ExampleCounts counts;
-  bool used_tokenizer = false;
+  bool used_plain_text = false;
   bool used_chat_template = false;
   /// A hash of ChatTemplate::identity(), if one was used.
   std::uint64_t chat_template_hash = 0;
@@ -37,7 +37,7 @@ class TokenFile {
 
   std::span<const Entry> entries() const { return entries_; }
   Example example(std::int64_t index) const;
-  bool is_truncated(std::int64_t index) const;
+  ExampleFlags flags(std::int64_t index) const;
 
   const TokenNotes& notes() const { return notes_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
@@ -58,7 +58,7 @@ class TokenFileWriter {
  public:
   TokenFileWriter(const std::filesystem::path& path, std::int64_t vocab_size);
 
-  void add(const Example& example, bool is_truncated);
+  void add(const Example& example, ExampleFlags flags);
   void commit(const TokenNotes& notes, std::span<const std::string> warnings);
 
  private:

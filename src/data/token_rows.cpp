@@ -1,20 +1,25 @@
 // Rows that are already tokenized.
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "data/row_encoder.hpp"
 
 namespace fp8train::data {
 namespace {
 
+std::vector<bool> mask_of(const Row& row, std::string_view key, const Example& example) {
+  std::vector<bool> mask = row.mask(key);
+  if (mask.size() != example.input_ids.size())
+    row.reject(fmt::format("'{}' has {} values for {} input_ids", key, mask.size(), example.input_ids.size()));
+  return mask;
+}
+
 /// Batches have no padding, so what a tokenizer padded would otherwise be attended to and trained on.
-Example without_padding(const Row& row, const Example& padded) {
-  const std::vector<TokenId> mask = row.ids("attention_mask");
-  if (mask.size() != padded.input_ids.size())
-    row.reject(fmt::format("'attention_mask' has {} values for {} input_ids", mask.size(), padded.input_ids.size()));
+Example without_padding(const Example& padded, const std::vector<bool>& attention_mask) {
   Example kept;
-  for (std::size_t i = 0; i < mask.size(); ++i) {
-    if (mask[i] == 0) continue;
-    if (mask[i] != 1) row.reject(fmt::format("'attention_mask' must hold only 0 and 1, not {}", mask[i]));
+  for (std::size_t i = 0; i < attention_mask.size(); ++i) {
+    if (!attention_mask[i]) continue;
     kept.input_ids.push_back(padded.input_ids[i]);
     kept.labels.push_back(padded.labels[i]);
   }
@@ -23,14 +28,22 @@ Example without_padding(const Row& row, const Example& padded) {
 
 }  // namespace
 
-Example encode_token_row(const Row& row, FormatKeys keys, RowEncoder& /*encoder*/) {
-  Example encoded{.input_ids = row.ids(keys.first)};
-  encoded.labels = row.is_filled("labels") ? row.ids("labels") : encoded.input_ids;
-  if (encoded.labels.size() != encoded.input_ids.size()) {
+EncodedRow encode_token_row(const Row& row, FormatKeys keys, RowEncoder& /*encoder*/) {
+  Example example{.input_ids = row.ids(keys.first)};
+  example.labels = row.is_filled("labels") ? row.ids("labels") : example.input_ids;
+  if (example.labels.size() != example.input_ids.size()) {
     row.reject(fmt::format("there are {} labels for {} input_ids; give one for each, unshifted, or {} to leave it out",
-                           encoded.labels.size(), encoded.input_ids.size(), kIgnoreLabel));
+                           example.labels.size(), example.input_ids.size(), kIgnoreLabel));
   }
-  return row.is_filled("attention_mask") ? without_padding(row, encoded) : encoded;
+  for (const std::string_view key : kLossMaskKeys) {
+    if (!row.is_filled(key)) continue;
+    const std::vector<bool> is_trained = mask_of(row, key, example);
+    for (std::size_t i = 0; i < is_trained.size(); ++i) {
+      if (!is_trained[i]) example.labels[i] = kIgnoreLabel;
+    }
+  }
+  if (row.is_filled("attention_mask")) example = without_padding(example, mask_of(row, "attention_mask", example));
+  return one_example(std::move(example));
 }
 
 }  // namespace fp8train::data

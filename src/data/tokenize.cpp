@@ -1,6 +1,7 @@
 #include "data/tokenize.hpp"
 
 #include <exception>
+#include <utility>
 
 #include "core/check.hpp"
 #include "data/hash.hpp"
@@ -17,21 +18,24 @@ class ExampleSink {
  public:
   ExampleSink(const DatasetOptions& options, TokenFileWriter& writer) : options_(options), writer_(writer) {}
 
-  void add(Example& row) {
-    if (options_.join_rows) {
-      join(row);
-      return;
+  void add(std::vector<Example>& row) {
+    const std::int64_t used_before = counts_.used;
+    for (Example& example : row) {
+      if (options_.join_rows) {
+        join(example);
+        continue;
+      }
+      const bool is_truncated = std::ssize(example.input_ids) > options_.max_length;
+      if (is_truncated) {
+        example.input_ids.resize(options_.max_length);
+        example.labels.resize(options_.max_length);
+      }
+      write(example, {.is_truncated = is_truncated, .continues_row = counts_.used > used_before});
     }
-    const bool is_truncated = std::ssize(row.input_ids) > options_.max_length;
-    if (is_truncated) {
-      row.input_ids.resize(options_.max_length);
-      row.labels.resize(options_.max_length);
-    }
-    write(row, is_truncated);
   }
 
   ExampleCounts finish() {
-    if (!piece_.input_ids.empty()) write(piece_, /*is_truncated=*/false);
+    if (!piece_.input_ids.empty()) write(piece_, {});
     return counts_;
   }
 
@@ -41,19 +45,19 @@ class ExampleSink {
       end = std::min(std::ssize(row.input_ids), begin + options_.max_length - std::ssize(piece_.input_ids));
       piece_.input_ids.insert(piece_.input_ids.end(), row.input_ids.begin() + begin, row.input_ids.begin() + end);
       piece_.labels.insert(piece_.labels.end(), row.labels.begin() + begin, row.labels.begin() + end);
-      if (std::ssize(piece_.input_ids) == options_.max_length) write(std::exchange(piece_, {}), /*is_truncated=*/false);
+      if (std::ssize(piece_.input_ids) == options_.max_length) write(std::exchange(piece_, {}), {});
     }
   }
 
-  void write(const Example& example, bool is_truncated) {
+  void write(const Example& example, ExampleFlags flags) {
     ++counts_.read;
     if (example.targets() == 0) {
       ++counts_.dropped;
       return;
     }
-    writer_.add(example, is_truncated);
+    writer_.add(example, flags);
     ++counts_.used;
-    if (is_truncated) ++counts_.truncated;
+    if (flags.is_truncated) ++counts_.truncated;
   }
 
   const DatasetOptions& options_;
@@ -65,7 +69,7 @@ class ExampleSink {
 /// A row on its way. Faults travel with their rows, so that they surface in order.
 struct Item {
   Record record;
-  Example example;
+  EncodedRow row;
   std::exception_ptr fault;
 };
 
@@ -83,6 +87,7 @@ class FilePipeline {
                        .text_is_one_document = encoder.options().join_rows}) {}
 
   const RecordReader& reader() const { return reader_; }
+  std::vector<std::string> warnings_about_rows() const { return remarks_.warnings(name_); }
 
   /// Returns whether there is more to do.
   bool advance() {
@@ -124,7 +129,7 @@ class FilePipeline {
 
   void encode(Item& item) {
     try {
-      if (!item.fault) item.example = encoder_.encode(std::exchange(item.record, {}), name_);
+      if (!item.fault) item.row = encoder_.encode(std::exchange(item.record, {.line = item.record.line}), name_);
     } catch (...) {
       item.fault = std::current_exception();
     }
@@ -134,7 +139,8 @@ class FilePipeline {
     try {
       for (Item& item : block) {
         if (item.fault) return item.fault;
-        sink_.add(item.example);
+        sink_.add(item.row.examples);
+        remarks_.add(item.row.remarks, item.record.line);
       }
     } catch (...) {
       return std::current_exception();
@@ -146,6 +152,7 @@ class FilePipeline {
   RowEncoder& encoder_;
   ExampleSink& sink_;
   RecordReader reader_;
+  RemarkTally remarks_;
   bool is_read_ = false;
   bool has_rows_ = false;
   Block to_encode_;
@@ -171,11 +178,11 @@ Tokenized tokenize(std::span<const std::filesystem::path> files, const DatasetOp
     while (pipeline.advance()) options.on_progress(done + pipeline.reader().bytes_read(), total);
     done += pipeline.reader().bytes_read();
     for (std::string& warning : pipeline.reader().warnings()) result.warnings.push_back(std::move(warning));
-    if (auto warning = encoder.take_warning()) result.warnings.push_back(*std::move(warning));
+    for (std::string& warning : pipeline.warnings_about_rows()) result.warnings.push_back(std::move(warning));
   }
   const ChatTemplate* chat_template = encoder.used_chat_template();
   result.notes = {.counts = sink.finish(),
-                  .used_tokenizer = encoder.used_tokenizer() || chat_template != nullptr,
+                  .used_plain_text = encoder.used_plain_text(),
                   .used_chat_template = chat_template != nullptr,
                   .chat_template_hash = chat_template != nullptr ? hash_after(0, chat_template->identity()) : 0};
   return result;

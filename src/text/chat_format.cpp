@@ -16,22 +16,34 @@ constexpr std::string_view kPlainProbe = R"([{"role": "user", "content": "Q"}, {
 constexpr std::string_view kToolProbe = R"([{"role": "user", "content": "Q"},
     {"role": "assistant", "content": "", "tool_calls": [
         {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": {"x": "y"}}}]}])";
+/// For a template that fails without tools.
+constexpr std::string_view kProbeTools = R"([{"type": "function", "function": {"name": "f", "description": "F",
+    "parameters": {"type": "object", "properties": {"x": {"type": "string", "description": "X"}}, "required": ["x"]}}}])";
 
-std::optional<RenderedChat> try_render(const ChatRenderer& renderer, std::string_view probe, std::size_t count,
-                                       Ending ending = Ending::kAsItIs) {
-  try {
-    return renderer.render(parse_ordered_json(probe, "probe"), nullptr, ending, count);
-  } catch (const InputError&) {
-    return std::nullopt;  // If the fault is the template's, real conversations report it.
+struct Prober {
+  const ChatRenderer& renderer;
+  const OrderedJson* variables;
+
+  std::optional<RenderedChat> try_render(std::string_view probe, std::size_t count,
+                                         Ending ending = Ending::kAsItIs) const {
+    const OrderedJson messages = parse_ordered_json(probe, "probe");
+    for (const OrderedJson& tools : {OrderedJson(), parse_ordered_json(kProbeTools, "probe")}) {
+      try {
+        return renderer.render({.messages = messages, .tools = &tools, .variables = variables}, ending, count);
+      } catch (const InputError&) {
+        continue;  // If the fault is the template's, real conversations report it.
+      }
+    }
+    return std::nullopt;
   }
-}
+};
 
 /// The template's own text between a message and the one after it.
 std::optional<std::string_view> text_after(const RenderedChat& chat, std::size_t message) {
   const jinja::Mark* previous = nullptr;
   for (const jinja::Mark& mark : chat.text.marks()) {
     if (mark.origin == jinja::kGenerationOrigin) continue;
-    const std::size_t owner = chat.origins[static_cast<std::size_t>(mark.origin)].message;
+    const std::size_t owner = chat.origin_of(mark).part.message;
     if (previous != nullptr && owner == message + 1)
       return std::string_view(chat.text.str()).substr(previous->end, mark.begin - previous->end);
     previous = owner == message ? &mark : nullptr;
@@ -39,9 +51,9 @@ std::optional<std::string_view> text_after(const RenderedChat& chat, std::size_t
   return std::nullopt;
 }
 
-void learn_headings(const ChatRenderer& renderer, const std::optional<RenderedChat>& whole, TurnFormat& format) {
-  const auto question = try_render(renderer, kPlainProbe, 1);
-  const auto prompt = try_render(renderer, kPlainProbe, 1, Ending::kWithPrompt);
+void learn_headings(const Prober& prober, const std::optional<RenderedChat>& whole, TurnFormat& format) {
+  const auto question = prober.try_render(kPlainProbe, 1);
+  const auto prompt = prober.try_render(kPlainProbe, 1, Ending::kWithPrompt);
   if (!question || !prompt) return;
   const std::string_view after_user = text_after_input(*prompt);
   const std::size_t start = common_prefix(after_user, text_after_input(*question));
@@ -103,14 +115,15 @@ std::string_view text_after_input(const RenderedChat& chat) {
   return std::string_view(chat.text.str()).substr(end);
 }
 
-TurnFormat learn_turn_format(const ChatRenderer& renderer, const Tokenizer& tokenizer) {
+TurnFormat learn_turn_format(const ChatRenderer& renderer, const OrderedJson* variables, const Tokenizer& tokenizer) {
+  const Prober prober{renderer, variables};
   TurnFormat format;
-  std::optional<RenderedChat> whole = try_render(renderer, kPlainProbe, 4);
-  if (!whole) whole = try_render(renderer, kPlainProbe, 2);
-  learn_headings(renderer, whole, format);
+  std::optional<RenderedChat> whole = prober.try_render(kPlainProbe, 4);
+  if (!whole) whole = prober.try_render(kPlainProbe, 2);
+  learn_headings(prober, whole, format);
   if (whole) learn_endings(*whole, tokenizer, format);
   // A turn that calls a tool may end with a token of its own.
-  if (const auto call = try_render(renderer, kToolProbe, 2)) {
+  if (const auto call = prober.try_render(kToolProbe, 2)) {
     std::vector<TokenId> ids = locate_tokens(tokenizer, text_after_input(*call)).ids;
     std::ranges::reverse(ids);
     if (const auto last = first_special(ids, tokenizer)) format.endings.emplace_back(tokenizer.bytes_of(*last));

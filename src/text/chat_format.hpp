@@ -1,6 +1,7 @@
 // How a template opens and ends an assistant's turn, learnt by rendering small conversations.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,9 @@
 #include "text/tokenizer.hpp"
 
 namespace fp8train::text {
+
+inline constexpr std::string_view kThinkStart = "<think>";
+inline constexpr std::string_view kThinkEnd = "</think>";
 
 /// Whatever a template does not have, or will not show, is empty.
 struct TurnFormat {
@@ -22,9 +26,13 @@ struct TurnFormat {
   /// What ends a turn if that is only white space.
   std::string blank_ending;
   std::optional<TokenId> end_of_turn;
+  /// Whether the template knows reasoning as text between kThinkStart and kThinkEnd.
+  bool has_think_tags = false;
 };
 
-TurnFormat learn_turn_format(const ChatRenderer& renderer, const Tokenizer& tokenizer);
+/// `variables` are as for a Conversation. They count, since one may change the generation prompt.
+TurnFormat learn_turn_format(const ChatRenderer& renderer, const nlohmann::ordered_json* variables,
+                             const Tokenizer& tokenizer);
 
 /// The template's own text after the last string of the input.
 std::string_view text_after_input(const RenderedChat& chat);

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <utility>
 
 #include "core/check.hpp"
 #include "io/ordered_json.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/limits.hpp"
-#include "text/jinja/strings.hpp"
 #include "text/unicode.hpp"
 
 namespace fp8train::text {
@@ -37,8 +37,11 @@ class Converter {
     if (!list->is_array() ||
         !std::all_of(list->begin(), list->end(), [](const auto& tool) { return tool.is_object(); }))
       fail<InputError>("the tools must be a list of objects");
-    return convert(*list, {});
+    return each_apart(*list, {});
   }
+
+  /// Its strings count as the template's own.
+  Value variable(const OrderedJson& json) { return convert(json, std::nullopt); }
 
   Value messages(const OrderedJson& list, std::size_t count) {
     if (!list.is_array() || list.empty()) fail<InputError>("the messages must be a list of one or more");
@@ -55,16 +58,33 @@ class Converter {
     MessageSummary& summary = chat_.messages.emplace_back(MessageSummary{.role = role->get<std::string>()});
     jinja::Dict dict;
     for (const auto& [key, field] : object.get_ref<const OrderedJson::object_t&>()) {
-      const bool is_heading = (key == "role" || key == "name") && field.is_string();
-      const bool is_call = key == "tool_calls" || key == "function_call";
-      Value value =
-          is_heading ? Value::string(text_of(field.get_ref<const std::string&>())) : convert(field, {index, is_call});
-      if (is_call && value.truthy()) summary.has_tool_calls = true;
-      if (key == "content")
-        summary.has_content = field.is_string() ? !jinja::strip_start(value.as_string()).empty() : value.truthy();
-      dict.set(Value::string(text_of(key)), std::move(value));
+      const Value value = field_of(key, field, index);
+      if (is_calls(key) && value.truthy()) summary.has_tool_calls = true;
+      dict.set(Value::string(text_of(key)), value);
+    }
+    if (const Value* found = dict.find(kReasoningKeys[0])) {
+      const Value reasoning = *found;
+      for (const std::string_view key : kReasoningKeys) dict.set(Value::string(key), reasoning);
     }
     return Value::dict(std::move(dict));
+  }
+
+  static bool is_calls(std::string_view key) { return key == "tool_calls" || key == "function_call"; }
+
+  Value field_of(const std::string& key, const OrderedJson& json, std::size_t message) {
+    if (key == "role" || key == "name") return convert(json, std::nullopt);
+    if (key == "content") return convert(json, Part{message, Field::kContent});
+    if (key == kReasoningKeys[0]) return convert(json, Part{message, Field::kReasoning});
+    if (is_calls(key)) return each_apart(json, {message, Field::kCall});
+    return convert(json, Part{.message = message, .field = Field::kOther, .key = key});
+  }
+
+  /// Makes each item of a list a part of its own.
+  Value each_apart(const OrderedJson& json, Part part) {
+    if (!json.is_array()) return convert(json, part);
+    jinja::Values items;
+    for (; part.item < json.size(); ++part.item) items.push_back(convert(json[part.item], part));
+    return Value::list(std::move(items));
   }
 
   jinja::Text text_of(const std::string& bytes) {
@@ -73,23 +93,27 @@ class Converter {
     return jinja::Text(bytes);
   }
 
-  Value convert(const OrderedJson& json, const Origin& origin) {
+  Value convert(const OrderedJson& json, const std::optional<Part>& part) {
     input_bytes_ += kBytesPerValue;
     if (json.is_string()) {
       jinja::Text text = text_of(json.get_ref<const std::string&>());
+      if (!part) return Value::string(std::move(text));
       text.mark_from(0, static_cast<int>(chat_.origins.size()));
-      chat_.origins.push_back(origin);
-      return Value::string(std::move(text));
+      chat_.origins.push_back({*part, Value::string(std::move(text))});
+      return chat_.origins.back().value;
     }
     if (json.is_array()) {
       jinja::Values items;
-      for (const OrderedJson& item : json) items.push_back(convert(item, origin));
+      for (const OrderedJson& item : json) items.push_back(convert(item, part));
       return Value::list(std::move(items));
     }
     if (json.is_object()) {
       jinja::Dict dict;
-      for (const auto& [key, item] : json.get_ref<const OrderedJson::object_t&>())
-        dict.set(Value::string(text_of(key)), convert(item, origin));
+      for (const auto& [key, item] : json.get_ref<const OrderedJson::object_t&>()) {
+        const bool is_arguments = part && part->field == Field::kCall && key == "arguments";
+        dict.set(Value::string(text_of(key)),
+                 convert(item, is_arguments ? Part{part->message, Field::kArguments, part->item} : part));
+      }
       return Value::dict(std::move(dict));
     }
     if (json.is_boolean()) return Value::boolean(json.get<bool>());
@@ -126,21 +150,24 @@ std::string format_time(const std::string& format, const std::tm& time) {
 
 }  // namespace
 
-RenderedChat ChatRenderer::render(const OrderedJson& messages, const OrderedJson* tools, Ending ending,
-                                  std::size_t count) const {
+RenderedChat ChatRenderer::render(const Conversation& conversation, Ending ending, std::size_t count) const {
   RenderedChat chat;
   Converter converter(chat);
   jinja::Objects objects;
   jinja::Dict variables;
   const auto set = [&](std::string_view name, Value value) { variables.set(Value::string(name), std::move(value)); };
-  set("messages", converter.messages(messages, count));
-  set("tools", converter.tools(tools));
+  set("messages", converter.messages(conversation.messages, count));
+  set("tools", converter.tools(conversation.tools));
   set("documents", Value::none());
   set("add_generation_prompt", Value::boolean(ending == Ending::kWithPrompt));
   set("strftime_now", objects.function([this](const jinja::Arguments& arguments) {
     return Value::string(format_time(jinja::unpack(arguments, {{"format"}})[0].as_string(), now));
   }));
   for (const auto& [name, token] : named_tokens) set(name, Value::string(token));
+  if (conversation.variables != nullptr) {
+    for (const auto& [name, value] : conversation.variables->get_ref<const OrderedJson::object_t&>())
+      set(name, converter.variable(value));
+  }
 
   chat.text = source.render(variables, kBaseSteps + kStepsPerByte * converter.input_bytes());
   if (const std::size_t limit = kBaseOutput + kOutputPerByte * converter.input_bytes(); chat.text.size() > limit)

@@ -1,29 +1,42 @@
 // A conversation as a template writes it, with a record of which message each part came from.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <ctime>
 #include <map>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
+#include "text/conversation.hpp"
 #include "text/jinja/template.hpp"
 
 namespace fp8train::text {
 
-/// One string of the input. A message's role and name are not among them, since they stand in its heading.
-struct Origin {
+enum class Field { kContent, kReasoning, kCall, kArguments, kOther, kTool };
+
+/// A field of a message, or a tool.
+struct Part {
   static constexpr std::size_t kTools = static_cast<std::size_t>(-1);
 
   std::size_t message = kTools;
-  bool is_tool_call = false;
+  Field field = Field::kTool;
+  /// Which call or tool.
+  std::size_t item = 0;
+  /// The name of a field that is kOther.
+  std::string key;
+
+  auto operator<=>(const Part&) const = default;
+};
+
+/// One string of the input. A message's role and name are not among them, since they stand in its heading.
+struct Origin {
+  Part part;
+  jinja::Value value;
 };
 
 struct MessageSummary {
   std::string role;
-  /// Whether its content is more than white space.
-  bool has_content = false;
   bool has_tool_calls = false;
 };
 
@@ -32,6 +45,8 @@ struct RenderedChat {
   jinja::Text text;
   std::vector<Origin> origins;
   std::vector<MessageSummary> messages;
+
+  const Origin& origin_of(const jinja::Mark& mark) const { return origins[static_cast<std::size_t>(mark.origin)]; }
 };
 
 enum class Ending { kAsItIs, kWithPrompt };
@@ -43,7 +58,7 @@ struct ChatRenderer {
   std::tm now;
 
   /// Renders the first `count` messages, or all. Throws InputError.
-  RenderedChat render(const nlohmann::ordered_json& messages, const nlohmann::ordered_json* tools, Ending ending,
+  RenderedChat render(const Conversation& conversation, Ending ending,
                       std::size_t count = static_cast<std::size_t>(-1)) const;
 };
 

@@ -1,9 +1,9 @@
 #include "text/chat_template.hpp"
 
-#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <ctime>
+#include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -11,8 +11,8 @@
 #include "core/check.hpp"
 #include "io/encoding.hpp"
 #include "io/ordered_json.hpp"
+#include "text/chat_examples.hpp"
 #include "text/chat_files.hpp"
-#include "text/chat_turns.hpp"
 #include "text/unicode.hpp"
 
 namespace fp8train {
@@ -82,67 +82,82 @@ std::tm midnight(const Day& day) {
 /// A template that is parsed when it is first needed, so that a fault in it stops only those who use it.
 class LazyTemplate {
  public:
-  struct Parsed {
-    text::ChatRenderer renderer;
-    text::TurnFormat format;
-  };
+  LazyTemplate(text::TemplateText text, Tokenizer tokenizer, const Day& day)
+      : text_(std::move(text)), tokenizer_(std::move(tokenizer)), day_(day) {}
 
-  const Parsed& get(const text::TemplateText& text, const Tokenizer& tokenizer, const Day& day) const {
-    const std::scoped_lock lock(mutex_);
-    if (parsed_) return *parsed_;
-    text::ChatRenderer renderer{jinja::Template(text.source, text.name), named_tokens(tokenizer), midnight(day)};
-    text::TurnFormat format = text::learn_turn_format(renderer, tokenizer);
-    return parsed_.emplace(Parsed{std::move(renderer), std::move(format)});
+  bool mentions(std::string_view word) const { return text_.source.find(word) != std::string::npos; }
+
+  const text::ChatRenderer& renderer() const {
+    const std::scoped_lock lock(parsing_);
+    if (!renderer_)
+      renderer_ =
+          text::ChatRenderer{jinja::Template(text_.source, text_.name), named_tokens(tokenizer_), midnight(day_)};
+    return *renderer_;
+  }
+
+  text::TurnFormat format(const OrderedJson& variables) const {
+    constexpr std::size_t kMostFormatsKept = 64;
+    const std::string key = variables.dump();
+    const std::scoped_lock lock(learning_);
+    if (const auto known = formats_.find(key); known != formats_.end()) return known->second;
+    text::TurnFormat format = text::learn_turn_format(renderer(), &variables, tokenizer_);
+    format.has_think_tags = mentions(text::kThinkEnd);
+    if (formats_.size() < kMostFormatsKept) formats_.emplace(key, format);
+    return format;
   }
 
  private:
-  mutable std::mutex mutex_;
-  mutable std::optional<Parsed> parsed_;
+  text::TemplateText text_;
+  Tokenizer tokenizer_;
+  Day day_;
+  mutable std::mutex parsing_;
+  mutable std::optional<text::ChatRenderer> renderer_;
+  mutable std::mutex learning_;
+  /// By the text of their variables.
+  mutable std::map<std::string, text::TurnFormat> formats_;
 };
 
-/// A token that straddles the edge of a turn is supervised, since it holds some of what the model must write.
-std::vector<bool> tokens_within(const std::vector<ByteRange>& tokens, std::vector<ByteRange> turns) {
-  std::erase_if(turns, [](const ByteRange& turn) { return turn.begin == turn.end; });
-  std::ranges::sort(turns, {}, &ByteRange::begin);
-  std::vector<bool> within;
-  auto turn = turns.begin();
-  for (const ByteRange& token : tokens) {
-    while (turn != turns.end() && turn->end <= token.begin) ++turn;
-    within.push_back(turn != turns.end() && turn->begin < std::max(token.end, token.begin + 1));
+/// `variables`, and in preference to them `more`.
+OrderedJson merge_variables(OrderedJson variables, const OrderedJson* more) {
+  constexpr std::size_t kMostVariables = 256;
+  if (more == nullptr) return variables;
+  if (!more->is_object() || more->size() > kMostVariables)
+    fail<InputError>("chat_template_kwargs must be an object of at most {} variables", kMostVariables);
+  for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
+    if (more->contains(name))
+      fail<InputError>("chat_template_kwargs cannot set '{}', which comes from the conversation; remove it", name);
   }
-  return within;
-}
-
-/// The assistant's are not looked at: find_assistant_turns() refuses to lose those.
-std::optional<std::size_t> first_left_out(const text::RenderedChat& chat) {
-  std::vector<bool> is_written(chat.messages.size());
-  for (const jinja::Mark& mark : chat.text.marks()) {
-    if (mark.origin == jinja::kGenerationOrigin) continue;
-    const std::size_t message = chat.origins[static_cast<std::size_t>(mark.origin)].message;
-    if (message != text::Origin::kTools) is_written[message] = true;
-  }
-  for (std::size_t i = 0; i < chat.messages.size(); ++i)
-    if (!is_written[i] && chat.messages[i].has_content && chat.messages[i].role != "assistant") return i;
-  return std::nullopt;
+  variables.update(*more);
+  return variables;
 }
 
 }  // namespace
 
 struct ChatTemplate::State {
-  State(text::ChatFiles chat_files, Tokenizer model_tokenizer, const Day& date = today())
-      : files(std::move(chat_files)), tokenizer(std::move(model_tokenizer)), day(date) {}
+  State(text::ChatFiles chat_files, Tokenizer model_tokenizer, const Day& date = today(),
+        OrderedJson own_variables = OrderedJson::object())
+      : files(std::move(chat_files)),
+        tokenizer(std::move(model_tokenizer)),
+        day(date),
+        variables(std::move(own_variables)),
+        usual(files.usual, tokenizer, day) {
+    if (files.for_tools) for_tools.emplace(*files.for_tools, tokenizer, day);
+  }
 
-  const LazyTemplate::Parsed& parsed(const OrderedJson* tools = nullptr) const {
-    if (files.for_tools && tools != nullptr && !tools->is_null())
-      return for_tools.get(*files.for_tools, tokenizer, day);
-    return usual.get(files.usual, tokenizer, day);
+  const LazyTemplate& serving(const Conversation& conversation) const {
+    return for_tools && conversation.tools != nullptr && !conversation.tools->is_null() ? *for_tools : usual;
+  }
+
+  bool mentions(std::string_view word) const {
+    return usual.mentions(word) || (for_tools && for_tools->mentions(word));
   }
 
   text::ChatFiles files;
   Tokenizer tokenizer;
   Day day;
+  OrderedJson variables;
   LazyTemplate usual;
-  LazyTemplate for_tools;
+  std::optional<LazyTemplate> for_tools;
 };
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -161,7 +176,7 @@ ChatTemplate ChatTemplate::from_file(const std::filesystem::path& file, const To
     fail<InputError>("{}: this is not UTF-8 or UTF-16, and looks like Windows-1252; save it as UTF-8", usual.name);
   usual.source = std::move(decoded.text);
   auto state = std::make_shared<State>(text::ChatFiles{.usual = std::move(usual)}, tokenizer);
-  state->parsed();
+  state->usual.renderer();
   return ChatTemplate(std::move(state));
 }
 
@@ -181,20 +196,24 @@ ChatTemplate ChatTemplate::choose(const std::filesystem::path& folder, const std
 }
 
 const std::string& ChatTemplate::source() const { return state_->files.usual.source; }
+const std::string& ChatTemplate::name() const { return state_->files.usual.name; }
+
+ChatTemplate ChatTemplate::with_variables(std::string_view json) const {
+  if (json.empty()) return *this;
+  const OrderedJson variables = parse_ordered_json(json, "chat_template_kwargs");
+  return ChatTemplate(std::make_shared<State>(state_->files, state_->tokenizer, state_->day,
+                                              merge_variables(state_->variables, &variables)));
+}
 
 std::optional<std::string> ChatTemplate::date() const {
-  const auto asks = [](const text::TemplateText& text) {
-    return text.source.find("strftime_now") != std::string::npos;
-  };
-  const text::ChatFiles& files = state_->files;
-  if (!asks(files.usual) && !(files.for_tools && asks(*files.for_tools))) return std::nullopt;
+  if (!state_->mentions("strftime_now")) return std::nullopt;
   return spell(state_->day);
 }
 
 std::string ChatTemplate::current_date() { return spell(today()); }
 
 ChatTemplate ChatTemplate::on_date(std::string_view date) const {
-  return ChatTemplate(std::make_shared<State>(state_->files, state_->tokenizer, parse_day(date)));
+  return ChatTemplate(std::make_shared<State>(state_->files, state_->tokenizer, parse_day(date), state_->variables));
 }
 
 std::string ChatTemplate::identity() const {
@@ -203,26 +222,28 @@ std::string ChatTemplate::identity() const {
   add(source());
   add(state_->files.for_tools ? state_->files.for_tools->source : "");
   add(date().value_or(""));
+  add(state_->variables.dump());
   for (const auto& [name, token] : named_tokens(state_->tokenizer)) add(fmt::format("{}={}", name, token));
   return identity;
 }
 
 EncodedConversation ChatTemplate::encode(const Conversation& conversation) const {
-  const LazyTemplate::Parsed& parsed = state_->parsed(conversation.tools);
-  const text::RenderedChat chat =
-      parsed.renderer.render(conversation.messages, conversation.tools, text::Ending::kAsItIs);
-  const auto render_prompt = [&](std::size_t count) {
-    return parsed.renderer.render(conversation.messages, conversation.tools, text::Ending::kWithPrompt, count);
-  };
-  auto turns =
-      text::find_assistant_turns(chat, conversation.first_supervised, parsed.format, state_->tokenizer, render_prompt);
-  LocatedTokens tokens = locate_tokens(state_->tokenizer, chat.text.str());
-  return {std::move(tokens.ids), tokens_within(tokens.ranges, std::move(turns)), first_left_out(chat)};
+  const OrderedJson variables = merge_variables(state_->variables, conversation.variables);
+  const LazyTemplate& chosen = state_->serving(conversation);
+  EncodedConversation encoded =
+      text::encode_conversation({conversation.messages, conversation.tools, &variables, conversation.is_context},
+                                chosen.renderer(), chosen.format(variables), state_->tokenizer);
+  for (const auto& variable : variables.items())
+    if (!state_->mentions(variable.key())) encoded.unused_keys.insert("chat_template_kwargs." + variable.key());
+  return encoded;
 }
 
 std::vector<TokenId> ChatTemplate::encode_prompt(const Conversation& conversation) const {
-  const text::ChatRenderer& renderer = state_->parsed(conversation.tools).renderer;
-  const text::RenderedChat chat = renderer.render(conversation.messages, conversation.tools, text::Ending::kWithPrompt);
+  const OrderedJson variables = merge_variables(state_->variables, conversation.variables);
+  const text::RenderedChat chat =
+      state_->serving(conversation)
+          .renderer()
+          .render({conversation.messages, conversation.tools, &variables}, text::Ending::kWithPrompt);
   return state_->tokenizer.encode(chat.text.str(), {.add_special_tokens = false});
 }
 
@@ -235,7 +256,7 @@ std::vector<TokenId> ChatTemplate::encode_prompt(std::string_view user, std::str
 
 std::optional<TokenId> ChatTemplate::end_of_turn() const {
   try {
-    return state_->parsed().format.end_of_turn;
+    return state_->usual.format(state_->variables).end_of_turn;
   } catch (const InputError&) {
     return std::nullopt;  // No turn was written with a template that does not parse.
   }

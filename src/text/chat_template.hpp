@@ -1,36 +1,17 @@
 // A model's Jinja chat template: conversations in, the ids of transformers' apply_chat_template out.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "text/conversation.hpp"
 #include "text/tokenizer.hpp"
 
 namespace fp8train {
-
-/// Refers to JSON that the caller keeps. Templates print objects, so the order of their keys counts.
-struct Conversation {
-  /// A list of objects that each have a "role".
-  const nlohmann::ordered_json& messages;
-  /// A list, or null for none.
-  const nlohmann::ordered_json* tools = nullptr;
-  /// The assistant's messages before this index are context, and not supervised.
-  std::size_t first_supervised = 0;
-};
-
-struct EncodedConversation {
-  std::vector<TokenId> ids;
-  /// For each id, whether it is part of an assistant's turn or ends one. Without such a turn none is.
-  std::vector<bool> supervised;
-  /// The index of the first message that has content of which the template writes nothing.
-  std::optional<std::size_t> left_out;
-};
 
 /// Immutable: copies are cheap, and threads may share one. Every failure is an InputError, which names the
 /// template's file and line where it has one; the caller adds the row.
@@ -47,6 +28,12 @@ class ChatTemplate {
 
   /// The Jinja text that serves conversations without tools.
   const std::string& source() const;
+  /// Where that comes from, for messages.
+  const std::string& name() const;
+
+  /// The same template with the variables in the text of a JSON object, which may be empty. A conversation's own
+  /// take precedence over them.
+  ChatTemplate with_variables(std::string_view json) const;
 
   /// The day that strftime_now() tells the template, as YYYY-MM-DD, or nothing if the template never asks. It is
   /// the day of loading, and does not move on.
@@ -58,6 +45,7 @@ class ChatTemplate {
   /// All that decides the tokens besides the conversation and the tokenizer, for a cache's key.
   std::string identity() const;
 
+  /// Supervises each of the assistant's turns once and in full, or throws.
   EncodedConversation encode(const Conversation& conversation) const;
   /// The conversation and then the opening of an assistant's turn, for a model to continue.
   std::vector<TokenId> encode_prompt(const Conversation& conversation) const;

@@ -42,21 +42,20 @@ class TurnFinder {
         is_in_turn_(chat.origins.size()) {
     for (Passage& passage : cut_into_passages()) {
       first_input_ = std::min(first_input_, passage.begin);
-      if (passage.message != Origin::kTools) passages_[passage.message].push_back(std::move(passage));
+      if (passage.message != Part::kTools) passages_[passage.message].push_back(std::move(passage));
     }
   }
 
-  std::vector<Turn> find(std::size_t first_message) {
+  std::vector<Turn> find(const std::vector<bool>& is_wanted) {
     ByteRange room{0, std::min(first_input_, chat_.text.size())};
     for (std::size_t message = 0; message < chat_.messages.size(); ++message) {
       const MessageSummary& summary = chat_.messages[message];
-      const bool is_wanted = message >= first_message && summary.role == "assistant";
-      if (is_wanted) add_turns(message);
+      if (is_wanted[message]) add_turns(message);
       if (!passages_[message].empty()) {
         room = {passages_[message].back().end, passages_[message].back().ceiling};
       } else if (const auto turn = summary.role == "assistant" ? find_empty_turn(room) : std::nullopt) {
         room.begin = turn->ending.end;
-        if (is_wanted) turns_.push_back(*turn);
+        if (is_wanted[message]) turns_.push_back(*turn);
       }
     }
     return std::move(turns_);
@@ -73,7 +72,7 @@ class TurnFinder {
     for (const jinja::Mark& mark : chat_.text.marks()) {
       if (mark.origin == jinja::kGenerationOrigin) continue;
       const auto origin = static_cast<std::size_t>(mark.origin);
-      const std::size_t message = chat_.origins[origin].message;
+      const std::size_t message = chat_.origins[origin].part.message;
       const std::size_t floor = passages.empty() ? 0 : passages.back().end;
       const bool is_repeat = seen_in[origin] == passages.size() && find_known_ending(floor, mark.begin);
       if (passages.empty() || passages.back().message != message || is_repeat) {
@@ -89,31 +88,21 @@ class TurnFinder {
 
   /// A passage under the assistant's heading is a turn. Another is one unless it only quotes such a passage.
   void add_turns(std::size_t message) {
-    bool has_text = false;
-    bool has_call = false;
+    const std::size_t earlier_turns = turns_.size();
     const auto add = [&](const Passage& passage, std::size_t begin) {
       turns_.push_back({begin, find_ending(passage)});
-      for (const std::size_t origin : passage.origins) {
-        is_in_turn_[origin] = true;
-        (chat_.origins[origin].is_tool_call ? has_call : has_text) = true;
-      }
+      for (const std::size_t origin : passage.origins) is_in_turn_[origin] = true;
     };
     for (const Passage& passage : passages_[message])
       if (const auto begin = find_heading(passage.floor, passage.begin, jinja::Side::kEnd)) add(passage, *begin);
     for (const Passage& passage : passages_[message]) {
       if (std::ranges::all_of(passage.origins, [&](std::size_t origin) { return bool{is_in_turn_[origin]}; })) continue;
-      if (!has_text && !has_call) {
+      if (turns_.size() == earlier_turns) {
         add(passage, find_end_of_prompt(passage));
       } else if (passage.begin < passage.end) {
         add(passage, passage.begin);
       }
     }
-
-    const MessageSummary& summary = chat_.messages[message];
-    // Beside a tool call, leaving out the text is a template's right.
-    if (summary.has_tool_calls ? has_call : has_text || !summary.has_content) return;
-    fail<InputError>("the chat template leaves out the assistant's {} in message {}, so there is nothing to train on",
-                     summary.has_tool_calls ? "tool calls" : "text", message + 1);
   }
 
   /// A turn in which the template writes none of the message, since that is empty.
@@ -165,7 +154,8 @@ class TurnFinder {
     if (const auto blank = find_text(format_.blank_ending, passage.end, passage.ceiling)) return *blank;
 
     // Nothing ends the turn. Text ends with itself, but a call has brackets to close.
-    if (!chat_.origins[passage.origins.back()].is_tool_call) return {passage.end, passage.end};
+    const Field last = chat_.origins[passage.origins.back()].part.field;
+    if (last != Field::kCall && last != Field::kArguments) return {passage.end, passage.end};
     if (passage.message + 1 == chat_.messages.size()) return {passage.ceiling, passage.ceiling};
     fail<InputError>("the chat template does not show where the assistant's tool call in message {} ends",
                      passage.message + 1);
@@ -197,12 +187,12 @@ std::vector<ByteRange> generation_blocks(const jinja::Text& text) {
 
 }  // namespace
 
-std::vector<ByteRange> find_assistant_turns(const RenderedChat& chat, std::size_t first_message,
+std::vector<ByteRange> find_assistant_turns(const RenderedChat& chat, const std::vector<bool>& is_wanted,
                                             const TurnFormat& format, const Tokenizer& tokenizer,
                                             const PromptRenderer& render_prompt) {
   const std::vector<ByteRange> blocks = generation_blocks(chat.text);
   std::vector<ByteRange> ranges;
-  for (const Turn& turn : TurnFinder(chat, format, tokenizer, render_prompt).find(first_message)) {
+  for (const Turn& turn : TurnFinder(chat, format, tokenizer, render_prompt).find(is_wanted)) {
     if (blocks.empty()) ranges.push_back({turn.begin, turn.ending.end});
     // A template that marks its turns has the last word, except that a turn keeps its ending.
     auto block = std::ranges::lower_bound(blocks, turn.begin, {}, &ByteRange::end);

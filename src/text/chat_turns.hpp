@@ -12,9 +12,9 @@ namespace fp8train::text {
 /// Renders the first `count` messages of the same conversation, with the generation prompt.
 using PromptRenderer = std::function<RenderedChat(std::size_t count)>;
 
-/// The bytes that a model would write for the assistant's messages from `first_message` on: from where a prompt would
-/// end, through whatever ends the turn. Throws InputError if the template leaves out what such a message says.
-std::vector<ByteRange> find_assistant_turns(const RenderedChat& chat, std::size_t first_message,
+/// The bytes that a model would write for the assistant's messages that are wanted: from where a prompt would end,
+/// through whatever ends the turn.
+std::vector<ByteRange> find_assistant_turns(const RenderedChat& chat, const std::vector<bool>& is_wanted,
                                             const TurnFormat& format, const Tokenizer& tokenizer,
                                             const PromptRenderer& render_prompt);
 

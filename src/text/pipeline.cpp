@@ -7,7 +7,8 @@
 
 namespace fp8train::text {
 
-void Pipeline::encode(std::string_view text, std::vector<TokenId>& ids, std::vector<ByteRange>* ranges) const {
+void Pipeline::encode(std::string_view text, Start start, std::vector<TokenId>& ids,
+                      std::vector<ByteRange>* ranges) const {
   Bpe::Encoder encoder(bpe);
   const auto encode_anew = [&](std::string_view word) {
     if (ignore_merges) {
@@ -29,19 +30,22 @@ void Pipeline::encode(std::string_view text, std::vector<TokenId>& ids, std::vec
   };
 
   for (const Segment& raw : raw_tokens.split(text)) {
-    const std::string normalized = normalize(normalizer, raw.text);
+    const bool starts_text = raw.text.data() == text.data();
+    const bool drops_prefix = starts_text && start == Start::WithinText && normalizer == Normalizer::BlanksWithPrefix;
+    const Normalizer applied = drops_prefix ? Normalizer::Blanks : normalizer;
+    const std::string normalized = normalize(applied, raw.text);
     const std::size_t first_range = ranges ? ranges->size() : 0;
     for (const Segment& segment : normalized_tokens.split(normalized)) {
       const std::size_t first_id = ids.size();
-      const bool is_first = raw.text.data() == text.data() && segment.text.data() == normalized.data();
-      pre_tokenizer.for_each_word(segment.text, is_first, encode_word);
+      const bool is_first = starts_text && segment.text.data() == normalized.data();
+      pre_tokenizer.for_each_word(segment.text, is_first ? start : Start::AfterAddedToken, encode_word);
       if (ranges)
         align_tokens(std::span(ids).subspan(first_id), vocabulary, alphabet, normalized, segment.text, *ranges);
       add_token(segment);
     }
     if (ranges) {
       const std::span added = std::span(*ranges).subspan(first_range);
-      undo_normalizer(normalizer, raw.text, normalized, added);
+      undo_normalizer(applied, raw.text, normalized, added);
       const auto offset = static_cast<std::size_t>(raw.text.data() - text.data());
       for (ByteRange& range : added) range = {range.begin + offset, range.end + offset};
     }

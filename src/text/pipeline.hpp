@@ -50,7 +50,8 @@ struct Pipeline {
   std::map<std::string, std::string> named_tokens;
 
   /// Appends the ids of well-formed UTF-8, without the prefix and suffix, and to `ranges` where each stands in it.
-  void encode(std::string_view text, std::vector<TokenId>& ids, std::vector<ByteRange>* ranges = nullptr) const;
+  void encode(std::string_view text, Start start, std::vector<TokenId>& ids,
+              std::vector<ByteRange>* ranges = nullptr) const;
 };
 
 }  // namespace fp8train::text

@@ -9,6 +9,9 @@
 
 namespace fp8train::text {
 
+/// What comes before a text. Some tokenizers put a space before a text or after an added token, but never within one.
+enum class Start { Text, AfterAddedToken, WithinText };
+
 /// Writes spaces as blanks.
 struct Metaspace {
   /// Which stretches between added tokens get a blank in front, unless they have one.
@@ -31,8 +34,7 @@ struct PreTokenizer {
   /// Starts a word at each run of blanks. Set where that changes no id, since short words are quick and are cached.
   bool split_at_runs = false;
 
-  /// `is_first` says that nothing comes before `text`, not even an added token.
-  void for_each_word(std::string_view text, bool is_first, const PieceSink& sink) const;
+  void for_each_word(std::string_view text, Start start, const PieceSink& sink) const;
 };
 
 }  // namespace fp8train::text

@@ -1,5 +1,7 @@
 #include "text/tokenizer.hpp"
 
+#include <algorithm>
+
 #include "core/check.hpp"
 #include "text/tokenizer_folder.hpp"
 #include "text/unicode.hpp"
@@ -22,15 +24,29 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOption
   check_utf8(text);
   std::vector<TokenId> ids;
   if (options.add_special_tokens) ids = pipeline_->prefix;
-  pipeline_->encode(text, ids);
+  pipeline_->encode(text, text::Start::Text, ids);
   if (options.add_special_tokens) ids.insert(ids.end(), pipeline_->suffix.begin(), pipeline_->suffix.end());
+  return ids;
+}
+
+std::vector<TokenId> encode_start(const Tokenizer& tokenizer, std::string_view text) {
+  std::vector<TokenId> ids = tokenizer.encode(text, {.add_special_tokens = false});
+  const std::vector<TokenId>& prefix = tokenizer.impl().prefix;
+  if (std::ranges::mismatch(prefix, ids).in1 != prefix.end()) ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  return ids;
+}
+
+std::vector<TokenId> encode_continuation(const Tokenizer& tokenizer, std::string_view text) {
+  check_utf8(text);
+  std::vector<TokenId> ids;
+  tokenizer.impl().encode(text, text::Start::WithinText, ids);
   return ids;
 }
 
 LocatedTokens locate_tokens(const Tokenizer& tokenizer, std::string_view text) {
   check_utf8(text);
   LocatedTokens tokens;
-  tokenizer.impl().encode(text, tokens.ids, &tokens.ranges);
+  tokenizer.impl().encode(text, text::Start::Text, tokens.ids, &tokens.ranges);
   return tokens;
 }
 

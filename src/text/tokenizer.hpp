@@ -21,6 +21,12 @@ struct LocatedTokens {
 /// Tokenizer::encode() without the tokens around a text, and with each token's place in it.
 LocatedTokens locate_tokens(const Tokenizer& tokenizer, std::string_view text);
 
+/// The ids of a text that goes on, such as a prompt. They start with what the tokenizer puts before a text, such as
+/// BOS, once even if the text has that already. Nothing is put after them.
+std::vector<TokenId> encode_start(const Tokenizer& tokenizer, std::string_view text);
+/// The ids of a text that follows another. No token is put around it, and no space before it.
+std::vector<TokenId> encode_continuation(const Tokenizer& tokenizer, std::string_view text);
+
 /// "bos_token", "pad_token" and the like, with their texts, as a chat template sees them.
 const std::map<std::string, std::string>& named_tokens(const Tokenizer& tokenizer);
 

@@ -9,8 +9,8 @@
 #include "engine/checkpoint/folder.hpp"
 #include "models/companion_files.hpp"
 #include "models/export.hpp"
-#include "models/export_folder.hpp"
 #include "models/load.hpp"
+#include "train/untrained_token.hpp"
 #include "train/wording.hpp"
 
 namespace fp8train::job {
@@ -37,9 +37,9 @@ ModelFiles open_model(const Config& config, Observer& observer) {
     if (is_checkpoint(config.model_name_or_path))
       fail<InputError>("{0} is a checkpoint; make a model of it with 'fp8train export --from {0} --to FOLDER'",
                        config.model_name_or_path);
-    finish_interrupted_export(config.model_name_or_path);
-    ModelFiles files(config.model_name_or_path, hub_options(observer));
-    if (files.base() != nullptr) finish_interrupted_export(files.base()->name());
+    HubOptions hub = hub_options(observer);
+    hub.revision = config.model_revision;
+    ModelFiles files(config.model_name_or_path, hub);
     files.require("config.json");
     return files;
   } catch (const InputError& error) {
@@ -78,7 +78,8 @@ const Tokenizer& Inputs::tokenizer() {
 const ChatTemplate& Inputs::chat_template() {
   if (chat_template_) return *chat_template_;
   const ChatTemplate chosen =
-      ChatTemplate::choose(fetch_tokenizer_files(files_), config_.chat_template_path.value_or(fs::path()), tokenizer());
+      ChatTemplate::choose(fetch_tokenizer_files(files_), config_.chat_template_path.value_or(fs::path()), tokenizer())
+          .with_variables(config_.chat_template_kwargs);
   return chat_template_.emplace(chat_date_ ? chosen.on_date(*chat_date_) : chosen);
 }
 
@@ -116,9 +117,10 @@ LoadedDataset Inputs::dataset(Split split) {
 Datasets Inputs::load_train_file() {
   LoadedDataset all = load(Split::Train);
   if (!holds_out(config_)) return {.train = std::move(all)};
-  if (all.counts.used < 2)
-    fail<InputError>("{} needs two examples or more, but train_file has one", config_.where("validation_split"));
   Datasets sets = hold_out(all, config_.validation_split, config_.engine.seed);
+  if (!sets.validation)
+    fail<InputError>("{} needs two examples or more from different rows, but train_file has one, or only repeats of it",
+                     config_.where("validation_split"));
   observer_.on_info(
       fmt::format("validation_split: holding out {} of {} examples", sets.validation->counts.used, all.counts.used));
   return sets;
@@ -151,8 +153,14 @@ LoadedDataset Inputs::load(Split split) {
        .on_progress = [&](std::int64_t done, std::int64_t total) { observer_.on_progress(activity, done, total); },
        .on_info = [this](const std::string& message) { observer_.on_info(message); },
        .on_warning = [this](const std::string& message) { observer_.on_warning(message); }});
-  if (split == Split::Train) trains_on_text_ = data.used_tokenizer;
-  if (data.used_chat_template) used_chat_template_ = chat_template();
+  if (split == Split::Train) {
+    trains_on_plain_text_ = data.used_plain_text;
+    trains_on_conversations_ = data.used_chat_template;
+  }
+  if (data.used_chat_template && !used_chat_template_) {
+    used_chat_template_ = chat_template();
+    observer_.on_info(fmt::format("chat template: {}", used_chat_template_->name()));
+  }
 
   const ExampleCounts& counts = data.counts;
   if (counts.dropped > 0)
@@ -174,7 +182,23 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
                     .dropout = config_.lora_dropout,
                     .targets = config_.lora_target_modules};
   }
-  return load_model(files_, options);
+  std::unique_ptr<CausalLm> model = load_model(files_, options);
+  if (options.lora && !options.shapes_only) require_trained_endings(*model);
+  return model;
+}
+
+void Inputs::require_trained_endings(const CausalLm& model) const {
+  if (config_.task != TaskKind::Sft || !trains_on_text()) return;
+  const Tokenizer tokenizer = tokenizer_ ? *tokenizer_ : Tokenizer(fetch_tokenizer_files(files_));
+  for (const std::optional<TokenId> end : {trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt,
+                                           trains_on_plain_text_ ? tokenizer.eos_id() : std::nullopt}) {
+    if (!end || !is_untrained_token(model, tokenizer, *end)) continue;
+    fail<InputError>(
+        "{}: answers end with {}, which {} was never trained to write, and LoRA leaves the head as it is, so replies "
+        "would never stop; start from the model's instruct version, train all weights (lora_r: 0), or end answers "
+        "with a token that it knows (chat_template_path)",
+        config_.where("lora_r"), tokenizer.decode(std::vector{*end}), files_.name());
+  }
 }
 
 std::unique_ptr<CausalLm> Inputs::frozen_model() const {

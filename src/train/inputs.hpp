@@ -31,12 +31,15 @@ class Inputs {
   std::int64_t max_length() const { return max_length_; }
 
   const Tokenizer& tokenizer();
-  /// chat_template_path, or else the model's own, or else the built-in one.
+  /// chat_template_path, or else the model's own, or else the built-in one, with chat_template_kwargs.
   const ChatTemplate& chat_template();
   /// The same, if a row of the data that was asked for went through it.
   const std::optional<ChatTemplate>& used_chat_template() const { return used_chat_template_; }
   /// Whether the training data that was asked for went through the tokenizer.
-  bool trains_on_text() const { return trains_on_text_; }
+  bool trains_on_text() const { return trains_on_plain_text_ || trains_on_conversations_; }
+  /// Whether it has texts or string prompts, and whether it has conversations. It may have both.
+  bool trains_on_plain_text() const { return trains_on_plain_text_; }
+  bool trains_on_conversations() const { return trains_on_conversations_; }
   /// Tells a template that prints the date to print this one, which an earlier ChatTemplate::date() gave. Call it
   /// before anything loads the template.
   void set_chat_date(std::string date) { chat_date_ = std::move(date); }
@@ -47,7 +50,8 @@ class Inputs {
   /// One of the two, for a command that needs no more.
   LoadedDataset dataset(Split split);
 
-  /// Ready for an Engine to train.
+  /// Ready for an Engine to train. Under LoRA, refuses a model that cannot end the answers of the data asked for so
+  /// far.
   std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {}) const;
   /// With the files' weights and every parameter frozen, so that an Engine makes no optimizer state.
   std::unique_ptr<CausalLm> frozen_model() const;
@@ -56,7 +60,9 @@ class Inputs {
   LoadedDataset load(Split split);
   Datasets load_train_file();
   void pack_if_asked(LoadedDataset& data);
-  /// Fetches all that the tokenizer and the chat template may read. Empty if the hub cannot tell what that is.
+  void require_trained_endings(const CausalLm& model) const;
+  /// Fetches all that the tokenizer and the chat template may read. Empty if the hub cannot vouch for a file: the
+  /// token cache is then not used, and a row that needs the tokenizer meets the fault.
   std::vector<std::filesystem::path> tokenizer_files() const;
 
   const Config& config_;
@@ -68,7 +74,8 @@ class Inputs {
   std::optional<ChatTemplate> chat_template_;
   std::optional<ChatTemplate> used_chat_template_;
   std::optional<std::string> chat_date_;
-  bool trains_on_text_ = false;
+  bool trains_on_plain_text_ = false;
+  bool trains_on_conversations_ = false;
 };
 
 }  // namespace fp8train::job

@@ -34,7 +34,8 @@ struct Cached : TempDir {
   LoadedDataset load() const { return load_dataset(files, options); }
   std::vector<fs::path> entries() const { return {fs::directory_iterator(options.cache), fs::directory_iterator()}; }
 
-  std::vector<fs::path> files = {write("rows.csv", "Title\nprompt,completion\na,b\nlonger prompt,c\nx,long answer\n")};
+  std::vector<fs::path> files = {
+      write("rows.csv", "Title\nprompt,completion,id\na,b,7\nlonger prompt,c\nx,long answer\n")};
   DatasetOptions options = data_options();
   int passes = 0;
   std::vector<std::string> warnings;
@@ -50,9 +51,10 @@ TEST_CASE("the cache gives the same examples and counts and warnings without a t
   CHECK(examples_of(second) == examples_of(first));
   CHECK(second.examples.fingerprint() == first.examples.fingerprint());
   CHECK(second.counts == ExampleCounts{.read = 3, .used = 2, .dropped = 1, .truncated = 1});
-  CHECK(second.used_tokenizer);
-  REQUIRE(cached.warnings.size() == 2);
-  CHECK(cached.warnings[0] == cached.warnings[1]);
+  CHECK(second.used_plain_text);
+  REQUIRE(cached.warnings.size() == 4);
+  CHECK(cached.warnings[0] == cached.warnings[2]);
+  CHECK_THAT(cached.warnings[3], mentions(R"(not used: "id")"));
   CHECK(cached.entries().size() == 1);
 }
 
@@ -71,6 +73,11 @@ TEST_CASE("whatever can change the tokens is tokenized afresh") {
       [&] { cached.files.push_back(cached.write("chat.jsonl", R"({"question": "q", "answer": "a"})")); },
       [&] {
         cached.options.load_chat_template = [] { return ChatTemplate::built_in(data_options().load_tokenizer()); };
+      },
+      [&] {
+        cached.options.load_chat_template = [] {
+          return ChatTemplate::built_in(data_options().load_tokenizer()).with_variables(R"({"eos_token": "<end>"})");
+        };
       },
       [&] { cached.files.pop_back(), cached.options.prompt_column = "completion"; },
       [&] { cached.options.completion_column = "prompt"; }};
@@ -120,7 +127,7 @@ TEST_CASE("a cache that cannot be written costs only a warning") {
   const Examples expected = examples_of(cached.load());
   cached.options.cache = cached.files[0] / "inside a file";
   CHECK(examples_of(cached.load()) == expected);
-  CHECK_THAT(cached.warnings.at(1), mentions("FP8TRAIN_CACHE"));
+  CHECK_THAT(cached.warnings.at(2), mentions("FP8TRAIN_CACHE"));
 }
 
 TEST_CASE("a file that changes while it is read leaves no tokens") {
@@ -163,7 +170,7 @@ TEST_CASE("a token file keeps any ids and labels in few bytes") {
   }
   const TempDir folder;
   data::TokenFileWriter writer(folder.path() / "a", vocab_size);
-  for (const Example& example : examples) writer.add(example, /*is_truncated=*/false);
+  for (const Example& example : examples) writer.add(example, {});
   writer.commit({.counts = {.read = 300, .used = 300}}, {});
   CHECK((examples_of(Dataset(data::TokenFile::open(folder.path() / "a"))) == examples));
   CHECK(fs::file_size(folder.path() / "a") < stored_ids * id_size + stored_ids / 8);

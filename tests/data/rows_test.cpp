@@ -8,17 +8,8 @@
 namespace fp8train::test {
 namespace {
 
-/// A row's text, with brackets around what is supervised.
-std::string marked(const std::string& row, const std::string& name = "rows.jsonl") {
-  const Example example = load(row, data_options(), name).examples.example(0);
-  const Tokenizer tokenizer = data_options().load_tokenizer();
-  std::string text;
-  bool is_open = false;
-  for (std::size_t i = 0; i < example.input_ids.size(); ++i) {
-    if (std::exchange(is_open, example.labels[i] != kNo) != (example.labels[i] != kNo)) text += is_open ? "«" : "»";
-    text += tokenizer.bytes_of(example.input_ids[i]);
-  }
-  return is_open ? text + "»" : text;
+std::string marked_row(const std::string& row, const std::string& name = "rows.jsonl") {
+  return marked(load(row, data_options(), name).examples.example(0));
 }
 
 TEST_CASE("rows of ids are taken as given without a tokenizer") {
@@ -28,7 +19,7 @@ TEST_CASE("rows of ids are taken as given without a tokenizer") {
                            {.vocab_size = 10, .max_length = 100});
   CHECK(examples_of(loaded) == Examples{{{0, 9, 3}, {0, 9, 3}}, {{4, 5}, {kNo, 6}}, {{7, 8}, {7, 8}}});
   CHECK(loaded.examples.tokens() == 7);
-  CHECK_FALSE(loaded.used_tokenizer);
+  CHECK_FALSE(loaded.used_tokenizer());
 }
 
 TEST_CASE("padding that an attention mask marks is left out and an EOS of the same id is trained") {
@@ -40,13 +31,12 @@ TEST_CASE("padding that an attention mask marks is left out and an EOS of the sa
 }
 
 TEST_CASE("a text is all supervised and a completion is tokenized apart with one EOS") {
-  CHECK(marked(R"({"text": "hi"})") == "«<s>hi</s>»");
+  CHECK(marked_row(R"({"text": "hi"})") == "«<s>hi</s>»");
   CHECK(examples_of(load(R"({"prompt": "a", "completion": "b"})")) ==
         Examples{{{kBos, 'a', 'b', kEos}, {kNo, kNo, 'b', kEos}}});
-  CHECK(marked(R"({"prompt": "a", "completion": "b</s>", "text": "unused"})") == "<s>a«b</s>»");
-  CHECK(marked(R"({"prompt": "a", "completion": ""})") == "<s>a«</s>»");
-  CHECK(marked(R"({"prompt": 1.5, "completion": 42})") == "<s>1.5«42</s>»");
-  CHECK(marked(R"({"PROMPT": "a", "Completion": true, "input_ids": null})") == "<s>a«true</s>»");
+  CHECK(marked_row(R"({"prompt": "a", "completion": "b</s>", "text": "unused"})") == "<s>a«b</s>»");
+  CHECK(marked_row(R"({"prompt": 1.5, "completion": 42})") == "<s>1.5«42</s>»");
+  CHECK(marked_row(R"({"PROMPT": "a", "Completion": true, "input_ids": null})") == "<s>a«true</s>»");
 }
 
 TEST_CASE("every form of a conversation has one BOS and trains the answer with the end of its turn") {
@@ -66,9 +56,9 @@ TEST_CASE("every form of a conversation has one BOS and trains the answer with t
       R"({"question": "say 7", "answer": 7})"};
   for (const std::string& row : rows) {
     INFO(row);
-    CHECK(marked(row) == "<s>user:say 7<end>assistant:«7<end>»");
+    CHECK(marked_row(row) == "<s>user:say 7<end>assistant:«7<end>»");
   }
-  CHECK(marked("id,messages\n1,\"[{\"\"from\"\": \"\"gpt\"\", \"\"value\"\": 7}]\"", "rows.csv") ==
+  CHECK(marked_row("id,messages\n1,\"[{\"\"from\"\": \"\"gpt\"\", \"\"value\"\": 7}]\"", "rows.csv") ==
         "<s>assistant:«7<end>»");
   const LoadedDataset loaded = load(rows.front());
   CHECK(loaded.examples.example(0).labels.back() == kEndOfTurn);
@@ -76,34 +66,35 @@ TEST_CASE("every form of a conversation has one BOS and trains the answer with t
 }
 
 TEST_CASE("a second field and a system prompt and tools and weights take their places") {
-  CHECK(marked(R"({"instruction": "i", "input": "x", "output": "o", "system": "s"})") ==
+  CHECK(marked_row(R"({"instruction": "i", "input": "x", "output": "o", "system": "s"})") ==
         "<s>system:s<end>user:i\n\nx<end>assistant:«o<end>»");
-  CHECK(marked(R"({"instruction": "i", "context": "x", "response": "o"})") == "<s>user:i\n\nx<end>assistant:«o<end>»");
-  CHECK(marked(R"({"tools": [{"z": 1, "a": 2}], "messages": [{"role": "user", "content": "u"},)"
-               R"({"role": "assistant", "content": null, "tool_calls": [{"name": "f"}]}]})") ==
+  CHECK(marked_row(R"({"instruction": "i", "context": "x", "response": "o"})") ==
+        "<s>user:i\n\nx<end>assistant:«o<end>»");
+  CHECK(marked_row(R"({"tools": [{"z": 1, "a": 2}], "messages": [{"role": "user", "content": "u"},)"
+                   R"({"role": "assistant", "content": null, "tool_calls": [{"name": "f"}]}]})") ==
         R"(<s>[{"z": 1, "a": 2}]user:u<end>assistant:«[{"name": "f"}]<end>»)");
-  CHECK(marked(R"({"system": "s", "conversations": [{"from": "gpt", "value": "x", "weight": 0},)"
-               R"({"from": "human", "value": "u"}, {"from": "gpt", "value": "y", "weight": 1}]})") ==
+  CHECK(marked_row(R"({"system": "s", "conversations": [{"from": "gpt", "value": "x", "weight": 0},)"
+                   R"({"from": "human", "value": "u"}, {"from": "gpt", "value": "y", "weight": 1}]})") ==
         "<s>system:s<end>assistant:x<end>user:u<end>assistant:«y<end>»");
 }
 
 TEST_CASE("a number keeps the file's spelling where it is text and stays a number elsewhere") {
-  CHECK(marked(R"({"prompt": 1.50, "completion": 123456789012345678901234})") ==
+  CHECK(marked_row(R"({"prompt": 1.50, "completion": 123456789012345678901234})") ==
         "<s>1.50«123456789012345678901234</s>»");
   const std::string messages =
       R"([{"role": "assistant", "Content": 1E3, "weight": 1.0, "tool_calls": [{"name": "f", "n": 2.50}]}])";
   const std::string expected = R"(<s>assistant:«1E3[{"name": "f", "n": 2.5}]<end>»)";
-  CHECK(marked(R"({"messages": )" + messages + "}") == expected);
-  CHECK(marked("id\tmessages\n1\t" + messages, "rows.tsv") == expected);
-  CHECK(marked(R"({"messages": [{"role": "assistant", "content": [{"type": "text", "text": 1.50}]}]})") ==
+  CHECK(marked_row(R"({"messages": )" + messages + "}") == expected);
+  CHECK(marked_row("id\tmessages\n1\t" + messages, "rows.tsv") == expected);
+  CHECK(marked_row(R"({"messages": [{"role": "assistant", "content": [{"type": "text", "text": 1.50}]}]})") ==
         "<s>assistant:«1.50<end>»");
 }
 
 TEST_CASE("Alpaca's history comes before the instruction and is trained on") {
-  CHECK(marked(R"({"instruction": "i", "output": "o", "system": "s", "history": [["q", 0.10]]})") ==
+  CHECK(marked_row(R"({"instruction": "i", "output": "o", "system": "s", "history": [["q", 0.10]]})") ==
         "<s>system:s<end>user:q<end>assistant:«0.10<end>»user:i<end>assistant:«o<end>»");
-  CHECK(marked(R"({"instruction": "i", "output": "o", "history": []})") == "<s>user:i<end>assistant:«o<end>»");
-  CHECK(marked("instruction,output,history\ni,o,", "rows.csv") == "<s>user:i<end>assistant:«o<end>»");
+  CHECK(marked_row(R"({"instruction": "i", "output": "o", "history": []})") == "<s>user:i<end>assistant:«o<end>»");
+  CHECK(marked_row("instruction,output,history\ni,o,", "rows.csv") == "<s>user:i<end>assistant:«o<end>»");
 }
 
 TEST_CASE("a tool call in OpenAI's spelling reaches the template as from a server unless it wants that spelling") {
@@ -112,9 +103,9 @@ TEST_CASE("a tool call in OpenAI's spelling reaches the template as from a serve
            call + "]}]}";
   };
   const std::string spelled = row(R"({"function": {"name": "f", "arguments": "{\"y\":1,\"x\":2}"}})");
-  CHECK(marked(spelled) ==
+  CHECK(marked_row(spelled) ==
         R"(<s>user:u<end>assistant:«[{"function": {"name": "f", "arguments": {"y": 1, "x": 2}}}]<end>»)");
-  CHECK(marked(row(R"({"arguments": "{x"})")) == R"(<s>user:u<end>assistant:«[{"arguments": "{x"}]<end>»)");
+  CHECK(marked_row(row(R"({"arguments": "{x"})")) == R"(<s>user:u<end>assistant:«[{"arguments": "{x"}]<end>»)");
 
   const auto text_under = [&](const std::string& body) {
     const TempDir folder;
@@ -125,8 +116,10 @@ TEST_CASE("a tool call in OpenAI's spelling reaches the template as from a serve
   };
   CHECK_THAT(text_under("{{ '>' + m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}"),
              mentions(">f"));
-  CHECK_THAT(text_under("{{ m.content }}{% for c in m.tool_calls %}{{ '>' + c.function.arguments }}{% endfor %}"),
-             mentions(R"(>{"y":1,"x":2})"));
+  CHECK_THAT(
+      text_under(
+          "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name + '>' + c.function.arguments }}{% endfor %}"),
+      mentions(R"(>{"y":1,"x":2})"));
 }
 
 TEST_CASE("a message that the template leaves out gets one warning") {
@@ -138,21 +131,21 @@ TEST_CASE("a message that the template leaves out gets one warning") {
   options.load_chat_template = [&] { return ChatTemplate::from_file(file, options.load_tokenizer()); };
   options.on_warning = [&](const std::string& text) { warnings.push_back(text); };
   std::string rows;
-  for (const std::string role : {"user", "usr", "system"})
+  for (const std::string role : {"user", "tool", "system"})
     rows += R"({"messages": [{"role": ")" + role +
             R"(", "content": "q"}, {"role": "assistant", "content": "a"}]})"
             "\n";
   CHECK(load(rows, options).counts.used == 3);
   REQUIRE(warnings.size() == 1);
-  CHECK_THAT(warnings[0], mentions("rows.jsonl:2: ") && mentions("'usr'") && mentions("lose a message: 2"));
+  CHECK_THAT(warnings[0], mentions("rows.jsonl:2: ") && mentions(R"("system", "tool")") && mentions("(2 rows)"));
 }
 
 TEST_CASE("a table's prompt and completion are messages if both spell them") {
   const std::string user = R"([{"role": "user", "content": "u"}])";
   const std::string answer = R"([{"content": "a", "role": "assistant"}])";
   const std::string header = "prompt\tcompletion\n";
-  CHECK(marked(header + user + "\t" + answer, "rows.tsv") == "<s>user:u<end>assistant:«a<end>»");
-  CHECK(marked(header + "u\t" + answer, "rows.tsv") == "<s>u«" + answer + "</s>»");
+  CHECK(marked_row(header + user + "\t" + answer, "rows.tsv") == "<s>user:u<end>assistant:«a<end>»");
+  CHECK(marked_row(header + "u\t" + answer, "rows.tsv") == "<s>u«" + answer + "</s>»");
   CHECK_THAT(refusal(header + "[{'role': 'user'}]\t[{'role': 'assistant'}]", data_options(), "rows.tsv"),
              mentions("double quotes"));
 }

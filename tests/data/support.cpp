@@ -2,6 +2,8 @@
 
 #include <zlib.h>
 
+#include <utility>
+
 #include "fp8train/error.hpp"
 #include "support/files.hpp"
 #include "text/small_tokenizer.hpp"
@@ -57,6 +59,16 @@ std::string refusal(const std::string& content, const DatasetOptions& options, c
     return error.what();
   }
   return "it loaded";
+}
+
+std::string marked(const Example& example, const Tokenizer& tokenizer) {
+  std::string text;
+  bool is_open = false;
+  for (std::size_t i = 0; i < example.input_ids.size(); ++i) {
+    if (std::exchange(is_open, example.labels[i] != kNo) != (example.labels[i] != kNo)) text += is_open ? "«" : "»";
+    text += tokenizer.bytes_of(example.input_ids[i]);
+  }
+  return is_open ? text + "»" : text;
 }
 
 Examples examples_of(const Dataset& dataset) {

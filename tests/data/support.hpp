@@ -31,6 +31,9 @@ LoadedDataset load(const std::string& content, const DatasetOptions& options = d
 std::string refusal(const std::string& content, const DatasetOptions& options = data_options(),
                     const std::string& name = "rows.jsonl");
 
+/// An example's text, with « and » around what is supervised.
+std::string marked(const Example& example, const Tokenizer& tokenizer = data_options().load_tokenizer());
+
 Examples examples_of(const Dataset& dataset);
 inline Examples examples_of(const LoadedDataset& loaded) { return examples_of(loaded.examples); }
 

@@ -56,8 +56,8 @@ void jinja_target(std::string_view bytes) {
       "messages");
   static const OrderedJson tools = parse_ordered_json(R"([{"name": "add", "strict": true, "help": null}])", "tools");
   const ChatTemplate chat = ChatTemplate::from_file(as_file("chat_template.jinja", bytes), tokenizer);
-  const EncodedConversation encoded = chat.encode({.messages = messages, .tools = &tools});
-  require(encoded.ids.size() == encoded.supervised.size(), "each id has a mark");
+  for (const auto& [ids, supervised] : chat.encode({.messages = messages, .tools = &tools}).examples)
+    require(ids.size() == supervised.size(), "each id has a mark");
 }
 
 /// A tokenizer.json, and after a zero byte a text.

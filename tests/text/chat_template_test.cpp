@@ -52,17 +52,20 @@ const OrderedJson& tool_use() {
   return messages;
 }
 
-/// The text, with what is supervised between « and ».
+/// The text of each example, with what is supervised between « and », and a space between two.
 std::string show(const ChatTemplate& chat, const Conversation& conversation) {
-  const EncodedConversation encoded = chat.encode(conversation);
   std::string text;
-  bool is_open = false;
-  for (std::size_t i = 0; i < encoded.ids.size(); ++i) {
-    if (encoded.supervised.at(i) != is_open) text += is_open ? "»" : "«";
-    is_open = encoded.supervised[i];
-    text += tokenizer().bytes_of(encoded.ids[i]);
+  for (const auto& [ids, supervised] : chat.encode(conversation).examples) {
+    if (!text.empty()) text += ' ';
+    bool is_open = false;
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (supervised.at(i) != is_open) text += is_open ? "»" : "«";
+      is_open = supervised[i];
+      text += tokenizer().bytes_of(ids[i]);
+    }
+    if (is_open) text += "»";
   }
-  return is_open ? text + "»" : text;
+  return text;
 }
 
 /// A template that writes `body` for each message `m`, between a heading with its role and <end>.
@@ -92,8 +95,9 @@ TEST_CASE("chat templates supervise the assistant's turns and what ends them") {
       {"empty and skipped", headed("{{ m.content if m.content }}"), dialogue({"", "", "", "b"}),
        "<go>u:<end>;<go>a:«<end>»;<go>u:<end>;<go>a:«b<end>»;"},
       {"only the last turn keeps its reasoning",
-       headed("{% set p = m.content.split('|') %}{{ '(' ~ p[0] ~ ')' if loop.last and p[1] }}{{ p[-1] }}"),
-       dialogue({"q", "x|a", "r", "y|b"}), "<go>u:q<end>;<go>a:«a<end>»;<go>u:r<end>;<go>a:«(y)b<end>»;"},
+       headed("{% set p = m.content.split('|') %}{{ '(' ~ p[0] ~ '|' if loop.last and p[1] }}{{ p[-1] }}"),
+       dialogue({"q", "x|a", "r", "y|b"}),
+       "<go>u:q<end>;<go>a:«(x|a<end>»; <go>u:q<end>;<go>a:a<end>;<go>u:r<end>;<go>a:«(y|b<end>»;"},
       {"a turn of tool calls", headed(calls), tool_use(),
        "<go>u:q<end>;<go>a:«" + call + "<end>»;<go>t:r<end>;<go>a:«a<end>»;"},
       {"calls have their own ending", headed(calls, "{{ '<wait>' if m.tool_calls else '<end>' }}"), tool_use(),
@@ -126,7 +130,7 @@ TEST_CASE("chat templates supervise the assistant's turns and what ends them") {
     CAPTURE(row.name);
     CHECK(show(load_template(row.source), {row.messages}) == row.expected);
   }
-  CHECK(show(load_template(plain), {.messages = two, .first_supervised = 3}) ==
+  CHECK(show(load_template(plain), {.messages = two, .is_context = {false, true}}) ==
         "<go>u:q<end>;<go>a:a<end>;<go>u:r<end>;<go>a:«b<end>»;");
 }
 
@@ -142,7 +146,7 @@ TEST_CASE("chat templates refuse what they cannot supervise") {
   const ChatTemplate chat = load_template(headed("{{ m.content }}"));
   CHECK_THROWS_WITH(chat.encode({tool_use()}), mentions("leaves out the assistant's tool calls in message 2"));
   CHECK_THROWS_WITH(load_template(headed("{{ m.text }}")).encode({dialogue({"q", "a"})}),
-                    mentions("leaves out the assistant's text in message 2"));
+                    mentions("leaves out the assistant's text, or some of it, in message 2"));
   CHECK_THROWS_WITH(chat.encode({OrderedJson::array()}), mentions("one or more"));
   CHECK_THROWS_WITH(chat.encode({OrderedJson::array({"q"})}), mentions("message 1 must be an object"));
   CHECK_THROWS_WITH(chat.encode_prompt("\xff"), mentions("not valid UTF-8"));
@@ -219,6 +223,18 @@ TEST_CASE("chat templates of published models supervise the answers") {
     CHECK_THAT(shown, mentions(row[1]) && mentions(row[2]));
     CHECK(shown.find("«", first + 1) == shown.rfind("«"));
   }
+}
+
+TEST_CASE("Qwen3's template trains each turn's reasoning once") {
+  const auto folder = test::public_data("chat_templates");
+  if (!folder) SKIP_TEST("FP8TRAIN_TEST_DATA is not set");
+  const ChatTemplate chat = ChatTemplate::from_file(*folder / "Qwen-Qwen3-0.6B.jinja", tokenizer());
+  const std::string question = "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n";
+  CHECK(show(chat, {dialogue({"q", "<think>S</think>x", "q", "<think>T</think>y"})}) ==
+        question + "«<think>\nS\n</think>\n\nx<|im_end|>»\n " + question + "x<|im_end|>\n" + question +
+            "«<think>\nT\n</think>\n\ny<|im_end|>»\n");
+  CHECK(show(chat.with_variables(R"({"enable_thinking": false})"), {dialogue({"q", "x"})}) ==
+        question + "<think>\n\n</think>\n\n«x<|im_end|>»\n");
 }
 
 TEST_CASE("a template file is UTF-8 or UTF-16 and has a limit on its size") {

@@ -1,12 +1,15 @@
 // From a config's data keys to what is trained.
 #include "train/inputs.hpp"
 
+#include <cstring>
+
 #include "data/batch.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "train/inference.hpp"
 #include "train/support.hpp"
 #include "train/trainer.hpp"
+#include "train/untrained_token.hpp"
 
 namespace fp8train::test {
 namespace {
@@ -121,6 +124,74 @@ TEST_CASE("a template whose answers end in no token of the tokenizer gets a warn
   Recorder recorder;
   job::train(job.config(), recorder);
   CHECK((recorder.log.find("will not stop") != std::string::npos) == (ending == "<|im_end|>"));
+}
+
+TEST_CASE("the log names the chat template and its variables count whether or not the tokens are cached") {
+  const Job job;
+  job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
+  job.write("model/chat_template.jinja", "{{ mood }}{% for m in messages %}{{ m.content ~ eos_token }}{% endfor %}");
+  for (const std::string mood : {"calm", "calm", "glad"}) {
+    job::Config config = job.config();
+    config.chat_template_kwargs = R"({"mood": ")" + mood + "\"}";
+    Recorder recorder;
+    Inputs inputs(config, recorder);
+    const Example example = inputs.datasets().train.examples.example(0);
+    CHECK(inputs.tokenizer().decode(example.input_ids).starts_with(mood + "Well?"));
+    CHECK_THAT(recorder.log, mentions("chat template: ") && mentions("model/chat_template.jinja"));
+    CHECK(inputs.trains_on_conversations());
+    CHECK_FALSE(inputs.trains_on_plain_text());
+  }
+}
+
+TEST_CASE("a token is untrained if its row of the head is zero or that of an unused token") {
+  const Job job;
+  job.write("model/tokenizer_config.json", R"({"eos_token": "<|endoftext|>"})");
+  job.write("model/config.json", GENERATE(R"({"model_type": "gpt2", "vocab_size": 1030, "n_embd": 16, "n_layer": 1,
+                                              "n_head": 2})",
+                                          R"({"model_type": "llama", "vocab_size": 1030, "hidden_size": 16,
+                                              "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2})"));
+  const job::Config config = job.config();
+  Recorder recorder;
+  Inputs inputs(config, recorder);
+  const std::unique_ptr<CausalLm> model = inputs.trainable_model();
+  constexpr TokenId kEnd = 1024;
+  // Every matrix gets random rows, but for that of kEnd, which is `scale` times that of `source`.
+  const auto is_untrained = [&](TokenId source, float scale) {
+    for (const NamedParameter& named : model->parameters()) {
+      named.parameter.set_initializer([=](const InitialValues& piece) {
+        const bool is_end = piece.first == std::int64_t{kEnd} * 16;
+        init::normal(is_end ? scale : 1)({1, is_end ? std::int64_t{source} * 16 : piece.first, piece.values});
+      });
+    }
+    return job::is_untrained_token(*model, inputs.tokenizer(), kEnd);
+  };
+  CHECK_FALSE(is_untrained(kEnd, 1));
+  CHECK(is_untrained(kEnd, 1e-12F));
+  CHECK(is_untrained(1027, 1.01F));
+  CHECK_FALSE(is_untrained(1027, 1.1F));
+  CHECK_FALSE(is_untrained(inputs.tokenizer().eos_id().value(), 1));
+}
+
+TEST_CASE("LoRA is refused before training where the base cannot end an answer") {
+  const Job job;
+  job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
+  train_in_process(job, "--max_steps 1 --save_dtype fp32");
+  const job::Config config =
+      job.config({"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
+  const auto load = [&] {
+    Recorder recorder;
+    Inputs inputs(config, recorder);
+    inputs.datasets();
+    return inputs.trainable_model();
+  };
+  CHECK_NOTHROW(load());
+
+  std::string weights = read_file(job.output() / "model.safetensors");
+  std::uint64_t header_size = 0;
+  std::memcpy(&header_size, weights.data(), sizeof(header_size));
+  std::fill(weights.begin() + static_cast<std::ptrdiff_t>(sizeof(header_size) + header_size), weights.end(), '\0');
+  write_file(job.output() / "model.safetensors", weights);
+  CHECK_THROWS_WITH(load(), mentions("answers end with <|endoftext|>") && mentions("lora_r: 0"));
 }
 
 TEST_CASE("a model that has learned a chat stops at the end of its turn where padding is EOS") {

@@ -1,0 +1,225 @@
+#include "text/chat_examples.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/check.hpp"
+#include "io/ordered_json.hpp"
+#include "text/chat_omissions.hpp"
+#include "text/chat_turns.hpp"
+#include "text/jinja/strings.hpp"
+
+namespace fp8train::text {
+namespace {
+
+/// A token that straddles the edge of a turn is supervised, since it holds some of what the model must write.
+std::vector<bool> tokens_within(const std::vector<ByteRange>& tokens, std::vector<ByteRange> turns) {
+  std::erase_if(turns, [](const ByteRange& turn) { return turn.begin == turn.end; });
+  std::ranges::sort(turns, {}, &ByteRange::begin);
+  std::vector<bool> within;
+  auto turn = turns.begin();
+  for (const ByteRange& token : tokens) {
+    while (turn != turns.end() && turn->end <= token.begin) ++turn;
+    within.push_back(turn != turns.end() && turn->begin < std::max(token.end, token.begin + 1));
+  }
+  return within;
+}
+
+[[noreturn]] void refuse_omission(const Part& part, const RenderedChat& chat) {
+  constexpr std::string_view kOtherTemplate = "or set chat_template_path to a template that writes it";
+  if (part.field == Field::kTool)
+    fail<InputError>("the chat template has no place for tool {} of 'tools'; describe it in the system message, {}",
+                     part.item + 1, kOtherTemplate);
+  const auto refuse = [&](std::string_view what, std::string_view remedy) {
+    return InputError(fmt::format("the chat template leaves out the assistant's {} in message {}; {}, {}", what,
+                                  part.message + 1, remedy, kOtherTemplate));
+  };
+  if (part.field == Field::kReasoning) throw refuse("reasoning", "make it a part of 'content'");
+  if (part.field == Field::kContent && chat.messages[part.message].has_tool_calls)
+    throw refuse("text beside its tool calls", "remove that text");
+  if (part.field == Field::kContent) throw refuse("text, or some of it,", "reword it");
+  if (part.item > 0) throw refuse(fmt::format("tool call {}", part.item + 1), "give each call a message of its own");
+  throw refuse(part.field == Field::kCall ? "tool calls" : "tool call's arguments", "write the call in 'content'");
+}
+
+/// Without a leading tag and the white space around it.
+std::string_view without_tag(std::string_view text, std::string_view tag) {
+  text = jinja::strip_start(text);
+  return text.starts_with(tag) ? jinja::strip_start(text.substr(tag.size())) : text;
+}
+
+/// Takes the reasoning out of a message, and returns it as a model writes it before its answer.
+std::string take_reasoning(OrderedJson& message, const TurnFormat& format) {
+  std::string reasoning;
+  if (const auto field = message.find(kReasoningKeys[0]);
+      format.has_think_tags && field != message.end() && field->is_string()) {
+    const std::string_view text = jinja::strip_end(jinja::strip_start(field->get_ref<const std::string&>()));
+    reasoning = fmt::format("{}\n{}\n{}\n\n", kThinkStart, text, kThinkEnd);
+    message.erase(field);
+  }
+  const auto content = message.find("content");
+  if (content == message.end() || !content->is_string()) return reasoning;
+  const std::string_view text = content->get_ref<const std::string&>();
+  if (const std::size_t end = jinja::search_last(text, kThinkEnd); end != jinja::kNowhere) {
+    const std::string_view answer = without_tag(text.substr(end), kThinkEnd);
+    reasoning += text.substr(0, text.size() - answer.size());
+    *content = std::string(answer);
+  }
+  return reasoning;
+}
+
+class ConversationEncoder {
+ public:
+  ConversationEncoder(const Conversation& conversation, const ChatRenderer& renderer, const TurnFormat& format,
+                      const Tokenizer& tokenizer)
+      : conversation_(conversation), renderer_(renderer), format_(format), tokenizer_(tokenizer) {}
+
+  /// Works from the end, since a template treats a turn by what follows it.
+  EncodedConversation encode() && {
+    RenderedChat chat = render(conversation_, Ending::kAsItIs, conversation_.messages.size());
+    const std::vector<bool>& is_context = conversation_.is_context;
+    for (std::size_t i = 0; i < chat.messages.size(); ++i) {
+      is_supervised_.push_back(chat.messages[i].role == "assistant" && !(i < is_context.size() && is_context[i]));
+      if (is_supervised_.back()) pending_.push_back(i);
+    }
+    for (add_last_example(chat); !pending_.empty(); add_last_example(chat))
+      chat = render(conversation_, Ending::kAsItIs, pending_.back() + 1);
+    std::ranges::reverse(result_.examples);
+    return std::move(result_);
+  }
+
+ private:
+  RenderedChat render(const Conversation& conversation, Ending ending, std::size_t count) {
+    RenderedChat chat = renderer_.render(conversation, ending, count);
+    rendered_bytes_ += chat.text.size();
+    if (rendered_bytes_ > kMaxRenderedBytes)
+      fail<InputError>("the examples of this conversation take more than {} MiB of text; divide it into several rows",
+                       kMaxRenderedBytes >> 20);
+    return chat;
+  }
+
+  bool is_of_supervised_turn(const Part& part) const {
+    return part.field != Field::kTool && part.field != Field::kOther && is_supervised_[part.message];
+  }
+
+  /// The last omission from a supervised turn.
+  std::optional<Part> last_loss(const std::vector<Part>& omissions) const {
+    std::optional<Part> loss;
+    for (const Part& part : omissions)
+      if (is_of_supervised_turn(part) && !(loss && loss->message == part.message)) loss = part;
+    return loss;
+  }
+
+  /// Supervises the pending turns after the last that loses something. If there are none, that turn is tried as the
+  /// last message: in the next round, or here if it already is.
+  void add_last_example(const RenderedChat& chat) {
+    const std::vector<Part> omissions = find_omissions(chat);
+    const std::optional<Part> loss = last_loss(omissions);
+    if (loss && loss->message + 1 == chat.messages.size()) {
+      add_generated_turn(*loss, chat);
+      pending_.pop_back();
+      return;
+    }
+    std::vector<bool> is_wanted(chat.messages.size());
+    if (loss && loss->message == pending_.back()) return;
+    for (; !pending_.empty() && (!loss || pending_.back() > loss->message); pending_.pop_back())
+      is_wanted[pending_.back()] = true;
+    account_for(omissions, chat);
+    LocatedTokens tokens = locate_tokens(tokenizer_, chat.text.str());
+    result_.examples.push_back(
+        {std::move(tokens.ids), tokens_within(tokens.ranges, find_turns(conversation_, chat, is_wanted))});
+  }
+
+  /// The generation prompt, the reasoning, and then the rest of the turn as the template writes it.
+  void add_generated_turn(const Part& loss, const RenderedChat& chat) {
+    const std::size_t turn = loss.message;
+    const auto first = conversation_.messages.begin();
+    OrderedJson messages(first, first + static_cast<std::ptrdiff_t>(turn + 1));
+    const std::string reasoning = take_reasoning(messages.back(), format_);
+    if (reasoning.empty()) refuse_omission(loss, chat);
+    const std::string answer =
+        write_last_turn({.messages = messages, .tools = conversation_.tools, .variables = conversation_.variables});
+
+    const RenderedChat prompt = render(conversation_, Ending::kWithPrompt, turn);
+    account_for(find_omissions(prompt), prompt);
+    const std::string_view opening = jinja::strip_end(text_after_input(prompt));
+    if (opening.ends_with(kThinkEnd))
+      fail<InputError>(
+          "the chat template's generation prompt allows no reasoning, but message {} has some; turn thinking on with "
+          "chat_template_kwargs",
+          turn + 1);
+    std::string reply(opening.ends_with(kThinkStart) ? without_tag(reasoning, kThinkStart) : reasoning);
+    reply += answer;
+
+    SupervisedTokens example{.ids = tokenizer_.encode(prompt.text.str(), {.add_special_tokens = false})};
+    example.supervised.resize(example.ids.size(), false);
+    for (const TokenId id : encode_continuation(tokenizer_, reply)) example.ids.push_back(id);
+    example.supervised.resize(example.ids.size(), true);
+    result_.examples.push_back(std::move(example));
+  }
+
+  /// The last message with its ending, and without any empty block of reasoning that the template puts before it.
+  std::string write_last_turn(const Conversation& conversation) {
+    const std::size_t turn = conversation.messages.size() - 1;
+    const RenderedChat chat = render(conversation, Ending::kAsItIs, turn + 1);
+    for (const Part& part : find_omissions(chat)) {
+      if (part.message != turn) continue;
+      if (part.field != Field::kOther) refuse_omission(part, chat);
+      result_.unused_keys.insert(part.key);
+    }
+    std::vector<bool> is_wanted(turn + 1);
+    is_wanted.back() = true;
+    const std::vector<ByteRange> ranges = find_turns(conversation, chat, is_wanted);
+    if (ranges.empty()) refuse_omission({.message = turn, .field = Field::kContent}, chat);
+    const std::size_t begin = std::ranges::min(ranges, {}, &ByteRange::begin).begin;
+    const std::size_t end = std::ranges::max(ranges, {}, &ByteRange::end).end;
+    const std::string_view text = std::string_view(chat.text.str()).substr(begin, end - begin);
+    return std::string(without_tag(without_tag(text, kThinkStart), kThinkEnd));
+  }
+
+  std::vector<ByteRange> find_turns(const Conversation& conversation, const RenderedChat& chat,
+                                    const std::vector<bool>& is_wanted) const {
+    return find_assistant_turns(chat, is_wanted, format_, tokenizer_, [&](std::size_t count) {
+      return renderer_.render(conversation, Ending::kWithPrompt, count);
+    });
+  }
+
+  /// Refuses or records what an example lacks, apart from supervised turns, which have examples of their own.
+  void account_for(const std::vector<Part>& omissions, const RenderedChat& chat) {
+    for (const Part& part : omissions) {
+      if (is_of_supervised_turn(part)) continue;
+      if (part.field == Field::kOther) {
+        result_.unused_keys.insert(part.key);
+      } else if (part.field == Field::kContent || part.field == Field::kReasoning) {
+        result_.left_out.insert(chat.messages[part.message].role);
+      } else {
+        refuse_omission(part, chat);
+      }
+    }
+  }
+
+  const Conversation& conversation_;
+  const ChatRenderer& renderer_;
+  const TurnFormat& format_;
+  const Tokenizer& tokenizer_;
+
+  std::vector<bool> is_supervised_;
+  /// The supervised turns that are in no example yet.
+  std::vector<std::size_t> pending_;
+  std::size_t rendered_bytes_ = 0;
+  EncodedConversation result_;
+};
+
+}  // namespace
+
+EncodedConversation encode_conversation(const Conversation& conversation, const ChatRenderer& renderer,
+                                        const TurnFormat& format, const Tokenizer& tokenizer) {
+  return ConversationEncoder(conversation, renderer, format, tokenizer).encode();
+}
+
+}  // namespace fp8train::text
