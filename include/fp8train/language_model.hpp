@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "fp8train/config.hpp"
 #include "fp8train/engine.hpp"
@@ -42,6 +44,9 @@ class LanguageModel {
   /// Collective: writes a folder that transformers loads, or with LoRA one for PEFT, in `save_dtype`, with the
   /// tokenizer and any chat template that load_data() used. It replaces a model that is there.
   void save(const Engine& engine, const std::filesystem::path& folder);
+
+  /// On rank 0, all so far that were for Callbacks::on_warning, be that set or not.
+  const std::vector<std::string>& warnings() const;
 
  private:
   struct Impl;

@@ -3,6 +3,7 @@
 #include "api/callback_observer.hpp"
 #include "api/examples_impl.hpp"
 #include "comm/communicator.hpp"
+#include "io/folder_lock.hpp"
 #include "train/inference.hpp"
 #include "train/model_saver.hpp"
 #include "train/task.hpp"
@@ -29,6 +30,7 @@ struct LanguageModel::Impl {
 LanguageModel::LanguageModel(const Runtime& runtime, const Config& config, const Callbacks& callbacks) {
   runtime.communicator()->together("opening the model",
                                    [&] { impl_ = std::make_unique<Impl>(runtime, config, callbacks); });
+  job::require_equal_weights(runtime, *impl_->model, impl_->config.impl().model_name_or_path);
 }
 
 LanguageModel::~LanguageModel() = default;
@@ -37,6 +39,8 @@ ModuleBase& LanguageModel::module() { return *impl_->model; }
 
 const Tokenizer& LanguageModel::tokenizer() { return impl_->inputs.tokenizer(); }
 
+const std::vector<std::string>& LanguageModel::warnings() const { return impl_->observer.warnings(); }
+
 TrainingData LanguageModel::load_data() {
   std::optional<Datasets> sets;
   impl_->runtime.communicator()->together("reading the data", [&] {
@@ -44,6 +48,7 @@ TrainingData LanguageModel::load_data() {
     job::require_files(config, job::Split::Train);
     if (!config.validation_file.empty()) job::require_files(config, job::Split::Validation);
     sets = impl_->inputs.datasets();
+    impl_->saver.note_data(impl_->inputs);
   });
   job::require_equal_data(impl_->runtime, std::to_string(sets->train.examples.fingerprint()),
                           sets->validation ? sets->validation->examples.size() : 0);
@@ -57,6 +62,10 @@ Loss LanguageModel::loss(const Batch& batch) {
 }
 
 void LanguageModel::save(const Engine& engine, const std::filesystem::path& folder) {
+  std::optional<FolderLock> lock;
+  impl_->runtime.communicator()->together("saving the model", [&] {
+    if (impl_->runtime.rank() == 0) lock.emplace(folder);
+  });
   impl_->saver.save(impl_->runtime, engine, folder);
 }
 

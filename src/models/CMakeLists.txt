@@ -5,4 +5,4 @@ target_sources(fp8train PRIVATE
 # Weights in and out.
 target_sources(fp8train PRIVATE
   base_fingerprint.cpp block_fp8.cpp companion_files.cpp convert.cpp export_folder.cpp export_plan.cpp export_writer.cpp linear_layers.cpp
-  lora.cpp lora_merge.cpp weight_rounding.cpp)
+  lora.cpp lora_weights.cpp prompt_format.cpp tokenizer_config.cpp weight_rounding.cpp)

@@ -13,7 +13,6 @@
 namespace fp8train {
 namespace {
 
-constexpr const char* kFile = "base_fingerprint.txt";
 /// Training moves nearly every element of a weight, so a few will do, and a large base is not read twice.
 constexpr std::int64_t kSampled = 1024;
 
@@ -30,11 +29,12 @@ Attachments base_fingerprint(const CausalLm& model) {
     named.parameter.impl().initializer({.seed = 0, .first = (count - std::ssize(values)) / 2, .values = values});
     for (const float value : values) hash = hash.with(std::bit_cast<std::uint32_t>(value));
   }
-  return {{kFile, fmt::format("{:016x}\n", hash.value)}};
+  return {{kBaseFingerprintFile, fmt::format("{:016x}\n", hash.value)}};
 }
 
 bool has_other_base(const Attachments& saved, const Attachments& current) {
-  return saved.contains(kFile) && current.contains(kFile) && saved.at(kFile) != current.at(kFile);
+  return saved.contains(kBaseFingerprintFile) && current.contains(kBaseFingerprintFile) &&
+         saved.at(kBaseFingerprintFile) != current.at(kBaseFingerprintFile);
 }
 
 }  // namespace fp8train

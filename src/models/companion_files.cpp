@@ -15,14 +15,6 @@ constexpr int kJsonIndent = 2;
 constexpr const char* kTemplateKey = "chat_template";
 constexpr const char* kEosKey = "eos_token_id";
 
-Json parse_object(const SmallFiles& files, std::string_view name) {
-  const auto file = files.find(name);
-  if (file == files.end()) return Json::object();
-  Json json = parse_json(file->second, name);
-  if (!json.is_object()) fail<InputError>("{}: must hold a JSON object, not {}", name, describe(json));
-  return json;
-}
-
 /// Whether transformers would find this template in the files already. A model may list several, by name.
 bool has_template(const SmallFiles& files, const std::string& text) {
   if (const auto file = files.find(kChatTemplateFile); file != files.end()) return file->second == text;
@@ -43,7 +35,7 @@ void set_template(SmallFiles& files, const std::string& text) {
   }
 }
 
-void set_generation_config(SmallFiles& files, const ModelConfig& config, const std::vector<std::int32_t>& stop_tokens) {
+void set_generation_config(SmallFiles& files, const ModelConfig& config, const ExportOptions& options) {
   const bool exists = files.contains(kGenerationConfigFile);
   const Json before = parse_object(files, kGenerationConfigFile);
   Json generation = before;
@@ -53,21 +45,40 @@ void set_generation_config(SmallFiles& files, const ModelConfig& config, const s
   if (ids.is_null()) ids = config.eos_token_ids;
   if (!ids.is_array()) ids = Json::array({ids});
   const std::size_t known = ids.size();
-  for (const std::int32_t token : stop_tokens)
+  for (const std::int32_t token : options.stop_tokens)
     if (std::find(ids.begin(), ids.end(), token) == ids.end()) ids.push_back(token);
   if (!ids.empty() && (!exists || ids.size() > known)) generation[kEosKey] = ids.size() == 1 ? ids.front() : ids;
+  if (options.prompt_format) record_prompt_format(*options.prompt_format, generation);
 
   if (exists && generation == before) return;
   generation.erase("_from_model_config");  // It lets transformers make the file anew from config.json.
   files[std::string(kGenerationConfigFile)] = json_file_text(generation);
 }
 
+/// A hub cache keeps a file in its repository's `blobs/HASH`, which may link on to a shared `blobs/HA/HASH`.
+bool is_hub_blob(const std::filesystem::path& path) {
+  const std::filesystem::path folder = path.parent_path();
+  return folder.filename() == "blobs" ||
+         (folder.parent_path().filename() == "blobs" && folder.filename() == path.filename().string().substr(0, 2));
+}
+
+/// Whether each link on the way from a file that exists leads to a blob or keeps the file's name. Otherwise it may
+/// reach a private blob through a name that a stranger can guess.
+bool leads_only_through_blobs(const std::filesystem::path& file) {
+  for (std::filesystem::path path = file; std::filesystem::is_symlink(path);) {
+    const std::filesystem::path next = path.parent_path() / std::filesystem::read_symlink(path);
+    path = std::filesystem::weakly_canonical(next.parent_path()) / next.filename();
+    if (path.filename() != file.filename() && !is_hub_blob(path)) return false;
+  }
+  return true;
+}
+
 /// These files are copied into what the user publishes, so a stranger's link must not lead to a private one.
 void refuse_foreign_link(const std::filesystem::path& file) {
   const std::filesystem::path target = std::filesystem::weakly_canonical(file);
   const std::filesystem::path inside = target.lexically_relative(std::filesystem::weakly_canonical(file.parent_path()));
-  const bool is_in_hub_cache = target.parent_path().filename() == "blobs";
-  if (target.filename() == file.filename() || is_in_hub_cache || stays_inside_folder(inside.native())) return;
+  if (target.filename() == file.filename() || stays_inside_folder(inside.native()) || leads_only_through_blobs(file))
+    return;
   fail<InputError>(
       "{} is a link to {}, outside the model's folder; if that file may be saved with the model, put a copy in the "
       "link's place",
@@ -104,8 +115,16 @@ SmallFiles read_companion_files(const ModelFiles& source) {
 
 SmallFiles companion_files_for(const ModelConfig& config, SmallFiles files, const ExportOptions& options) {
   if (options.chat_template) set_template(files, *options.chat_template);
-  set_generation_config(files, config, options.stop_tokens);
+  set_generation_config(files, config, options);
   return files;
+}
+
+Json parse_object(const SmallFiles& files, std::string_view name) {
+  const auto file = files.find(name);
+  if (file == files.end()) return Json::object();
+  Json json = parse_json(file->second, name);
+  if (!json.is_object()) fail<InputError>("{}: must hold a JSON object, not {}", name, describe(json));
+  return json;
 }
 
 std::string json_file_text(const Json& json) { return json.dump(kJsonIndent) + "\n"; }

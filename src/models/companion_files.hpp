@@ -3,7 +3,6 @@
 
 #include <array>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -16,17 +15,18 @@ inline constexpr std::array<std::string_view, 10> kTokenizerFiles = {
     "tokenizer.json", kTokenizerConfigFile, "special_tokens_map.json", "added_tokens.json",   "vocab.json",
     "merges.txt",     "tokenizer.model",    kChatTemplateFile,         kChatTemplateJsonFile, kToolTemplateFile};
 
-/// Contents by name in a model's folder.
-using SmallFiles = std::map<std::string, std::string, std::less<>>;
-
 /// Fetches whichever of kTokenizerFiles a model has, and returns their folder. Throws InputError if there are none.
 std::filesystem::path fetch_tokenizer_files(const ModelFiles& files);
 
 /// Those that `source` has, as they are. Throws InputError for a link to some other file outside its folder.
 SmallFiles read_companion_files(const ModelFiles& source);
 
-/// Puts the options' template and stop tokens into `files`, and adds a generation_config.json if there is none.
+/// Puts the options' template, stop tokens and prompt format into `files`, and adds a generation_config.json if there
+/// is none.
 SmallFiles companion_files_for(const ModelConfig& config, SmallFiles files, const ExportOptions& options);
+
+/// The object in one of the files; empty if that is absent. Throws InputError for anything else.
+nlohmann::json parse_object(const SmallFiles& files, std::string_view name);
 
 /// A JSON file's text, laid out as transformers does.
 std::string json_file_text(const nlohmann::json& json);

@@ -9,6 +9,7 @@
 #include "models/export_writer.hpp"
 #include "models/load.hpp"
 #include "models/lora.hpp"
+#include "models/tokenizer_config.hpp"
 #include "nn/parameter_impl.hpp"
 
 namespace fp8train {
@@ -34,6 +35,7 @@ class InitialWeights final : public WeightSource {
 DType write_model(const CausalLm& model, SmallFiles companions, const std::string& origin,
                   const ExportOptions& options) {
   ExportPlan plan = plan_model_export(model, options);
+  pin_tokenizer(companions, model.config(), /*is_adapter=*/false);
   plan.files.merge(companion_files_for(model.config(), std::move(companions), options));
   write_export(plan, InitialWeights(origin), options);
   return options.dtype.value_or(model.config().dtype);
@@ -70,8 +72,9 @@ std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, con
   check_adapter_folder(options.folder, base);
   std::unique_ptr<CausalLm> model = load_model(base);
   if (has_other_base(checkpoint.attachments, base_fingerprint(*model)))
-    fail<InputError>("{}: {} has other weights than those that the adapter was trained on; put those back",
-                     checkpoint.name, base.name());
+    fail<InputError>(
+        "{}: the base model {} has other weights than those that the adapter was trained on; put those back",
+        checkpoint.name, base.name());
   const std::unique_ptr<CausalLm> adapted = build_model(model->config());
   add_adapters(*adapted, lora_options_of(config));
   merge_adapter(*model, config, adapter_from_checkpoint(*adapted, checkpoint));
@@ -83,7 +86,7 @@ std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, con
 DType convert_model(const ModelFiles& files, const ExportOptions& options) {
   // In its base's place, the result would have the adapter added again whenever that is loaded.
   if (files.base() != nullptr) check_adapter_folder(options.folder, *files.base());
-  const std::unique_ptr<CausalLm> model = load_model(files);
+  const std::unique_ptr<CausalLm> model = load_model(files, {.merge_adapter = true});
   return write_model(*model, read_companion_files(files), files.name(), options);
 }
 

@@ -7,6 +7,7 @@
 #include "models/companion_files.hpp"
 #include "models/export_writer.hpp"
 #include "models/lora.hpp"
+#include "models/tokenizer_config.hpp"
 
 namespace fp8train {
 namespace {
@@ -36,42 +37,54 @@ class EngineWeights final : public WeightSource {
   Communicator& ranks_;
 };
 
-ExportPlan plan_for(const CausalLm& model, const ModelFiles& source, const ExportOptions& options) {
+ExportPlan plan_for(const CausalLm& model, const ExportSource& source, const ExportOptions& options) {
   return has_adapters(model) ? plan_adapter_export(model, source, options) : plan_model_export(model, options);
 }
 
-}  // namespace
-
-void fetch_companion_files(const ModelFiles& source) { read_companion_files(source); }
-
-void check_adapter_folder(const std::filesystem::path& folder, const ModelFiles& base) {
-  if (std::error_code ignored; std::filesystem::equivalent(folder, base.name(), ignored))
+void refuse_base_folder(const std::filesystem::path& folder, const std::string& base) {
+  if (std::error_code ignored; std::filesystem::equivalent(folder, base, ignored))
     fail<InputError>("{} holds the base model, which the adapter needs and would replace; choose another folder",
                      folder.string());
 }
 
-std::int64_t exported_bytes(const CausalLm& model, const ModelFiles& source, const ExportOptions& options) {
+}  // namespace
+
+ExportSource::ExportSource(const CausalLm& model, const ModelFiles& files) : companions(read_companion_files(files)) {
+  const bool is_adapter = has_adapters(model);
+  pin_tokenizer(companions, model.config(), is_adapter);
+  if (!is_adapter) return;
+  name = files.lasting_name();
+  commit = files.commit();
+  fingerprint = base_fingerprint(model);
+}
+
+void check_adapter_folder(const std::filesystem::path& folder, const ModelFiles& base) {
+  refuse_base_folder(folder, base.name());
+}
+
+std::int64_t exported_bytes(const CausalLm& model, const ExportSource& source, const ExportOptions& options) {
   std::int64_t bytes = 0;
   for (const OutputTensor& tensor : plan_for(model, source, options).tensors) bytes += tensor.bytes();
   return bytes;
 }
 
-void export_model(const Runtime& runtime, const CausalLm& model, const Engine& engine, const ModelFiles& source,
+void export_model(const Runtime& runtime, const CausalLm& model, const Engine& engine, const ExportSource& source,
                   const ExportOptions& options) {
   const EngineWeights weights(engine, *runtime.communicator());
   ExportPlan plan = plan_for(model, source, options);
   weights.on_writer([&] {
-    if (plan.is_adapter) check_adapter_folder(options.folder, source);
-    plan.files.merge(companion_files_for(model.config(), read_companion_files(source), options));
+    if (plan.is_adapter) refuse_base_folder(options.folder, source.name);
+    plan.files.insert(source.fingerprint.begin(), source.fingerprint.end());
+    plan.files.merge(companion_files_for(model.config(), source.companions, options));
   });
   write_export(plan, weights, options);
 }
 
-Attachments export_attachments(const CausalLm& model, const ModelFiles& source, const ExportOptions& options) {
+Attachments export_attachments(const CausalLm& model, const ExportSource& source, const ExportOptions& options) {
   SmallFiles files = plan_for(model, source, options).files;
-  files.merge(companion_files_for(model.config(), read_companion_files(source), options));
+  files.merge(companion_files_for(model.config(), source.companions, options));
   Attachments attachments = to_attachments(files);
-  if (has_adapters(model)) attachments.merge(base_fingerprint(model));
+  attachments.insert(source.fingerprint.begin(), source.fingerprint.end());
   return attachments;
 }
 

@@ -3,7 +3,6 @@
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "io/file_names.hpp"
-#include "io/hub.hpp"
 #include "io/json.hpp"
 #include "models/block_fp8.hpp"
 #include "models/export_writer.hpp"
@@ -79,13 +78,13 @@ ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options
   return plan;
 }
 
-ExportPlan plan_adapter_export(const CausalLm& model, const ModelFiles& base, const ExportOptions& options) {
+ExportPlan plan_adapter_export(const CausalLm& model, const ExportSource& base, const ExportOptions& options) {
   if (options.dtype == DType::E4M3) fail<UsageError>("an adapter cannot be saved in fp8; merge it first");
   ExportPlan plan{.is_adapter = true};
   for (const AdapterTensor& tensor : adapter_tensors(model))
     plan.tensors.push_back(
         {.parameter = tensor.parameter, .part = tensor.part, .dtype = options.dtype.value_or(DType::F32)});
-  plan.files.emplace(kAdapterConfigFile, json_file_text(adapter_config(model, base.lasting_name())));
+  plan.files.emplace(kAdapterConfigFile, json_file_text(adapter_config(model, base.name, base.commit)));
   return plan;
 }
 

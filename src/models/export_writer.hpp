@@ -43,7 +43,7 @@ struct ExportPlan {
 /// The tensors and config.json. Throws InputError if the model cannot have the block format that it is asked for.
 ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options);
 /// The tensors and adapter_config.json.
-ExportPlan plan_adapter_export(const CausalLm& model, const ModelFiles& base, const ExportOptions& options);
+ExportPlan plan_adapter_export(const CausalLm& model, const ExportSource& base, const ExportOptions& options);
 
 /// Streams the tensors in pieces of a few megabytes. Only the writer needs `plan.files`.
 void write_export(const ExportPlan& plan, const WeightSource& source, const ExportOptions& options);

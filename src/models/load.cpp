@@ -5,9 +5,11 @@
 
 #include "core/check.hpp"
 #include "io/file_names.hpp"
+#include "io/files.hpp"
 #include "io/hub.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
+#include "models/base_fingerprint.hpp"
 #include "models/block_fp8.hpp"
 #include "models/family.hpp"
 #include "models/lora.hpp"
@@ -64,13 +66,6 @@ ReadValues reader_of(const StoredTensor& tensor, const StoredPart& part, StoredT
   return block_fp8::reader(tensor, scales.mapped());
 }
 
-Initializer initializer_of(std::vector<std::pair<StoredPart, ReadValues>> sources) {
-  return [sources = std::move(sources)](const InitialValues& piece) {
-    for (const auto& [part, read] : sources)
-      if (const auto [first, values] = part.share_of(piece.first, piece.values); !values.empty()) read(first, values);
-  };
-}
-
 void attach_weights(CausalLm& model, const ModelFiles& files) {
   block_fp8::check_config(JsonFields(*model.config().json, model.config().file));
   StoredTensors unclaimed = open_weights(files);
@@ -93,7 +88,18 @@ void attach_weights(CausalLm& model, const ModelFiles& files) {
   if (!elements.empty()) model.set_source_dtype(std::max_element(elements.begin(), elements.end(), fewer)->first);
 }
 
-void attach_adapter_folder(const CausalLm& model, const ModelFiles& files) {
+/// PEFT's folders have no fingerprint.
+void check_base(const CausalLm& base, const ModelFiles& adapter) {
+  const std::filesystem::path file = std::filesystem::path(adapter.name()) / kBaseFingerprintFile;
+  if (is_file(file) && has_other_base({{kBaseFingerprintFile, read_file(file, kMaxJsonBytes)}}, base_fingerprint(base)))
+    fail<InputError>(
+        "{}: the base model {} has other weights than those that the adapter was trained on; point "
+        "base_model_name_or_path in {} at those, or delete {} to use the adapter on these",
+        adapter.name(), adapter.base()->name(), kAdapterConfigFile, kBaseFingerprintFile);
+}
+
+void attach_adapter_folder(CausalLm& model, const ModelFiles& files, bool merge) {
+  check_base(model, files);
   const std::filesystem::path file = files.require(kAdapterConfigFile);
   const Json config = read_json(file);
   TensorSources tensors;
@@ -101,7 +107,9 @@ void attach_adapter_folder(const CausalLm& model, const ModelFiles& files) {
     const auto read = [stored = tensor](std::int64_t first, std::span<float> values) { stored.read(first, values); };
     tensors[name] = {.shape = tensor.shape, .read = read};
   }
-  merge_adapter(model, JsonFields(config, file.string()), std::move(tensors));
+  const JsonFields fields(config, file.string());
+  if (merge) return merge_adapter(model, fields, std::move(tensors));
+  load_adapter(model, fields, std::move(tensors));
 }
 
 /// Sizes that are each within their limit may still have a total whose bytes overflow.
@@ -138,7 +146,7 @@ std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions
   std::unique_ptr<CausalLm> model = build_model(read_model_config(files), options);
   if (!options.from_scratch && !options.shapes_only) {
     attach_weights(*model, files.base() != nullptr ? *files.base() : files);
-    if (files.base() != nullptr) attach_adapter_folder(*model, files);
+    if (files.base() != nullptr) attach_adapter_folder(*model, files, options.merge_adapter);
   }
   if (options.lora) add_adapters(*model, *options.lora);
   return model;

@@ -29,8 +29,8 @@ struct ModelOptions {
 std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options = {});
 
 /// Builds the model that config.json describes. Its weights are checked now, for names and shapes, and are read piece
-/// by piece when an Engine takes the model. An adapter's folder gives its base with the adapter merged in. Throws
-/// InputError for what is missing, wrong or not supported.
+/// by piece when an Engine takes the model. An adapter's folder gives its base, frozen, with the adapters beside
+/// it as in the run that trained them. Throws InputError for what is missing, wrong or not supported.
 std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions& options = {});
 
 }  // namespace fp8train

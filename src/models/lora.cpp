@@ -113,7 +113,7 @@ std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
   return tensors;
 }
 
-Json adapter_config(const CausalLm& model, const std::string& base) {
+Json adapter_config(const CausalLm& model, const std::string& base, const std::optional<std::string>& revision) {
   const std::vector<LinearLayer> layers = linear_layers(model);
   const LinearLayer& first = *first_adapted(layers);
   const AdapterSettings& settings = first.module->adapter->settings();
@@ -121,6 +121,7 @@ Json adapter_config(const CausalLm& model, const std::string& base) {
   return {{"peft_type", "LORA"},
           {"task_type", "CAUSAL_LM"},
           {"base_model_name_or_path", base},
+          {"revision", revision ? Json(*revision) : Json()},
           {"r", settings.rank},
           {"lora_alpha", is_whole ? Json(std::llround(settings.alpha)) : Json(settings.alpha)},
           {"lora_dropout", settings.dropout},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,15 +26,18 @@ struct AdapterTensor {
 /// What adapter_model.safetensors holds.
 std::vector<AdapterTensor> adapter_tensors(const CausalLm& model);
 /// What adapter_config.json holds, for a model that has adapters.
-nlohmann::json adapter_config(const CausalLm& model, const std::string& base);
+nlohmann::json adapter_config(const CausalLm& model, const std::string& base,
+                              const std::optional<std::string>& revision);
 /// The options that give a model the adapters which adapter_config() described.
 LoraOptions lora_options_of(const JsonFields& config);
 
 /// PEFT's name for a module's matrix 'A' or 'B'.
 std::string adapter_tensor_name(const std::string& module, char matrix);
 
-/// Adds an adapter's products to a model's initial values, in FP32. Throws InputError for a tensor that does not fit
-/// the model, and for a kind of adapter that is not plain LoRA.
+/// Freezes a model and gives it a trained adapter. Throws InputError for a tensor that does not fit the model, and for
+/// a kind of adapter that is not plain LoRA.
+void load_adapter(CausalLm& model, const JsonFields& config, TensorSources tensors);
+/// Adds the adapter's products to the model's initial values instead, in FP32.
 void merge_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors);
 
 }  // namespace fp8train

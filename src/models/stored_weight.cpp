@@ -43,4 +43,11 @@ std::vector<StoredPart> StoredWeight::parts(const Shape& shape) const {
   return parts;
 }
 
+Initializer initializer_of(std::vector<std::pair<StoredPart, ReadValues>> sources) {
+  return [sources = std::move(sources)](const InitialValues& piece) {
+    for (const auto& [part, read] : sources)
+      if (const auto [first, values] = part.share_of(piece.first, piece.values); !values.empty()) read(first, values);
+  };
+}
+
 }  // namespace fp8train

@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "fp8train/parameter.hpp"
 #include "fp8train/tensor.hpp"
+#include "models/tensor_source.hpp"
 
 namespace fp8train {
 
@@ -45,5 +47,8 @@ struct StoredWeight {
   /// The tensors of a parameter of this shape, in the order of its rows.
   std::vector<StoredPart> parts(const Shape& shape) const;
 };
+
+/// Gives a parameter the values of its parts, each from a reader of its own.
+Initializer initializer_of(std::vector<std::pair<StoredPart, ReadValues>> sources);
 
 }  // namespace fp8train

@@ -6,6 +6,7 @@
 #include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
+#include "io/tokenizer_class.hpp"
 #include "text/bpe_files.hpp"
 #include "text/special_tokens.hpp"
 #include "text/tokenizer_json.hpp"
@@ -15,9 +16,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kGpt2 = "GPT2Tokenizer";
-constexpr std::string_view kQwen2 = "Qwen2Tokenizer";
-constexpr std::string_view kLlama = "LlamaTokenizer";
+using tokenizer_class::kGpt2;
+using tokenizer_class::kLlama;
+using tokenizer_class::kQwen2;
 
 /// A JSON file that reads as an empty object if it is absent.
 class OptionalFile {
@@ -36,26 +37,6 @@ class OptionalFile {
   Json json_;
   bool present_;
 };
-
-/// The class that transformers' AutoTokenizer chooses. Empty for its generic one.
-std::string class_of(const JsonFields& config, const JsonFields& model) {
-  const auto type = model.get_or<std::string>("model_type", "");
-  if (type == "mistral") return "";
-  if (type == "qwen2") return std::string(kQwen2);
-  auto name = config.get_or("tokenizer_class", model.get_or<std::string>("tokenizer_class", ""));
-  if (name.ends_with("Fast")) name.resize(name.rfind("Fast"));
-  if (!name.empty()) return name;
-  return std::string(type == "gpt2" || type == "opt" ? kGpt2 : type == "qwen3" ? kQwen2 : "");
-}
-
-/// The tokens that a class has where no file mentions them.
-Json default_tokens(std::string_view name) {
-  constexpr const char* kEnd = "<|endoftext|>";
-  if (name == kGpt2) return {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}};
-  if (name == kQwen2) return {{"eos_token", kEnd}, {"pad_token", kEnd}, {"unk_token", kEnd}};
-  if (name == kLlama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
-  return Json::object();
-}
 
 /// LlamaTokenizer places blanks by its own settings, whichever way tokenizer.json does it.
 void place_blanks_as_llama(const JsonFields& config, Pipeline& pipeline) {
@@ -114,11 +95,11 @@ Pipeline read_tokenizer_folder(const fs::path& folder) {
   const OptionalFile model(folder / "config.json");
   const JsonFields config = config_file.fields();
   require_value(config, "split_special_tokens", false);
-  const std::string class_name = class_of(config, model.fields());
+  const std::string class_name = tokenizer_class::of(config, model.fields());
 
   Pipeline pipeline = whole.present() ? from_tokenizer_json(whole.fields(), config, class_name)
                                       : from_vocab_and_merges(folder, config, class_name);
-  const Json defaults = default_tokens(class_name);
+  const Json defaults = tokenizer_class::default_tokens(class_name);
   read_special_tokens({.whole = whole.fields(),
                        .config = config,
                        .special_tokens = special_tokens.fields(),

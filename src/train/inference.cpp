@@ -2,6 +2,7 @@
 
 #include "core/check.hpp"
 #include "models/companion_files.hpp"
+#include "models/prompt_format.hpp"
 #include "train/inputs.hpp"
 #include "train/open_runtime.hpp"
 
@@ -21,7 +22,7 @@ RunningModel::RunningModel(const Runtime& runtime, std::unique_ptr<CausalLm> mod
 StopReason RunningModel::reply(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat,
                                const TextRequest& request) {
   const std::vector<TokenId> prompt =
-      chat ? chat->encode_prompt(request.prompt, request.system) : tokenizer.encode(request.prompt);
+      chat ? chat->encode_prompt(request.prompt, request.system) : encode_start(tokenizer, request.prompt);
   GenerationOptions options = request.options;
   // Training ends each example with one of these, which need not be among the ids of the model's config.
   for (const std::optional<TokenId> end : {tokenizer.eos_id(), chat ? chat->end_of_turn() : std::nullopt})
@@ -33,15 +34,29 @@ StopReason RunningModel::reply(const Tokenizer& tokenizer, const std::optional<C
   return generation.stop_reason;
 }
 
-StopReason generate_text(const Config& config, const TextRequest& request, bool raw, Observer& observer) {
+std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking) {
+  if (asking == Asking::Raw) return std::nullopt;
+  const PromptFormat format = read_prompt_format(inputs.files());
+  if (format.plain && asking == Asking::AsTrained) return std::nullopt;
+  const std::optional<ChatTemplate> chat =
+      ChatTemplate::find(fetch_tokenizer_files(inputs.files()), inputs.tokenizer());
+  return chat ? std::optional(chat->with_variables(format.template_kwargs)) : std::nullopt;
+}
+
+StopReason generate_text(const Config& config, const TextRequest& request, Asking asking, Observer& observer) {
   const Runtime runtime = open_runtime(config.runtime, observer);
   Inputs inputs(config, observer);
   const Tokenizer& tokenizer = inputs.tokenizer();
-  const std::optional<ChatTemplate> chat =
-      raw ? std::nullopt : ChatTemplate::find(fetch_tokenizer_files(inputs.files()), tokenizer);
-  if (chat) observer.on_info("answering through the model's chat template; --raw continues plain text");
-  if (!chat && !request.system.empty())
-    fail<InputError>("--system needs a chat template, and {} has none", inputs.files().name());
+  if (!request.system.empty()) asking = Asking::Chat;
+  const std::optional<ChatTemplate> chat = template_to_ask_with(inputs, asking);
+  if (chat) {
+    observer.on_info("answering through the model's chat template; --raw continues plain text");
+  } else if (asking == Asking::Chat) {
+    fail<InputError>("{} needs a chat template, and {} has none", request.system.empty() ? "--chat" : "--system",
+                     inputs.files().name());
+  } else if (asking == Asking::AsTrained && read_prompt_format(inputs.files()).plain) {
+    observer.on_info("continuing plain text, as the model was trained; --chat uses its chat template, if it has one");
+  }
 
   std::unique_ptr<CausalLm> frozen = inputs.frozen_model();
   const EngineOptions options = {.precision = precision_of(frozen->config().dtype)};

@@ -1,6 +1,7 @@
 // Text from a model.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -15,6 +16,8 @@
 #include "train/observer.hpp"
 
 namespace fp8train::job {
+
+class Inputs;
 
 struct TextRequest {
   std::string prompt;
@@ -49,8 +52,13 @@ class RunningModel {
   Engine engine_;
 };
 
-/// A reply from the config's model, through its own chat template if it has one and `raw` is false. It computes in the
-/// dtype of the weights' file, never in FP8.
-StopReason generate_text(const Config& config, const TextRequest& request, bool raw, Observer& observer);
+/// How a prompt is put to a model.
+enum class Asking : std::uint8_t { AsTrained, Raw, Chat };
+
+/// The model's own chat template, with the variables that it was trained with, or nothing if it is to continue text.
+std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking);
+
+/// A reply from the config's model. It computes in the dtype of the weights' file, never in FP8.
+StopReason generate_text(const Config& config, const TextRequest& request, Asking asking, Observer& observer);
 
 }  // namespace fp8train::job

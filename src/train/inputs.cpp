@@ -175,6 +175,7 @@ LoadedDataset Inputs::load(Split split) {
 
 std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
   options.from_scratch = config_.from_scratch;
+  options.merge_adapter = true;
   if (config_.dropout) options.dropout = static_cast<float>(*config_.dropout);
   if (config_.lora_r > 0) {
     options.lora = {.rank = config_.lora_r,

@@ -7,18 +7,32 @@ namespace fp8train::job {
 
 ModelSaver::ModelSaver(const Config& config, Inputs& inputs, const CausalLm& model, Observer& observer)
     : config_(config),
-      inputs_(inputs),
       model_(model),
       observer_(observer),
-      dtype_(config.save_dtype.value_or(config.lora_r > 0 ? DType::F32 : model.config().dtype)) {
-  fetch_companion_files(inputs.files());
+      dtype_(config.save_dtype.value_or(config.lora_r > 0 ? DType::F32 : model.config().dtype)),
+      source_(model, inputs.files()) {
+  note_data(inputs);
+}
+
+void ModelSaver::note_data(Inputs& inputs) {
+  of_data_ = {};
+  if (const std::optional<ChatTemplate>& chat = inputs.used_chat_template()) {
+    of_data_.chat_template = chat->source();
+    if (const std::optional<TokenId> end = chat->end_of_turn()) of_data_.stop_tokens.push_back(*end);
+  }
+  if (!inputs.trains_on_text()) return;  // Rows of ids do not say how they were made.
+  of_data_.prompt_format = inputs.trains_on_conversations()
+                               ? PromptFormat{.template_kwargs = config_.chat_template_kwargs}
+                               : PromptFormat{.plain = true};
+  // Texts and completions end in the tokenizer's EOS, whatever the model's config says.
+  if (const std::optional<TokenId> eos = inputs.tokenizer().eos_id()) of_data_.stop_tokens.push_back(*eos);
 }
 
 void ModelSaver::save(const Runtime& runtime, const Engine& engine, const std::filesystem::path& folder) {
   const auto write = [&](DType dtype) {
     ExportOptions chosen = options(folder);
     chosen.dtype = dtype;
-    export_model(runtime, model_, engine, inputs_.files(), chosen);
+    export_model(runtime, model_, engine, source_, chosen);
     dtype_ = dtype;
     observer_.on_info(fmt::format("saved the {} in {} to {}", config_.lora_r > 0 ? "adapter" : "model",
                                   to_string(dtype), chosen.folder.string()));
@@ -33,18 +47,11 @@ void ModelSaver::save(const Runtime& runtime, const Engine& engine, const std::f
 }
 
 ExportOptions ModelSaver::options(const std::filesystem::path& folder) const {
-  ExportOptions result = {
-      .folder = std::filesystem::absolute(folder),
-      .dtype = dtype_,
-      .on_progress = [this](auto done, auto total) { observer_.on_progress("saving", done, total); },
-      .on_warning = [this](const std::string& message) { observer_.on_warning(message); }};
-  if (const std::optional<ChatTemplate>& chat = inputs_.used_chat_template()) {
-    result.chat_template = chat->source();
-    if (const std::optional<TokenId> end = chat->end_of_turn()) result.stop_tokens.push_back(*end);
-  }
-  // Texts and completions end in the tokenizer's EOS, whatever the model's config says.
-  if (const auto eos = inputs_.trains_on_text() ? inputs_.tokenizer().eos_id() : std::nullopt)
-    result.stop_tokens.push_back(*eos);
+  ExportOptions result = of_data_;
+  result.folder = std::filesystem::absolute(folder);
+  result.dtype = dtype_;
+  result.on_progress = [this](auto done, auto total) { observer_.on_progress("saving", done, total); };
+  result.on_warning = [this](const std::string& message) { observer_.on_warning(message); };
   return result;
 }
 

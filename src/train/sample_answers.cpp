@@ -4,6 +4,15 @@
 #include "train/ranks.hpp"
 
 namespace fp8train::job {
+namespace {
+
+/// The one that generate will use on the saved model. Rows of ids leave a model's format as it was.
+std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
+  if (inputs.trains_on_conversations()) return inputs.used_chat_template();
+  return template_to_ask_with(inputs, inputs.trains_on_plain_text() ? Asking::Raw : Asking::AsTrained);
+}
+
+}  // namespace
 
 void SampleAnswers::answer(RunningModel& model, Inputs& inputs) {
   const std::vector<std::string>& prompts = config_.sample_prompts;
@@ -13,6 +22,7 @@ void SampleAnswers::answer(RunningModel& model, Inputs& inputs) {
     const Engine::Evaluation evaluation(model.engine());  // The other ranks wait at its end, and lend their weights.
     for (std::size_t index = 0; runtime_.rank() == 0 && index < prompts.size() && problem.empty(); ++index) {
       try {
+        if (samples_.empty()) chat_ = template_of_run(inputs);
         Answer reply = answer_prompt(index, model, inputs);
         if (index < samples_.size()) {
           samples_[index].after = std::move(reply);
@@ -34,7 +44,7 @@ Answer SampleAnswers::answer_prompt(std::size_t index, RunningModel& model, Inpu
   observer_.on_progress("answering sample_prompts", static_cast<std::int64_t>(index),
                         std::ssize(config_.sample_prompts));
   std::string text;
-  const StopReason reason = model.reply(inputs.tokenizer(), inputs.used_chat_template(),
+  const StopReason reason = model.reply(inputs.tokenizer(), chat_,
                                         {.prompt = config_.sample_prompts[index],
                                          .options = {.max_new_tokens = config_.sample_max_new_tokens},
                                          .on_text = [&](std::string_view piece) { text += piece; }});

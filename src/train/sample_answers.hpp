@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "train/inference.hpp"
@@ -22,6 +23,7 @@ class SampleAnswers {
   const Config& config_;
   const Runtime& runtime_;
   Observer& observer_;
+  std::optional<ChatTemplate> chat_;  ///< Chosen before training.
   std::vector<Sample> samples_;
 };
 

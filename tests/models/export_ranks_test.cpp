@@ -25,7 +25,8 @@ TEST_CASE("every stage trains and exports the same model or adapter") {
       }
       CHECK(losses.back() < losses.front());
       const std::filesystem::path folder = dir.path() / std::to_string(stage);
-      export_model(runtime, *model, engine, files, {.folder = folder, .dtype = DType::BF16, .shard_bytes = 8000});
+      export_model(runtime, *model, engine, {*model, files},
+                   {.folder = folder, .dtype = DType::BF16, .shard_bytes = 8000});
       CHECK(files_in(folder) == files_in(dir.path() / "0"));
     }
   }
@@ -38,12 +39,12 @@ TEST_CASE("an export that fails on rank 0 fails on all and leaves them in step")
   const std::unique_ptr<CausalLm> model = load_model(files);
   model->parameters().back().parameter.set_initializer(init::constant(1e5F));
   const Engine engine(runtime, *model, {.precision = Precision::FP32, .zero_stage = 3});
-  CHECK_THROWS_WITH(export_model(runtime, *model, engine, files, {.folder = dir.path(), .dtype = DType::F16}),
+  CHECK_THROWS_WITH(export_model(runtime, *model, engine, {*model, files}, {.folder = dir.path(), .dtype = DType::F16}),
                     mentions("too large for fp16"));
   CHECK_THROWS_WITH(
-      export_model(runtime, *model, engine, files, {.folder = model_path("qwen2") / kConfigFile / "below"}),
+      export_model(runtime, *model, engine, {*model, files}, {.folder = model_path("qwen2") / kConfigFile / "below"}),
       mentions("cannot create the folder"));
-  CHECK_NOTHROW(export_model(runtime, *model, engine, files, {.folder = dir.path()}));
+  CHECK_NOTHROW(export_model(runtime, *model, engine, {*model, files}, {.folder = dir.path()}));
 }
 
 }  // namespace

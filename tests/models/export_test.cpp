@@ -144,6 +144,16 @@ TEST_CASE("a model's link brings no private file into an export") {
   CHECK(exported("own/pieces") == "pieces");
   CHECK(exported(elsewhere.write("tokenizer.model", "shared")) == "shared");
   CHECK(exported(elsewhere.write("blobs/0123abcd", "cached")) == "cached");
+
+  const fs::path shared = elsewhere.write("blobs/45/4567cdef", "shared by repositories");
+  const auto link = [&](const std::string& name, const fs::path& target) {
+    fs::create_symlink(target, elsewhere.path() / name);
+    return elsewhere.path() / name;
+  };
+  CHECK(exported(link("blobs/4567", "45/4567cdef")) == "shared by repositories");
+  for (const fs::path& target : {link("private.jsonl", shared), link("blobs/89ab", "../private.jsonl"),
+                                 link("blobs/cdef", "../token"), elsewhere.write("blobs/keys/secret", "secret")})
+    CHECK_THROWS_WITH(exported(target), mentions("tokenizer.model is a link to"));
 }
 
 TEST_CASE("a file with a weight that is not finite is not exported") {

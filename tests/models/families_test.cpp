@@ -55,7 +55,7 @@ TEST_CASE("each family trains as in PyTorch and is exported under transformers' 
   }
 
   const TempDir output;
-  export_model(loaded.runtime, *loaded.model, loaded.engine, loaded.files,
+  export_model(loaded.runtime, *loaded.model, loaded.engine, {*loaded.model, loaded.files},
                {.folder = output.path(), .dtype = DType::F32});
   const auto shapes_in = [](const std::filesystem::path& folder) {
     std::map<std::string, Shape> shapes;

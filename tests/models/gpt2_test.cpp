@@ -45,7 +45,7 @@ TEST_CASE("FP32 training of GPT-2 equals PyTorch's step by step and in the expor
   }
 
   const TempDir output;
-  export_model(gpt2.runtime, *gpt2.model, gpt2.engine, gpt2.files, {.folder = output.path()});
+  export_model(gpt2.runtime, *gpt2.model, gpt2.engine, {*gpt2.model, gpt2.files}, {.folder = output.path()});
   const HostTensors ours = read_tensors(output.path() / kWeightsFile);
   const HostTensors theirs = read_tensors(fixture_path("trained.safetensors"));
   CHECK(ours.size() == theirs.size());

@@ -6,6 +6,7 @@
 #include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
+#include "models/companion_files.hpp"
 #include "models/saving.hpp"
 #include "support/catch.hpp"
 
@@ -63,7 +64,63 @@ TEST_CASE("an adapter starts as its base and merges into what it has become") {
   CHECK(read_json(folder.path() / kAdapterConfigFile).at("target_modules") == Json(saved_targets));
   CHECK(read_tensors(folder.path() / kAdapterWeightsFile).size() == 2 * modules);
   CHECK(largest_gap(adapted.logits(), base) > 1e-3);
-  CHECK(largest_gap(Loaded(folder.path()).logits(), adapted.logits()) < 5e-5);
+  CHECK(Loaded(folder.path()).logits() == adapted.logits());
+  CHECK(largest_gap(Loaded(folder.path(), {.merge_adapter = true}).logits(), adapted.logits()) < 5e-5);
+}
+
+TEST_CASE("a saved adapter computes what its run did, bit for bit, in every precision") {
+  const EngineOptions options{.precision = GENERATE(Precision::FP8, Precision::BF16, Precision::FP16),
+                              .learning_rate = 1e-3};
+  Loaded adapted(model_path("qwen2"), lora({"q_proj", "v_proj", "down_proj"}), options);
+  const std::vector<float> before = adapted.logits();
+  train(adapted, 8);
+  const TempDir folder;
+  save(adapted, {.folder = folder.path()});
+  REQUIRE(adapted.logits() != before);
+
+  const std::unique_ptr<CausalLm> model = load_model(ModelFiles(folder.path().string()));
+  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+  Engine engine(adapted.runtime, *model, options);
+  const Engine::Evaluation evaluation(engine);
+  CHECK(model->next_logits(adapted.runtime.device(), kTwoExamples) == adapted.logits(kTwoExamples));
+}
+
+TEST_CASE("an adapter is refused on a base with other weights, unless it has no fingerprint") {
+  const ModelCopy base(model_path("qwen2"));
+  const AdapterFolder adapter(base.path());
+  HostTensors weights = base.weights();
+  weights.at("model.layers.1.mlp.up_proj.weight").values[3] += 1;
+  base.set_weights(weights);
+  const TempDir merged;
+  CHECK_THROWS_WITH(Loaded(adapter.path()), mentions("has other weights") && mentions("base_fingerprint.txt"));
+  CHECK_THROWS_WITH(convert(adapter.path(), {.folder = merged.path()}), mentions("has other weights"));
+  fs::remove(adapter.path() / "base_fingerprint.txt");
+  CHECK_NOTHROW(Loaded(adapter.path()));
+}
+
+TEST_CASE("an adapter keeps to the commit of the hub that it was trained on") {
+  const TempDir cache;
+  const auto publish = [&](char digit, const std::string& model) {
+    const std::string commit(40, digit);
+    cache.write("models--acme--base/refs/main", commit);
+    const fs::path snapshot = cache.path() / "models--acme--base/snapshots" / commit;
+    fs::create_directories(snapshot);
+    convert(model_path(model), {.folder = snapshot});
+    for (const std::string_view name : kTokenizerFiles)
+      cache.write(fs::path("models--acme--base/.no_exist") / commit / name, "");
+    return commit;
+  };
+  const HubOptions hub{.cache = cache.path(), .offline = true};
+  const std::string commit = publish('a', "qwen2");
+  const ModelFiles base("acme/base", hub);
+  const std::unique_ptr<CausalLm> model = load_model(base, lora());
+  const Runtime runtime({.threads = 1});
+  const TempDir adapter;
+  export_model(runtime, *model, Engine(runtime, *model, kFp32), {*model, base}, {.folder = adapter.path()});
+  CHECK(read_json(adapter.path() / kAdapterConfigFile).at("revision") == commit);
+
+  publish('b', "llama");
+  CHECK(load_model(ModelFiles(adapter.path().string(), hub))->config().model_type == "qwen2");
 }
 
 TEST_CASE("merging changes the targets alone and starts from the file's values") {
@@ -120,7 +177,7 @@ TEST_CASE("a checkpoint exports as the run would have") {
   const TempDir dir;
   const ExportOptions run{
       .folder = dir.path() / "run", .dtype = DType::F32, .chat_template = "its", .stop_tokens = {7}};
-  loaded.engine.save(dir.path() / "checkpoint", export_attachments(*loaded.model, loaded.files, run));
+  loaded.engine.save(dir.path() / "checkpoint", export_attachments(*loaded.model, {*loaded.model, loaded.files}, run));
   save(loaded, run);
   convert(run.folder, {.folder = dir.path() / "expected", .dtype = DType::F32});
   if (!with_lora) fs::remove_all(base.path());
@@ -190,6 +247,7 @@ TEST_CASE("an adapter that cannot be merged is refused by name") {
   }));
   const AdapterFolder adapter;
   adapter.change_config(changes);
+  fs::remove(adapter.path() / "base_fingerprint.txt");
   CHECK_THROWS_AS(Loaded(adapter.path()), InputError);
   CHECK_THROWS_WITH(Loaded(adapter.path()), mentions("adapter_config.json") && mentions(word));
 }
@@ -204,7 +262,7 @@ TEST_CASE("rank-stabilised adapters are scaled by the root of the rank") {
   const AdapterFolder adapter;
   const std::vector<float> expected = Loaded(adapter.path()).logits();
   adapter.change_config(R"({"use_rslora": true, "lora_alpha": 2.886751345948, "use_dora": false, "rank_pattern": {}})");
-  CHECK(largest_gap(Loaded(adapter.path()).logits(), expected) < 1e-6);
+  CHECK(largest_gap(Loaded(adapter.path(), {.merge_adapter = GENERATE(false, true)}).logits(), expected) < 1e-5);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ inline StepReport step_on_examples(Loaded& loaded, int micro_batches = 1) {
 }
 
 inline void save(const Loaded& loaded, const ExportOptions& options) {
-  export_model(loaded.runtime, *loaded.model, loaded.engine, loaded.files, options);
+  export_model(loaded.runtime, *loaded.model, loaded.engine, {*loaded.model, loaded.files}, options);
 }
 
 /// A random Llama of one block, in FP32.

@@ -1,3 +1,4 @@
+// A trained adapter's matrices: checked against a model, and then put beside its weights or added into them.
 #include <cmath>
 #include <utility>
 
@@ -7,6 +8,8 @@
 #include "models/family.hpp"
 #include "models/linear_layers.hpp"
 #include "models/lora.hpp"
+#include "nn/adapter.hpp"
+#include "nn/module_impl.hpp"
 #include "nn/parameter_impl.hpp"
 
 namespace fp8train {
@@ -28,14 +31,13 @@ void refuse_variants(const JsonFields& config) {
                   fmt::format("is {}, which is not supported; merge this adapter with PEFT", describe(*start)));
 }
 
-/// scale·B·A, for one part of a weight.
+/// B·A, for one part of a weight.
 struct Update {
   StoredPart part;
   TensorSource a;
   TensorSource b;
-  float scale;
 
-  void add_to(const InitialValues& piece) const {
+  void add_to(const InitialValues& piece, float scale) const {
     const auto [first, values] = part.share_of(piece.first, piece.values);
     if (values.empty()) return;
     const std::int64_t rank = a.shape[0];
@@ -69,35 +71,76 @@ TensorSource claim(TensorSources& tensors, const std::string& name, const Shape&
   return std::move(entry.mapped());
 }
 
-}  // namespace
+struct TrainedAdapter {
+  AdapterSettings settings;
+  std::vector<std::pair<LinearLayer, std::vector<Update>>> layers;  ///< Only those that have an update.
+};
 
-void merge_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors) {
+TrainedAdapter match_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors) {
   refuse_variants(config);
   if (tensors.empty()) fail<InputError>("{}: the adapter has no weights", config.where());
   const std::int64_t rank = read_size(config, "r");
-  const double divisor = config.get_or("use_rslora", false) ? std::sqrt(rank) : static_cast<double>(rank);
-  const auto scale = static_cast<float>(config.get<double>("lora_alpha") / divisor);
+  // Rank-stabilised LoRA divides by the root of the rank.
+  const double factor = config.get_or("use_rslora", false) ? std::sqrt(rank) : 1;
+  TrainedAdapter adapter{.settings = {.rank = rank, .alpha = config.get<double>("lora_alpha") * factor}};
 
   for (const LinearLayer& layer : linear_layers(model)) {
+    std::vector<Update> updates;
     for (const StoredPart& part : layer.parts) {
       const std::string a = adapter_tensor_name(part.module(), 'A');
       const std::string b = adapter_tensor_name(part.module(), 'B');
       if (!tensors.contains(a) && !tensors.contains(b)) continue;
-      const Update update{.part = part,
-                          .a = claim(tensors, a, {rank, part.shape[1]}, config),
-                          .b = claim(tensors, b, {part.shape[0], rank}, config),
-                          .scale = scale};
-      layer.weight.set_initializer([base = layer.weight.impl().initializer, update](const InitialValues& piece) {
-        base(piece);
-        update.add_to(piece);
-      });
+      updates.push_back({.part = part,
+                         .a = claim(tensors, a, {rank, part.shape[1]}, config),
+                         .b = claim(tensors, b, {part.shape[0], rank}, config)});
     }
+    if (!updates.empty()) adapter.layers.emplace_back(layer, std::move(updates));
   }
   if (!tensors.empty())
     fail<InputError>(
         "{}: the adapter's weight '{}' is not LoRA on one of the base model's linear layers, the head aside; check "
         "the base, or merge this adapter with PEFT",
         config.where(), tensors.begin()->first);
+  return adapter;
+}
+
+/// The updates' matrices A or B, one below the other.
+Initializer stacked(const std::vector<Update>& updates, TensorSource Update::*matrix) {
+  std::vector<std::pair<StoredPart, ReadValues>> sources;
+  std::int64_t rows = 0;
+  for (const Update& update : updates) {
+    const TensorSource& source = update.*matrix;
+    sources.emplace_back(StoredPart{.first_row = rows, .shape = source.shape}, source.read);
+    rows += source.shape[0];
+  }
+  return initializer_of(std::move(sources));
+}
+
+}  // namespace
+
+void load_adapter(CausalLm& model, const JsonFields& config, TensorSources tensors) {
+  const TrainedAdapter adapter = match_adapter(model, config, std::move(tensors));
+  for (const NamedParameter& named : model.parameters()) named.parameter.freeze();
+  for (const auto& [layer, updates] : adapter.layers) {
+    std::vector<RowRange> outputs;
+    for (const Update& update : updates)
+      outputs.push_back({.first = update.part.first_row, .count = update.part.shape[0]});
+    attach_adapter(*layer.module, std::move(outputs), adapter.settings);
+    layer.module->adapter->a().set_initializer(stacked(updates, &Update::a));
+    layer.module->adapter->b().set_initializer(stacked(updates, &Update::b));
+  }
+}
+
+void merge_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors) {
+  const TrainedAdapter adapter = match_adapter(model, config, std::move(tensors));
+  const auto scale = static_cast<float>(adapter.settings.alpha / static_cast<double>(adapter.settings.rank));
+  for (const auto& [layer, updates] : adapter.layers) {
+    layer.weight.set_initializer(
+        [base = layer.weight.impl().initializer, updates = updates, scale](const InitialValues& piece) {
+          base(piece);
+          for (const Update& update : updates) update.add_to(piece, scale);
+        });
+  }
 }
 
 }  // namespace fp8train
