@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Held-out loss after training in BF16, at each level and with each recipe. It prints Markdown tables.
 #
-#     benchmarks/quality.sh finetune DOLLY_JSONL    SmolLM2-135M-Instruct on rows of databricks-dolly-15k
+#     benchmarks/quality.sh finetune DOLLY_JSONL    SmolLM2-135M-Instruct on rows of databricks-dolly-15k, at the default rate
 #     benchmarks/quality.sh pretrain TEXT_FILE      a small Llama from scratch, for 2,000 steps
 #
 # SEEDS lists the seeds. Every trained model is scored in BF16, as it would be served.
@@ -16,8 +16,7 @@ case $1 in
     sed -n 97,160p "$data" >"$scratch/held_out.jsonl"
     model=HuggingFaceTB/SmolLM2-135M-Instruct
     scoring=(--validation_file "$scratch/held_out.jsonl" --max_length 192)
-    training=(--train_file "$scratch/train.jsonl" --max_length 192 --per_device_train_batch_size 4
-      --learning_rate 1e-4 --warmup_steps 3)
+    training=(--train_file "$scratch/train.jsonl" --max_length 192 --per_device_train_batch_size 4)
     ;;
   pretrain)
     lines=$(wc -l <"$data")

@@ -6,6 +6,7 @@
 #include "io/file_names.hpp"
 #include "io/weights.hpp"
 #include "models/digit_net.hpp"
+#include "models/weight_rounding.hpp"
 #include "train/ranks.hpp"
 #include "train/wording.hpp"
 
@@ -75,7 +76,9 @@ class MnistTask final : public Task {
     for (const auto& [name, parameter] : net_->parameters()) {
       tensors.push_back({.name = name, .shape = parameter.shape(), .dtype = save_dtype()});
       values.resize(values.size() + parameter.numel());
-      engine_->read(parameter, std::span(values).last(parameter.numel()));
+      const std::span<float> own = std::span(values).last(parameter.numel());
+      engine_->read(parameter, own);
+      WeightRounding(name, save_dtype()).round(0, own);
     }
     on_first_rank(runtime_, "saving the model", [&] {
       SafetensorsWriter writer(weights_file(), tensors);

@@ -7,6 +7,7 @@
 #include "support/catch.hpp"
 #include "train/checkpoints.hpp"
 #include "train/interrupted_run.hpp"
+#include "train/loop.hpp"
 
 namespace fp8train::job {
 namespace {
@@ -124,6 +125,26 @@ TEST_CASE("a failure in an evaluation or between steps saves the weights first")
   CHECK_THROWS_WITH(train(job.config(words), observer), observer.in_evaluation ? "no room" : "a callback failed");
   CHECK(Run(job, words).first_step() == 5);
   CHECK((job.weights() == weights_after(words)));
+}
+
+TEST_CASE("a step that runs out of memory after a micro-batch leaves the weights of the step before") {
+  const Job job;
+  const Config config =
+      job.config(test::split("--max_steps 3 --per_device_train_batch_size 1 --gradient_accumulation_steps 2"));
+  Recorder observer;
+  const Runtime runtime(config.runtime);
+  const std::unique_ptr<Task> task = open_task(config, {}, runtime, observer);
+  Sampler sampler(runtime, task->training_size(), sampler_options(config));
+  const Plan plan = make_plan(config, sampler.steps_per_epoch());
+  Engine& engine = task->load_model(engine_options(config, plan));
+  CheckpointWriter writer(config, {.model_keys = "{}"}, task->attachments(), 0, runtime, observer);
+  RunLog log(observer);
+  Loop loop({config, plan, runtime, *task, engine, sampler, writer, log, observer}, {});
+  REQUIRE(loop.run());
+
+  engine.backward(task->training_loss(sampler.micro_batches(3).front(), sampler.step(3)));
+  loop.save_after_failure(OutOfMemoryError("no room"));
+  CHECK(checkpoints(job) == Words{"checkpoint-3"});
 }
 
 TEST_CASE("a kill in the first evaluation costs no step") {

@@ -1,3 +1,5 @@
+#include "io/safetensors.hpp"
+#include "models/weight_rounding.hpp"
 #include "support/catch.hpp"
 #include "support/digits.hpp"
 #include "support/ranks.hpp"
@@ -36,6 +38,20 @@ TEST_CASE_METHOD(DigitsJob, "mnist learns, reports its accuracy and saves the we
   CHECK(result["eval_loss"] == summary()["eval_loss"]);
   CHECK(result["eval_accuracy"] == 1);
   CHECK(result["examples"] == 13);
+}
+
+TEST_CASE_METHOD(DigitsJob, "mnist in 16 bits is rounded stochastically and scored as it is saved") {
+  const auto trained_weights = [&](const std::string& dtype) {
+    succeeded(start("--max_steps 1 --save_dtype " + dtype));
+    const StoredTensor stored = open_safetensors(output() / "model.safetensors").at("fc2.weight");
+    std::vector<float> values(stored.numel);
+    stored.read(0, values);
+    return values;
+  };
+  std::vector<float> expected = trained_weights("fp32");
+  WeightRounding("fc2.weight", DType::BF16).round(0, expected);
+  CHECK(trained_weights("bf16") == expected);
+  CHECK(json_lines(succeeded(start("--json", 1, {"eval"})).out).at(0)["eval_loss"] == summary()["eval_loss"]);
 }
 
 TEST_CASE("mnist resumes to the same bits, but not on other images") {
