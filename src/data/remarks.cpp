@@ -27,8 +27,8 @@ std::string explain(Remark remark, std::string_view names) {
       return fmt::format("a message with the role {} is marked for training, but only the assistant's are trained on",
                          names);
     case Remark::kSplit:
-      return "the chat template shortens earlier answers, so the conversation is split into examples that train each "
-             "answer in full";
+      return "the chat template would lose text of this conversation, so it is split into examples that train each "
+             "answer once";
   }
   return {};
 }

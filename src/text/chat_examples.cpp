@@ -120,35 +120,67 @@ class ConversationEncoder {
   void add_last_example(const RenderedChat& chat) {
     const std::vector<Part> omissions = find_omissions(chat);
     const std::optional<Part> loss = last_loss(omissions);
-    if (loss && loss->message + 1 == chat.messages.size()) {
-      add_generated_turn(*loss, chat);
-      pending_.pop_back();
+    if (loss && loss->message == pending_.back()) {
+      if (loss->message + 1 == chat.messages.size()) add_turn_with_reasoning(*loss, chat);
+      return;
+    }
+    if (!pending_.empty() && prompt_keeps_more(omissions, chat)) {
+      add_generated_turn("", write_last_turn(messages_through(pending_.back())));
       return;
     }
     std::vector<bool> is_wanted(chat.messages.size());
-    if (loss && loss->message == pending_.back()) return;
     for (; !pending_.empty() && (!loss || pending_.back() > loss->message); pending_.pop_back())
       is_wanted[pending_.back()] = true;
     account_for(omissions, chat);
     LocatedTokens tokens = locate_tokens(tokenizer_, chat.text.str());
-    result_.examples.push_back(
-        {std::move(tokens.ids), tokens_within(tokens.ranges, find_turns(conversation_, chat, is_wanted))});
+    SupervisedTokens example{std::move(tokens.ids),
+                             tokens_within(tokens.ranges, find_turns(conversation_, chat, is_wanted))};
+    if (const std::optional<TokenId> end = is_wanted.back() ? missing_ending(chat) : std::nullopt) {
+      example.ids.push_back(*end);
+      example.supervised.push_back(true);
+    }
+    result_.examples.push_back(std::move(example));
   }
 
-  /// The generation prompt, the reasoning, and then the rest of the turn as the template writes it.
-  void add_generated_turn(const Part& loss, const RenderedChat& chat) {
-    const std::size_t turn = loss.message;
+  /// Whether the last pending turn's generation prompt has context that the whole lacks. Mistral's templates write the
+  /// system message only if the user's is the last.
+  bool prompt_keeps_more(std::vector<Part> omissions, const RenderedChat& chat) {
+    const std::size_t turn = pending_.back();
+    std::erase_if(omissions, [&](const Part& part) {
+      return part.field != Field::kContent || part.message >= turn || chat.messages[part.message].role == "assistant";
+    });
+    if (omissions.empty()) return false;
+    return !std::ranges::includes(find_omissions(render(conversation_, Ending::kWithPrompt, turn)), omissions);
+  }
+
+  /// The token that ends a turn, if the template writes it only when another turn follows.
+  std::optional<TokenId> missing_ending(const RenderedChat& chat) const {
+    return jinja::strip_start(text_after_input(chat)).empty() ? format_.end_of_turn : std::nullopt;
+  }
+
+  OrderedJson messages_through(std::size_t last) const {
     const auto first = conversation_.messages.begin();
-    OrderedJson messages(first, first + static_cast<std::ptrdiff_t>(turn + 1));
+    OrderedJson messages(first, first + static_cast<std::ptrdiff_t>(last + 1));
+    return messages;
+  }
+
+  /// For a turn that loses something even as the last message, which is mended only if that is its reasoning.
+  void add_turn_with_reasoning(const Part& loss, const RenderedChat& chat) {
+    OrderedJson messages = messages_through(loss.message);
     const std::string reasoning = take_reasoning(messages.back(), format_);
     if (reasoning.empty()) refuse_omission(loss, chat);
-    const std::string answer =
-        write_last_turn({.messages = messages, .tools = conversation_.tools, .variables = conversation_.variables});
+    // The template may put an empty block before an answer without reasoning.
+    add_generated_turn(reasoning, without_tag(without_tag(write_last_turn(messages), kThinkStart), kThinkEnd));
+  }
 
+  /// Supervises the last pending turn as a model writes it: after its generation prompt, and tokenized apart from it.
+  void add_generated_turn(std::string_view reasoning, std::string_view answer) {
+    const std::size_t turn = pending_.back();
+    pending_.pop_back();
     const RenderedChat prompt = render(conversation_, Ending::kWithPrompt, turn);
     account_for(find_omissions(prompt), prompt);
     const std::string_view opening = jinja::strip_end(text_after_input(prompt));
-    if (opening.ends_with(kThinkEnd))
+    if (!reasoning.empty() && opening.ends_with(kThinkEnd))
       fail<InputError>(
           "the chat template's generation prompt allows no reasoning, but message {} has some; turn thinking on with "
           "chat_template_kwargs",
@@ -163,9 +195,10 @@ class ConversationEncoder {
     result_.examples.push_back(std::move(example));
   }
 
-  /// The last message with its ending, and without any empty block of reasoning that the template puts before it.
-  std::string write_last_turn(const Conversation& conversation) {
-    const std::size_t turn = conversation.messages.size() - 1;
+  /// The last message as the template writes it, with its ending.
+  std::string write_last_turn(const OrderedJson& messages) {
+    const Conversation conversation{messages, conversation_.tools, conversation_.variables};
+    const std::size_t turn = messages.size() - 1;
     const RenderedChat chat = render(conversation, Ending::kAsItIs, turn + 1);
     for (const Part& part : find_omissions(chat)) {
       if (part.message != turn) continue;
@@ -178,8 +211,9 @@ class ConversationEncoder {
     if (ranges.empty()) refuse_omission({.message = turn, .field = Field::kContent}, chat);
     const std::size_t begin = std::ranges::min(ranges, {}, &ByteRange::begin).begin;
     const std::size_t end = std::ranges::max(ranges, {}, &ByteRange::end).end;
-    const std::string_view text = std::string_view(chat.text.str()).substr(begin, end - begin);
-    return std::string(without_tag(without_tag(text, kThinkStart), kThinkEnd));
+    std::string text = chat.text.str().substr(begin, end - begin);
+    if (const std::optional<TokenId> ending = missing_ending(chat)) text += tokenizer_.bytes_of(*ending);
+    return text;
   }
 
   std::vector<ByteRange> find_turns(const Conversation& conversation, const RenderedChat& chat,

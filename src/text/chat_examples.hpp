@@ -12,8 +12,8 @@ namespace fp8train::text {
 inline constexpr std::size_t kMaxRenderedBytes = std::size_t{256} << 20;
 
 /// A supervised turn that the template shortens when later ones follow ends an example of its own. One whose reasoning
-/// the template always strips is its generation prompt and then its own text. Throws InputError if the template has no
-/// place for a tool, a call, or a part of a supervised turn.
+/// or context the template writes only while it is generated is its generation prompt and then its own text. Throws
+/// InputError if the template has no place for a tool, a call, or a part of a supervised turn.
 EncodedConversation encode_conversation(const Conversation& conversation, const ChatRenderer& renderer,
                                         const TurnFormat& format, const Tokenizer& tokenizer);
 

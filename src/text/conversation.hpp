@@ -33,7 +33,7 @@ struct SupervisedTokens {
 };
 
 struct EncodedConversation {
-  /// One, unless the template would lose some of a supervised turn. Each such turn is supervised in exactly one.
+  /// One, unless the template would lose text. Each supervised turn is supervised in exactly one.
   std::vector<SupervisedTokens> examples;
   /// The roles of the unsupervised messages whose text the template does not write in full.
   std::set<std::string> left_out;

@@ -136,6 +136,15 @@ TEST_CASE("reasoning reaches a template under the name that it reads and is name
   CHECK_THAT(reader.warnings, mentions(R"(untrained message with the role "assistant")"));
 }
 
+TEST_CASE("a system message that a template writes only in a generation prompt comes before each answer") {
+  Reader reader(
+      "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content ~ ':' if loop.last }}"
+      "{{ m.content }}]{% else %} {{ m.content }}</s>{% endif %}{% endfor %}");
+  CHECK(reader.read(chat_row({turn("system", "s"), asks("q"), says("x"), asks("r"), says("y")})) ==
+        Texts{"[s:q]« x</s>»", "[q] x</s>[s:r]« y</s>»"});
+  CHECK_THAT(reader.warnings, !mentions("leaves out"));
+}
+
 TEST_CASE("what a template has no place for is refused with the remedy") {
   const std::string one = R"("tool_calls": [{"name": "f", "arguments": {"x": "y"}}])";
   const std::string two = R"("tool_calls": [{"name": "f"}, {"name": "g"}])";

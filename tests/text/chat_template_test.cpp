@@ -115,8 +115,9 @@ TEST_CASE("chat templates supervise the assistant's turns and what ends them") {
       {"two tokens end a turn", headed("{{ m.content }}", "<wait></s>"), dialogue({"q", "a"}),
        "<go>u:q<wait></s>;<go>a:«a<wait></s>»;"},
       {"the last turn is left open",
-       headed("{{ m.content }}", "{{ '<end>' if add_generation_prompt or not loop.last }}"), two,
-       "<go>u:q<end>;<go>a:«a<end>»;<go>u:r<end>;<go>a:«b»;"},
+       "{% for m in messages %}<go>{{ m.role[0] }}:{{ m.content }}"
+       "{{ '<end>;' if add_generation_prompt or not loop.last }}{% endfor %}{{ '<go>a:' if add_generation_prompt }}",
+       two, "<go>u:q<end>;<go>a:«a<end>»;<go>u:r<end>;<go>a:«b<end>»"},
       {"the ending is not a token", headed("{{ m.content }}", "<stop> "), two,
        "<go>u:q<stop> ;<go>a:«a<stop>» ;<go>u:r<stop> ;<go>a:«b<stop>» ;"},
       {"a token straddles the start",
