@@ -68,8 +68,8 @@ class ModelFiles {
   static ModelFiles base_of(const JsonFields& adapter_config, const HubOptions& options);
 
   /// The file's path on this machine, or nothing if the model has no such file. A tokenizer's files lie in one
-  /// folder. Throws DownloadError if the file cannot be fetched and may exist, and InputError if the hub has no such
-  /// model.
+  /// folder. Throws DownloadError if the file may exist and cannot be fetched, and InputError if the hub has no such
+  /// model, or if a model that is used offline was cached without the file.
   std::optional<std::filesystem::path> find(std::string_view file) const;
   /// As find(), but throws for an absent file too.
   std::filesystem::path require(std::string_view file) const;

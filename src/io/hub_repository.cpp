@@ -143,11 +143,12 @@ std::optional<fs::path> HubRepository::fetch_or_do_without(const std::string& fi
     unreachable_ = error.what();
   }
   if (has_other_form_of(file)) return std::nullopt;
-  fail_download(
-      file,
-      fmt::format(
-          "{}. Run once with access to the hub; or, if the model has no such file, name the folder {} as the model",
-          unreachable_.value_or(""), cache_.snapshot(commit_).string()));
+  const std::string message = fmt::format(
+      "{} of '{}' is not in the cache, and cannot be fetched: {}. Run once with access to the hub; or, if the model "
+      "has no such file, name the folder {} as the model",
+      file, name_, unreachable_.value_or(""), cache_.snapshot(commit_).string());
+  if (options_.offline) throw InputError(message);  // Trying again would change nothing.
+  throw DownloadError(message);
 }
 
 std::optional<fs::path> HubRepository::fetch(const std::string& file) {

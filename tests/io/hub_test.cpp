@@ -103,8 +103,8 @@ TEST_CASE("a cache that huggingface_hub filled serves offline") {
   cache.write("models--some-owner--tiny/.no_exist/c1/vocab.json", "");
   const ModelFiles files("some-owner/tiny", {.cache = cache.path(), .offline = true});
   CHECK(read_file(files.require("config.json")) == "newest");
-  CHECK_THROWS_AS(files.require("vocab.json"), InputError);
-  CHECK_THROWS_AS(files.require("model.safetensors"), DownloadError);
+  CHECK_THROWS_WITH(files.require("vocab.json"), mentions("has no vocab.json"));
+  CHECK_THROWS_WITH(files.require("model.safetensors"), mentions("is not in the cache"));
 }
 
 struct OfflineCache {
@@ -127,9 +127,9 @@ TEST_CASE_METHOD(OfflineCache, "offline, a file is absent only if it is known to
 
   write("trees/c1.json", R"({"format_version": 1, "files": {"generation_config.json": {"size": 2}}})");
   CHECK_FALSE(find("chat_template.jinja").has_value());
-  CHECK_THROWS_AS(find("generation_config.json"), DownloadError);
+  CHECK_THROWS_AS(find("generation_config.json"), InputError);
   write("trees/c1.json", R"({"format_version": 1, "fil)");
-  CHECK_THROWS_AS(find("chat_template.jinja"), DownloadError);
+  CHECK_THROWS_AS(find("chat_template.jinja"), InputError);
 }
 
 TEST_CASE_METHOD(OfflineCache, "offline, a file is not missed if the cache has it in another form") {
