@@ -104,7 +104,7 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"threads: 1: 2", "run.yaml:2: not valid YAML"},
       {"---\nthreads: 1", "run.yaml:3: not valid YAML: a second document"},
       {"sample_prompts:\n- 'why?\nthreads: 1", "run.yaml:3: not valid YAML: a quote is never closed"},
-      {"BF16: true", "run.yaml:2: 'bf16: true' is set by another key here; remove it to train in FP8"},
+      {"BF16: true", "run.yaml:2: 'bf16: true' is not what this run would do; remove it to train in FP8"},
       {"SEED: 2", "run.yaml:2: seed is set twice"},
       {"hub_token: secret", "set the variable HF_TOKEN"},
       {"output_dir: ~ann/runs", "run.yaml:2: output_dir starts with ~ann, but only ~/"},
@@ -260,8 +260,9 @@ TEST_CASE("other trainers' keys that would change the result are refused with th
       {"lora_target_linear: true\nlora_r: 8\nlora_target_modules: q_proj", "remove 'lora_target_modules'"},
       {"stage: pt", "write 'task: pretrain'"},
       {"fp8: false", "write 'precision: bf16'"},
-      {"fp16: true\nprecision: bf16", "'fp16: true' is set by another key"},
-      {"save_strategy: epoch", "set 'save_steps'"},
+      {"fp16: true\nprecision: bf16", "'fp16: true' is not what this run would do"},
+      {"save_strategy: epoch", "replace it by 'save_steps'"},
+      {"data_seed: 0", "'data_seed: 0' is not supported"},
       {"shufle: false", "did you mean 'shuffle'?"},
       {"fp8.exlude:", "did you mean 'fp8.exclude'?"},
       {"lr: 1", "did you mean 'learning_rate'?"},
@@ -455,6 +456,8 @@ TEST_CASE("a saved config without a key resumes at that key's default") {
   CHECK(changes_that_forbid_resuming(saved, from_yaml(saved, {"--model_revision=v2"})) ==
         Words{"model_revision was main and is now v2"});
 }
+
+TEST_CASE("a saved config opens no other file") { CHECK_NOTHROW(saved_config("deepspeed: absent.json")); }
 
 TEST_CASE("every shipped config loads without a warning and names files that exist") {
   int count = 0;

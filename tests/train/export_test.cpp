@@ -20,7 +20,8 @@ TEST_CASE("export gives one model from a LoRA run's adapter and from its checkpo
   CHECK(read_file(job.path() / "merged/model.safetensors") != read_file(job.path() / "base/model.safetensors"));
 
   const auto evaluate = [&](const std::string& model) {
-    const Words words = split("eval --json --precision fp32 --validation_file rows.jsonl --model_name_or_path " + model);
+    const Words words =
+        split("eval --json --precision fp32 --validation_file rows.jsonl --model_name_or_path " + model);
     return json_lines(succeeded(job.run(words)).out).at(0).at("loss").get<double>();
   };
   CHECK(evaluate("out") == Approx(evaluate("merged")).epsilon(1e-5));

@@ -32,13 +32,14 @@ class Assembly {
 
   void add_words(std::span<const std::string> words) { store(settings_in_words(words, keys_, faults_)); }
 
-  /// Adds the DeepSpeed file, and judges what depends on several keys. Throws ConfigError.
+  void add_deepspeed_file() { apply_deepspeed(config_, faults_); }
+
+  /// Judges what depends on several keys. Throws ConfigError.
   void finish() {
     if (config_.validation_split > 0 && !config_.validation_file.empty())
       faults_.add(config_.origins.at("validation_split"),
                   fmt::format("validation_split and validation_file ({}) are both set; keep one",
                               config_.origins.at("validation_file")));
-    apply_deepspeed(config_, faults_);
     judge_other_keys();
     faults_.throw_if_any();
   }
@@ -122,6 +123,7 @@ Config read_config(const std::optional<std::filesystem::path>& file, std::span<c
     assembly.add_yaml(yaml, file->string(), is_file(*file) ? file->parent_path() : "");
   }
   assembly.add_words(overrides);
+  assembly.add_deepspeed_file();
   assembly.finish();
   return config;
 }

@@ -163,7 +163,7 @@ constexpr auto kLacking = std::to_array<Lacking>({
      "the tokenizer is used as the model's folder has it; change it there"},
     {"truncation_mode", "long examples are cut at the end", "keep_start"},
     {"packing_strategy", "remove it", "bfd"},
-    {"data_seed", "'seed' also sets the order"},
+    {"data_seed", "'seed' also sets the order", ""},
     {"shuffle_merged_datasets ignore_pad_token_for_loss average_tokens_across_devices do_train", "remove it", kOn},
     {"curriculum_sampling dataloader_drop_last dataset_exact_deduplication dataset_kwargs dataset_streaming "
      "group_by_length ignore_data_skip min_sample_len push_dataset_to_hub skip_prepare_dataset streaming"},
@@ -175,7 +175,7 @@ constexpr auto kLacking = std::to_array<Lacking>({
     {"loss_type", "the loss is the cross-entropy", "nll chunked_nll"},
     {"gptq gptq_* load_in_4bit load_in_8bit quantization_bit",
      "remove it: 'fp8.opt_level' and 'lora_r' save memory instead"},
-    {"adapter finetuning_type", "train the whole model, or plain LoRA with 'lora_r'", "full"},
+    {"adapter finetuning_type", "remove it: 'lora_r' above 0 trains plain LoRA, and 0 the whole model"},
     {"adapter_name_or_path lora_model_dir", "merge the adapter with 'fp8train export', and train the result"},
     {"additional_target lora_modules_to_save lora_target_parameters loraplus_* modules_to_save peft peft_* pissa_init "
      "relora* use_dora use_rslora",
@@ -201,9 +201,9 @@ constexpr auto kLacking = std::to_array<Lacking>({
      "tensor_parallel_size",
      "every rank takes its own examples, and 'zero_stage' shards the model", "1"},
     // Output.
-    {"evals_per_epoch", "set 'eval_steps', which also takes a share of the run; without it, each epoch is evaluated",
+    {"evals_per_epoch", "remove it to evaluate each epoch, or set 'eval_steps', which also takes a share of the run",
      "0 1"},
-    {"save_strategy saves_per_epoch", "set 'save_steps', which also takes a share of the run"},
+    {"save_strategy saves_per_epoch", "replace it by 'save_steps', which also takes a share of the run"},
     {"early_stopping_patience early_stopping_steps load_best_model_at_end", "the model of the last step is saved"},
     {"save_only_model", "remove it: a checkpoint holds all that a run needs to resume"},
     {"hub_model_id push_to_hub", "remove it, and upload 'output_dir' afterwards"},
@@ -260,7 +260,7 @@ Verdict judge_their_key(std::string_view name, std::span<const std::string> item
     has_equivalent = true;
     if (!are_listed(items, rule.values)) continue;
     if (rule.is_met(config)) return {Met};
-    return {Refused, fmt::format("'{}' is set by another key here; {}", with_value(name, items), rule.remedy)};
+    return {Refused, fmt::format("'{}' is not what this run would do; {}", with_value(name, items), rule.remedy)};
   }
   if (is_listed(name, kWithoutEffect)) return {are_listed(items, kOff) ? Met : WithoutEffect};
   for (const Lacking& rule : kLacking) {
