@@ -10,6 +10,7 @@
 #include "io/files.hpp"
 #include "io/hub.hpp"
 #include "io/weights.hpp"
+#include "models/base_fingerprint.hpp"
 #include "models/companion_files.hpp"
 #include "models/lora.hpp"
 
@@ -18,9 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A complete export, whose files are about to move up into the model's folder.
-constexpr std::string_view kPendingFolder = ".export.incomplete";
-/// Among them: the files of the earlier model that the new one lacks, one a line.
+/// In kPendingExportFolder, whose files are about to move up: the files of the earlier model that the new one lacks,
+/// one a line.
 constexpr std::string_view kObsoleteList = ".obsolete";
 /// A reader starts at one of these.
 constexpr std::array kEntryFiles = {kAdapterWeightsFile, kWeightsIndexFile, kWeightsFile};
@@ -37,7 +37,7 @@ bool has_entry_file(const fs::path& folder) {
 /// Goes only by what is on the disk, so that any process can continue it from any point. The folder may be a
 /// stranger's, so the only name with a slash that counts is the one that an export has, and not through a link.
 void move_export_up(const fs::path& folder) {
-  const fs::path pending = folder / kPendingFolder;
+  const fs::path pending = folder / kPendingExportFolder;
   for (const fs::path& parent : {folder, pending}) {
     const fs::path subfolder = (parent / kToolTemplateFile).parent_path();
     if (std::error_code ignored; fs::is_symlink(subfolder, ignored)) remove_file(subfolder);
@@ -72,12 +72,13 @@ std::vector<fs::path> files_at_stake(const fs::path& folder) {
   std::ranges::for_each(
       std::array{kWeightsFile, kAdapterWeightsFile, kConfigFile, kAdapterConfigFile, kGenerationConfigFile},
       add_if_present);
+  add_if_present(kBaseFingerprintFile);
   std::ranges::for_each(kTokenizerFiles, add_if_present);
   return files;
 }
 
 bool has_interrupted_export(const fs::path& folder) {
-  const fs::path pending = folder / kPendingFolder;
+  const fs::path pending = folder / kPendingExportFolder;
   std::error_code ignored;
   return !fs::is_symlink(pending, ignored) && is_file(pending / kObsoleteList) && has_entry_file(pending) &&
          !has_entry_file(folder);
@@ -85,12 +86,12 @@ bool has_interrupted_export(const fs::path& folder) {
 
 void finish_interrupted_export(const fs::path& folder) {
   if (has_interrupted_export(folder)) move_export_up(folder);
-  remove_published(folder / kPendingFolder);
+  remove_published(folder / kPendingExportFolder);
 }
 
 StagedExport::StagedExport(fs::path folder) : folder_(std::move(folder)) {
   finish_interrupted_export(folder_);
-  staged_.emplace(folder_ / kPendingFolder);
+  staged_.emplace(folder_ / kPendingExportFolder);
 }
 
 fs::path StagedExport::add(std::string_view name) {
@@ -116,7 +117,7 @@ void StagedExport::commit() {
   staged_->publish();
   for (const std::string_view name : kEntryFiles) remove_file(folder_ / name);
   move_export_up(folder_);
-  remove_published(folder_ / kPendingFolder);
+  remove_published(folder_ / kPendingExportFolder);
 }
 
 }  // namespace fp8train

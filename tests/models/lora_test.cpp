@@ -6,6 +6,7 @@
 #include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
+#include "models/base_fingerprint.hpp"
 #include "models/companion_files.hpp"
 #include "models/saving.hpp"
 #include "support/catch.hpp"
@@ -209,6 +210,7 @@ TEST_CASE("an adapter and a model replace each other, but an adapter never its b
   CHECK_FALSE(fs::exists(output.path() / kConfigFile));
   convert(output.path(), {.folder = output.path()});
   CHECK_FALSE(fs::exists(output.path() / kAdapterConfigFile));
+  CHECK_FALSE(fs::exists(output.path() / kBaseFingerprintFile));
   CHECK(output.weights() == base.weights());
   CHECK_THROWS_WITH(save(adapted, {.folder = base.path() / "."}), mentions("holds the base model"));
 }
