@@ -28,10 +28,10 @@ void run_train(const job::Config& config, Console& console) {
           job::token_unit(config), job::byte_size(result.peak_memory_bytes),
           result.evaluation ? "; the saved model has validation " + scores(*result.evaluation) : ""));
     case job::Ending::FinishedEarlier:
-      return console.on_info(
-          fmt::format("nothing to do: {} holds this run's model after all {}; raise max_steps to go on, or pass "
-                      "--overwrite_output_dir to start over",
-                      config.output_dir.string(), steps));
+      return console.on_info(fmt::format(
+          "nothing to do: {} holds this run's model after all {}; raise max_steps to go on, or {} to start over",
+          config.output_dir.string(), steps,
+          config.overwrite_output_dir ? "remove its checkpoints" : "pass --overwrite_output_dir"));
     case job::Ending::Stopped:
       const job::Resume& resume = config.resume_from_checkpoint;
       console.on_info(fmt::format("stopped by a signal after {}; to continue, run the same command{}", steps,

@@ -48,6 +48,7 @@ TrainingData LanguageModel::load_data() {
     job::require_files(config, job::Split::Train);
     if (!config.validation_file.empty()) job::require_files(config, job::Split::Validation);
     sets = impl_->inputs.datasets();
+    impl_->inputs.require_trained_endings(*impl_->model);
     impl_->saver.note_data(impl_->inputs);
   });
   job::require_equal_data(impl_->runtime, std::to_string(sets->train.examples.fingerprint()),

@@ -54,6 +54,16 @@ OrderedJson as_served(OrderedJson messages) {
   return messages;
 }
 
+/// Null if there are none. OpenAI's older files list bare `functions`.
+std::shared_ptr<const OrderedJson> tools_of(const Row& row) {
+  if (row.has_items("tools")) return row.list("tools");
+  if (!row.has_items("functions")) return nullptr;
+  const std::shared_ptr<const OrderedJson> functions = row.list("functions");
+  auto tools = std::make_shared<OrderedJson>(OrderedJson::array());
+  for (const OrderedJson& function : *functions) tools->push_back({{"type", "function"}, {"function", function}});
+  return tools;
+}
+
 bool says_nothing(const OrderedJson& message) {
   return !message.contains("tool_calls") && !message.contains(kReasoningKeys[0]) &&
          is_blank_text(message["content"].get_ref<const std::string&>());
@@ -78,6 +88,20 @@ class Chat {
       add(std::move(message.json), message.is_trainable ? use : Use::kContext);
     }
   }
+
+  /// Some data sets' answers are whole conversations, which begin with the prompt, perhaps after a system message.
+  void drop_repeated_prompt(std::ptrdiff_t prompt_size) {
+    const auto answer = messages_.begin() + prompt_size;
+    const bool adds_system = (*answer)["role"] == "system" && messages_.front()["role"] != "system";
+    const std::ptrdiff_t repeated = prompt_size + (adds_system ? 1 : 0);
+    if (messages_.end() - answer <= repeated || !std::equal(messages_.begin(), answer, answer + (adds_system ? 1 : 0)))
+      return;
+    messages_.erase(messages_.begin(), answer);
+    is_context_.erase(is_context_.begin(), is_context_.begin() + prompt_size);
+    std::fill_n(is_context_.begin(), repeated, true);
+  }
+
+  std::ptrdiff_t size() const { return std::ssize(messages_); }
 
   /// Alpaca's earlier turns.
   void add_history() {
@@ -129,7 +153,7 @@ class Chat {
   }
 
   EncodedConversation apply_template(RowEncoder& encoder) const {
-    const auto tools = row_.is_filled("tools") ? row_.list("tools") : nullptr;
+    const std::shared_ptr<const OrderedJson> tools = tools_of(row_);
     const auto variables = row_.is_filled(kVariablesKey) ? row_.structure(kVariablesKey) : nullptr;
     const auto apply = [&](const OrderedJson& messages) {
       return encoder.apply_template(
@@ -159,7 +183,7 @@ class Chat {
 
 bool is_conversation(const Row& row, FormatKeys keys) {
   const auto is_extra = [&](std::string_view key) {
-    return row.has_items(key) && key != ascii::lower(keys.first) && key != ascii::lower(keys.second);
+    return row.has_key(key) && key != ascii::lower(keys.first) && key != ascii::lower(keys.second);
   };
   return row.has_list(keys.first) || row.has_list(keys.second) || both_spell_messages(row, keys) ||
          is_extra("system") || is_extra("tools") || is_extra(kVariablesKey);
@@ -178,7 +202,9 @@ EncodedRow encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder)
     chat.add_messages(keys.first, Use::kTrained);
   } else {
     add(keys.first, "user", Use::kContext);
+    const std::ptrdiff_t prompt_size = chat.size();
     add(keys.second, kAssistant, Use::kTrained);
+    chat.drop_repeated_prompt(prompt_size);
   }
   return std::move(chat).encode(encoder);
 }

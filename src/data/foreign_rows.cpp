@@ -19,10 +19,8 @@ void refuse_media(const Row& row) {
   }
 }
 
-void refuse_foreign_row(const Row& row, std::string_view answer_key) {
-  refuse_media(row);
+void refuse_bad_answer(const Row& row, std::string_view answer_key) {
   const std::string answer = ascii::lower(answer_key);
-
   for (const std::string_view key : {"label", "kto_tag"}) {
     const OrderedJson* label = key == answer ? nullptr : row.peek(key);
     if (label != nullptr && !label->is_structured() && ascii::lower(row.text_of(*label, key)) == "false")
@@ -31,7 +29,11 @@ void refuse_foreign_row(const Row& row, std::string_view answer_key) {
           "good answers",
           key));
   }
+}
 
+void refuse_foreign_row(const Row& row, std::string_view answer_key) {
+  refuse_media(row);
+  const std::string answer = ascii::lower(answer_key);
   // Some data sets repeat the chosen conversation under `messages`, for this very use.
   const bool trains_chosen =
       answer == "chosen" || answer == "rejected" ||

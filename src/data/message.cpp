@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <utility>
@@ -26,8 +27,8 @@ constexpr std::pair<std::string_view, std::string_view> kRoles[] = {
 
 /// The keys that say whether a message is trained on, and the value with which it is.
 constexpr std::pair<std::string_view, bool> kTrainingFlags[] = {
-    {"weight", true},      {"train", true},     {"training", true}, {"loss", true},
-    {"loss_weight", true}, {"loss_mask", true}, {"masked", false}};
+    {"weight", true}, {"train", true},       {"training", true},  {"trainable", true},
+    {"loss", true},   {"loss_weight", true}, {"loss_mask", true}, {"masked", false}};
 
 std::string role_of(const Row& message, Remarks& remarks) {
   const bool is_sharegpt = !message.has("role") && message.has("from");
@@ -43,6 +44,10 @@ std::string role_of(const Row& message, Remarks& remarks) {
 
 /// Nothing if the message has no flag. Of several, one that leaves it out decides.
 std::optional<bool> training_flag(const Row& message) {
+  for (const std::string_view key : {"train_detail", "training_detail"}) {
+    if (message.has_items(key))
+      message.reject(fmt::format("'{}' masks parts of a message, which only 'input_ids' with 'labels' can do", key));
+  }
   std::optional<bool> is_trained;
   for (const auto& [key, trained_if] : kTrainingFlags) {
     if (!message.is_filled(key)) continue;
@@ -66,6 +71,12 @@ struct Speech {
         holder.reject(fmt::format("'{}' must hold tool calls that each have a 'name' and 'arguments'", key));
       calls.push_back(function.contains("name") ? OrderedJson{{"type", "function"}, {"function", function}} : function);
     }
+  }
+
+  bool has_call(const OrderedJson& function) const {
+    return std::any_of(calls.begin(), calls.end(), [&](const OrderedJson& call) {
+      return call.contains("function") && call["function"] == function;
+    });
   }
 
   /// A part of a list of content, as in OpenAI's API.
@@ -98,11 +109,19 @@ struct Speech {
     }
   }
 
+  std::string_view reasoning_in_text() const {
+    const std::string_view all = text ? ascii::trim(*text) : std::string_view();
+    const std::size_t end = all.find(kThinkEnd);
+    if (!all.starts_with(kThinkStart) || end == std::string_view::npos) return {};
+    return all.substr(kThinkStart.size(), end - kThinkStart.size());
+  }
+
   void add_reasoning(const Row& message) {
     for (const std::string_view key : kReasoningKeys) {
-      const std::string more = message.has(key) ? message.text(key) : "";
-      if (is_blank_text(more) || more == reasoning) continue;
-      if (!reasoning.empty()) message.reject(fmt::format("'{}' is a second, different reasoning; keep one", key));
+      const std::string more = message.has(key) && !message.peek(key)->is_boolean() ? message.text(key) : "";
+      const std::string_view known = ascii::trim(reasoning.empty() ? reasoning_in_text() : std::string_view(reasoning));
+      if (is_blank_text(more) || ascii::trim(more) == known) continue;
+      if (!known.empty()) message.reject(fmt::format("'{}' is a second, different reasoning; keep one", key));
       reasoning = more;
     }
   }
@@ -126,7 +145,8 @@ Message read_message(const Row& message, Remarks& remarks) {
     const auto calls = message.list("tool_calls");
     speech.calls.insert(speech.calls.end(), calls->begin(), calls->end());
   }
-  if (message.has_items("function_call")) speech.add_functions(message, "function_call");
+  if (message.has_items("function_call") && !speech.has_call(*message.structure("function_call")))
+    speech.add_functions(message, "function_call");
   if (!speech.text && speech.calls.empty()) speech.text = speech.reasoning.empty() ? message.text(content_key) : "";
 
   const std::optional<bool> flag = training_flag(message);

@@ -1,5 +1,6 @@
 #include "data/row.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -105,6 +106,11 @@ bool Row::is_filled(std::string_view key) const {
 }
 
 bool Row::has_items(std::string_view key) const { return has(key) && !is_vacant(*peek(key)); }
+
+bool Row::has_key(std::string_view key) const {
+  return std::ranges::any_of(fields_of(*object_),
+                             [&](const Field& field) { return ascii::lower(field.first) == ascii::lower(key); });
+}
 
 bool Row::has_list(std::string_view key) const { return has(key) && peek(key)->is_array(); }
 

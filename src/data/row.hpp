@@ -58,6 +58,8 @@ class Row {
   bool is_filled(std::string_view key) const;
   /// As is_filled(), but an empty list or object, or the text of one, counts as absent too.
   bool has_items(std::string_view key) const;
+  /// Whether the key is there at all, even with a null.
+  bool has_key(std::string_view key) const;
   bool has_list(std::string_view key) const;
   /// For messages: the keys, quoted.
   std::string describe_keys() const;

@@ -65,15 +65,10 @@ const Format* format_of(const Row& row) {
 
 /// A row that has lost half of a pair is not a row of plain text, though it may have a `text`.
 void refuse_half_pair(const Row& row) {
-  const auto is_null = [&](std::string_view key) {
-    const auto& fields = row.json().get_ref<const OrderedJson::object_t&>();
-    return !row.has(key) &&
-           std::ranges::any_of(fields, [&](const auto& field) { return ascii::lower(field.first) == key; });
-  };
   for (const Format& format : kFormats) {
     if (format.keys.second.empty()) continue;
     for (const auto& [there, absent] : {format.keys, FormatKeys{format.keys.second, format.keys.first}}) {
-      if (row.is_filled(there) && is_null(absent))
+      if (row.is_filled(there) && row.has_key(absent) && !row.has(absent))
         row.reject(fmt::format("'{}' is null beside '{}'; fill it in, or remove '{}' to train on all of 'text'", absent,
                                there, there));
     }
@@ -97,10 +92,12 @@ EncodedRow RowEncoder::encode_by_format(const Row& row) {
   const std::optional<FormatKeys> named = named_columns();
   const Format chosen_by_name{.keys = named.value_or(FormatKeys()), .encode = encode_completion_row};
   const Format* format = named ? &chosen_by_name : format_of(row);
+  const bool is_text = format != nullptr && format->encode == encode_text_row;
+  if (!is_text) refuse_bad_answer(row, chosen_by_name.keys.second);
   refuse_foreign_row(row, chosen_by_name.keys.second);
   if (format == nullptr)
     row.reject(fmt::format("the row's keys are {}, but it needs {}", row.describe_keys(), needed_keys()));
-  if (format->encode == encode_text_row) refuse_half_pair(row);
+  if (is_text) refuse_half_pair(row);
 
   EncodedRow encoded = format->encode(row, format->keys, *this);
   for (std::string& key : row.unread_keys()) {
@@ -160,8 +157,9 @@ TokenId RowEncoder::eos_id(const RowPlace& place) {
   place.reject("this row must end in EOS, but the tokenizer has none; set eos_token in tokenizer_config.json");
 }
 
-EncodedConversation RowEncoder::apply_template(const RowPlace& place, const Conversation& conversation) {
+EncodedConversation RowEncoder::apply_template(const RowPlace& place, Conversation conversation) {
   const ChatTemplate& chat_template = load_once(chat_template_, options_.load_chat_template, place, "chat template");
+  if (!options_.join_rows) conversation.max_tokens = options_.max_length;
   return place.blame([&] { return chat_template.encode(conversation); });
 }
 

@@ -56,7 +56,7 @@ class RowEncoder {
   /// These load what they need on first use, and blame `place` for what goes wrong.
   const Tokenizer& tokenizer(const RowPlace& place);
   TokenId eos_id(const RowPlace& place);
-  EncodedConversation apply_template(const RowPlace& place, const Conversation& conversation);
+  EncodedConversation apply_template(const RowPlace& place, Conversation conversation);
 
   /// For when all rows are encoded.
   bool used_plain_text() const { return tokenizer_.value.has_value(); }
@@ -93,8 +93,8 @@ EncodedRow encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder)
 /// Any `history`, then one turn of the user, with any `input` or `context`, and one of the assistant.
 EncodedRow encode_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 
-/// Whether a prompt and a completion are a conversation: either holds messages, or the row has what only a chat
-/// template can place, such as `system`.
+/// Whether a prompt and a completion are a conversation: either holds messages, or the row has a key for what only a
+/// chat template can place, such as `system`. That may be empty, so that all rows of a table have one format.
 bool is_conversation(const Row& row, FormatKeys keys);
 
 }  // namespace fp8train::data

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -15,30 +16,26 @@ namespace {
 /// The other streams of DataOrder are the epochs'.
 constexpr std::uint64_t kSplitStream = UINT64_MAX;
 
-/// For each example, the first of its group.
-std::vector<std::int64_t> group_leaders(const Dataset& examples) {
-  std::vector<std::int64_t> leaders(examples.example_count());
-  std::iota(leaders.begin(), leaders.end(), 0);
-  const auto leader_of = [&](std::int64_t index) {
-    while (leaders[index] != index) index = leaders[index] = leaders[leaders[index]];
-    return index;
-  };
-  const auto unite = [&](std::int64_t a, std::int64_t b) {
-    const auto [first, second] = std::minmax({leader_of(a), leader_of(b)});
-    leaders[second] = first;
-  };
+struct Groups {
+  std::vector<std::uint64_t> hashes;  ///< Of each example's tokens.
+  std::vector<std::int64_t> numbers;  ///< Of each example's group, in the order of their first rows.
+  std::int64_t count = 0;
+};
 
-  std::vector<std::pair<std::uint64_t, std::int64_t>> by_tokens;
-  for (std::int64_t index = 0; index < std::ssize(leaders); ++index) {
-    by_tokens.emplace_back(data::hash_after(0, examples.example(index).input_ids), index);
-    if (index > 0 && examples.flags(index).continues_row) unite(index - 1, index);
+/// Rows of a file are in one group if they give the same examples.
+Groups group_rows(const Dataset& examples) {
+  Groups groups;
+  std::unordered_map<std::uint64_t, std::int64_t> by_hash;
+  for (std::int64_t first = 0, end = 0; first < examples.example_count(); first = end) {
+    do {
+      groups.hashes.push_back(data::hash_after(0, examples.example(end++).input_ids));
+    } while (end < examples.example_count() && examples.flags(end).continues_row);
+    const std::vector<std::uint64_t> of_row(groups.hashes.begin() + first, groups.hashes.end());
+    const auto group = by_hash.try_emplace(data::hash_after(0, of_row), std::ssize(by_hash)).first;
+    groups.numbers.resize(end, group->second);
   }
-  std::ranges::sort(by_tokens);
-  for (std::size_t i = 1; i < by_tokens.size(); ++i) {
-    if (by_tokens[i - 1].first == by_tokens[i].first) unite(by_tokens[i - 1].second, by_tokens[i].second);
-  }
-  for (std::int64_t& leader : leaders) leader = leader_of(leader);
-  return leaders;
+  groups.count = std::ssize(by_hash);
+  return groups;
 }
 
 /// Each is taken with the chance of those still needed among those still to come.
@@ -55,19 +52,20 @@ std::vector<bool> choose(std::int64_t count, std::int64_t total, std::uint64_t s
 }  // namespace
 
 Datasets hold_out(const LoadedDataset& all, double fraction, std::uint64_t seed) {
-  // Each leader is replaced by the number of its group.
-  std::vector<std::int64_t> groups = group_leaders(all.examples);
-  std::int64_t total = 0;
-  for (std::int64_t index = 0; index < std::ssize(groups); ++index)
-    groups[index] = groups[index] == index ? total++ : groups[groups[index]];
+  const auto [hashes, groups, total] = group_rows(all.examples);
   if (total < 2) return {.train = all};
   const std::vector<bool> is_held =
       choose(std::clamp<std::int64_t>(std::llround(fraction * static_cast<double>(total)), 1, total - 1), total, seed);
 
+  // Different conversations that are split may begin with the same example.
+  std::unordered_set<std::uint64_t> trained;
+  for (std::size_t index = 0; index < hashes.size(); ++index)
+    if (!is_held[groups[index]]) trained.insert(hashes[index]);
   std::vector<std::int64_t> kept;
   std::vector<std::int64_t> held;
-  for (std::int64_t index = 0; index < std::ssize(groups); ++index)
-    (is_held[groups[index]] ? held : kept).push_back(index);
+  for (std::int64_t index = 0; index < std::ssize(hashes); ++index)
+    (trained.contains(hashes[index]) ? kept : held).push_back(index);
+  if (held.empty()) return {.train = all};
 
   const std::int64_t count = std::ssize(held);
   const std::int64_t truncated =

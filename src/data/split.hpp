@@ -13,9 +13,10 @@ struct Datasets {
   std::optional<LoadedDataset> validation;
 };
 
-/// Equal examples form a group, and so do those from one row of a file. Holds out the whole number of groups nearest to
-/// `fraction`, but at least one and not all. Which ones depends only on the seed and the number of groups. Both parts
-/// keep their order, and the dropped examples count as training's. There is no validation part if there is one group.
+/// Rows that give equal examples form a group. Holds out the whole number of groups nearest to `fraction`, but at least
+/// one and not all, and no example that is also trained on. Which groups depends only on the seed and their number.
+/// Both parts keep their order, and the dropped examples count as training's. There is no validation part if none is
+/// left.
 Datasets hold_out(const LoadedDataset& all, double fraction, std::uint64_t seed);
 
 }  // namespace fp8train

@@ -1,5 +1,6 @@
 // CSV as RFC 4180 has it, with any of the usual separators.
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <set>
 
@@ -64,18 +65,23 @@ TableHeader past_title(TableHeader header, std::string_view text, const HeaderTe
 bool is_column_name(std::string_view name) {
   constexpr std::size_t kLongestName = 40;
   const auto is_allowed = [](char c) {
-    return ascii::is_name_character(c) || static_cast<unsigned char>(c) > '~' || c == ' ';
+    return ascii::is_name_character(c) || static_cast<unsigned char>(c) > '~' ||
+           std::string_view(" #:()/%").find(c) != std::string_view::npos;
   };
+  const auto ends_name = [&](std::string_view stop) { return name.ends_with(stop); };
   return !name.empty() && name.size() <= kLongestName && (name.front() < '0' || name.front() > '9') &&
-         !name.ends_with('.') && std::ranges::all_of(name, is_allowed);
+         std::ranges::none_of(std::array{".", "。", "！", "？"}, ends_name) && std::ranges::all_of(name, is_allowed);
 }
 
 bool has_columns(std::string_view text, char separator) {
   constexpr int kRowsCompared = 10;
+  text.remove_prefix(std::min(text.find_first_not_of('\n'), text.size()));
   const std::string_view first = text.substr(0, end_of_line(text, 0));
   std::vector<std::string> names = split_header(first, separator);
   const std::size_t columns = names.size();
-  if (names.front().empty() && separator != '\t') names.erase(names.begin());  // An index has no name.
+  // An index has no name, but the next row has a number for it, unlike indented text.
+  const bool is_indented = separator == '\t' && text.substr(first.size()).starts_with("\n\t");
+  if (names.front().empty() && !is_indented) names.erase(names.begin());
   // Prose has a space after its commas.
   if (names.size() < 2 || !std::ranges::all_of(names, is_column_name) ||
       first.find(std::string{separator, ' '}) != std::string_view::npos)

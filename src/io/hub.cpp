@@ -164,6 +164,11 @@ std::optional<fs::path> ModelFiles::find(std::string_view file) const {
   return path;
 }
 
+std::optional<fs::path> ModelFiles::find_optional(std::string_view file) const {
+  if (is_left_to_base(file)) return base_->find_optional(file);
+  return repository_ ? repository_->find_optional(std::string(file)) : find(file);
+}
+
 fs::path ModelFiles::require(std::string_view file) const {
   if (is_left_to_base(file)) return base_->require(file);
   if (std::optional<fs::path> path = find(file)) return *std::move(path);

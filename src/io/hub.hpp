@@ -71,6 +71,9 @@ class ModelFiles {
   /// folder. Throws DownloadError if the file may exist and cannot be fetched, and InputError if the hub has no such
   /// model, or if a model that is used offline was cached without the file.
   std::optional<std::filesystem::path> find(std::string_view file) const;
+  /// As find(), for a file that the work can do without: if only the cache can be used, and that does not know the
+  /// file, it warns and gives nothing.
+  std::optional<std::filesystem::path> find_optional(std::string_view file) const;
   /// As find(), but throws for an absent file too.
   std::filesystem::path require(std::string_view file) const;
 

@@ -128,7 +128,7 @@ std::set<std::string> HubCache::known_names(std::string_view commit) const {
 }
 
 bool HubCache::is_absent(std::string_view commit, std::string_view file) const {
-  if (is_file(folder_ / ".no_exist" / commit / file)) return true;
+  if (is_file(absence_marker(commit, file))) return true;
   const fs::path listing = folder_ / "trees" / fmt::format("{}.json", commit);
   if (!is_file(listing)) return false;
   try {
@@ -141,7 +141,11 @@ bool HubCache::is_absent(std::string_view commit, std::string_view file) const {
 }
 
 void HubCache::mark_absent(std::string_view commit, std::string_view file) const {
-  write_if_possible(folder_ / ".no_exist" / commit / file, "");
+  write_if_possible(absence_marker(commit, file), "");
+}
+
+fs::path HubCache::absence_marker(std::string_view commit, std::string_view file) const {
+  return folder_ / ".no_exist" / commit / file;
 }
 
 bool HubCache::was_not_found(std::string_view commit, std::string_view file) const {

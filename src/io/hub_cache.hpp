@@ -43,6 +43,8 @@ class HubCache {
   /// For good, and for huggingface_hub too.
   bool is_absent(std::string_view commit, std::string_view file) const;
   void mark_absent(std::string_view commit, std::string_view file) const;
+  /// The empty file that it writes.
+  std::filesystem::path absence_marker(std::string_view commit, std::string_view file) const;
 
   /// For want of better knowledge, while no server can be asked.
   bool was_not_found(std::string_view commit, std::string_view file) const;

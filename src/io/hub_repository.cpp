@@ -61,6 +61,18 @@ std::optional<fs::path> HubRepository::find(const std::string& file) {
   return path;
 }
 
+std::optional<fs::path> HubRepository::find_optional(const std::string& file) try {
+  return find(file);
+} catch (const Error&) {
+  if (!unreachable_) throw;
+  if (!std::exchange(has_done_without_, true) && options_.on_warning)
+    options_.on_warning(
+        fmt::format("the cache cannot tell whether '{}' has {}; going on without such files, which a saved model will "
+                    "then lack too. To fetch them, run once with access to the hub",
+                    name_, file));
+  return std::nullopt;
+}
+
 void HubRepository::note_weights_complete() {
   const std::optional<std::string> before = cache_.commit_of(options_.revision);
   if (!is_current_ || !before || before == commit_) return;
@@ -145,14 +157,16 @@ std::optional<fs::path> HubRepository::fetch_or_do_without(const std::string& fi
   if (has_other_form_of(file)) return std::nullopt;
   const std::string message = fmt::format(
       "{} of '{}' is not in the cache, and cannot be fetched: {}. Run once with access to the hub; or, if the model "
-      "has no such file, name the folder {} as the model",
-      file, name_, unreachable_.value_or(""), cache_.snapshot(commit_).string());
+      "has no such file, say so with the empty file {}",
+      file, name_, unreachable_.value_or(""), cache_.absence_marker(commit_, file).string());
   if (options_.offline) throw InputError(message);  // Trying again would change nothing.
   throw DownloadError(message);
 }
 
 std::optional<fs::path> HubRepository::fetch(const std::string& file) {
-  const Listing listing = look_up(request_for(commit_, file), options_);
+  HubOptions asking = options_;
+  if (!is_current_ && has_other_form_of(file)) asking.http.retries = 0;  // The cache will do, so it is no use to wait.
+  const Listing listing = look_up(request_for(commit_, file), asking);
   const bool is_certainly_absent = listing.status == kHttpNotFound && listing.error_code == "EntryNotFound";
   // A mirror does not say why it has no such file, so it is believed only if it has just shown that it has the model.
   if (is_certainly_absent || (listing.status == kHttpNotFound && listing.error_code.empty() && is_current_)) {

@@ -17,9 +17,10 @@ class HubRepository {
  public:
   HubRepository(std::string name, HubOptions options);
 
-  /// See ModelFiles for these three.
+  /// See ModelFiles for these four.
   const std::string& commit();
   std::optional<std::filesystem::path> find(const std::string& file);
+  std::optional<std::filesystem::path> find_optional(const std::string& file);
   void note_weights_complete();
 
   /// Throws the error that says why find() gave nothing.
@@ -55,6 +56,7 @@ class HubRepository {
   bool is_current_ = false;                 ///< The hub named the commit, not the cache.
   std::optional<std::string> unreachable_;  ///< Why the cache alone is used.
   std::set<std::string> absent_;
+  bool has_done_without_ = false;
 };
 
 }  // namespace fp8train

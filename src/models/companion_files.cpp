@@ -14,6 +14,7 @@ namespace {
 constexpr int kJsonIndent = 2;
 constexpr const char* kTemplateKey = "chat_template";
 constexpr const char* kEosKey = "eos_token_id";
+constexpr std::array kTemplateFiles = {kChatTemplateFile, kChatTemplateJsonFile, kToolTemplateFile};
 
 /// Whether transformers would find this template in the files already. A model may list several, by name.
 bool has_template(const SmallFiles& files, const std::string& text) {
@@ -95,15 +96,22 @@ std::string attachment_name(std::string_view file) {
 
 std::filesystem::path fetch_tokenizer_files(const ModelFiles& files) {
   std::optional<std::filesystem::path> first;
-  for (const std::string_view name : kTokenizerFiles)
-    if (const auto file = files.find(name); file && !first) first = file;
+  for (const std::string_view name : kTokenizerFiles) {
+    const bool decides_ids = name != "special_tokens_map.json" && std::ranges::count(kTemplateFiles, name) == 0;
+    if (const auto file = decides_ids ? files.find(name) : files.find_optional(name); file && !first) first = file;
+  }
   return (first ? *first : files.require(kTokenizerFiles.front())).parent_path();
+}
+
+std::filesystem::path fetch_chat_template_files(const ModelFiles& files) {
+  for (const std::string_view name : kTemplateFiles) files.find(name);
+  return fetch_tokenizer_files(files);
 }
 
 SmallFiles read_companion_files(const ModelFiles& source) {
   SmallFiles files;
   const auto add = [&](std::string_view name) {
-    const std::optional<std::filesystem::path> file = source.find(name);
+    const std::optional<std::filesystem::path> file = source.find_optional(name);
     if (!file) return;
     refuse_foreign_link(*file);
     files.emplace(name, read_file(*file, kMaxJsonBytes));

@@ -17,6 +17,8 @@ inline constexpr std::array<std::string_view, 10> kTokenizerFiles = {
 
 /// Fetches whichever of kTokenizerFiles a model has, and returns their folder. Throws InputError if there are none.
 std::filesystem::path fetch_tokenizer_files(const ModelFiles& files);
+/// The same for one who will use the model's chat template, and so must know for certain whether it has one.
+std::filesystem::path fetch_chat_template_files(const ModelFiles& files);
 
 /// Those that `source` has, as they are. Throws InputError for a link to some other file outside its folder.
 SmallFiles read_companion_files(const ModelFiles& source);

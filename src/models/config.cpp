@@ -45,7 +45,7 @@ std::vector<std::int32_t> read_token_ids(const JsonFields& config, std::string_v
 
 /// A chat model often names the end of a turn only in generation_config.json.
 void add_generation_eos(const ModelFiles& files, ModelConfig& config) {
-  const auto file = files.find(kGenerationConfigFile);
+  const auto file = files.find_optional(kGenerationConfigFile);
   if (!file) return;
   const Json json = read_small_json(*file);
   std::vector<std::int32_t>& ids = config.eos_token_ids;

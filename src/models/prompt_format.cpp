@@ -13,7 +13,7 @@ constexpr const char* kTemplateKwargsKey = "fp8train_chat_template_kwargs";
 }  // namespace
 
 PromptFormat read_prompt_format(const ModelFiles& files) {
-  const auto file = files.find(kGenerationConfigFile);
+  const auto file = files.find_optional(kGenerationConfigFile);
   if (!file) return {};
   const Json json = read_json(*file);
   const JsonFields fields(json, file->string());

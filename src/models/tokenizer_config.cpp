@@ -60,11 +60,14 @@ void rewrite_tokenizer_config(SmallFiles& files, const ModelConfig& model, bool 
   const std::string class_name =
       tokenizer_class::of(JsonFields(config, std::string(kTokenizerConfigFile)), JsonFields(*model.json, model.file));
   const bool is_llama = class_name == tokenizer_class::kLlama;
-  if (!is_adapter && !is_llama) return;
+  if (!is_adapter && !is_llama && class_name != tokenizer_class::kGpt2) return;
 
   const Json whole = parse_object(files, kWholeTokenizerFile);
-  const bool needs_class = whole.empty() || (is_llama && !has_byte_level(whole.value("pre_tokenizer", Json())));
-  if (!is_adapter && needs_class) return;
+  const Json pre_tokenizer = whole.value("pre_tokenizer", Json());
+  const bool needs_class = whole.empty() || (is_llama && !has_byte_level(pre_tokenizer));
+  // GPT-2's class puts a bare ByteLevel step in place of a sequence, such as SmolLM2's with Digits.
+  const bool class_does_harm = !needs_class && (is_llama || pre_tokenizer.contains("pretokenizers"));
+  if (!is_adapter && !class_does_harm) return;
   const Json ids = ids_by_token(files, whole);
   if (ids.empty()) return;
 

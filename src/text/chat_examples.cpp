@@ -81,14 +81,15 @@ class ConversationEncoder {
 
   /// Works from the end, since a template treats a turn by what follows it.
   EncodedConversation encode() && {
-    RenderedChat chat = render(conversation_, Ending::kAsItIs, conversation_.messages.size());
+    const RenderedChat chat = render(conversation_, Ending::kAsItIs, conversation_.messages.size());
     const std::vector<bool>& is_context = conversation_.is_context;
     for (std::size_t i = 0; i < chat.messages.size(); ++i) {
       is_supervised_.push_back(chat.messages[i].role == "assistant" && !(i < is_context.size() && is_context[i]));
       if (is_supervised_.back()) pending_.push_back(i);
     }
-    for (add_last_example(chat); !pending_.empty(); add_last_example(chat))
-      chat = render(conversation_, Ending::kAsItIs, pending_.back() + 1);
+    add_last_example(chat);
+    if (std::cmp_greater(chat.text.size(), conversation_.max_tokens)) drop_turns_past_the_cut();
+    while (!pending_.empty()) add_last_example(render(conversation_, Ending::kAsItIs, pending_.back() + 1));
     std::ranges::reverse(result_.examples);
     return std::move(result_);
   }
@@ -101,6 +102,17 @@ class ConversationEncoder {
       fail<InputError>("the examples of this conversation take more than {} MiB of text; divide it into several rows",
                        kMaxRenderedBytes >> 20);
     return chat;
+  }
+
+  /// Each example of a split conversation repeats its start, so a long one would take quadratic time for nothing.
+  void drop_turns_past_the_cut() {
+    const auto first_dropped = std::ranges::partition_point(pending_, [&](std::size_t turn) {
+      if (turn == 0) return true;
+      const RenderedChat prompt = render(conversation_, Ending::kWithPrompt, turn);
+      return std::ssize(tokenizer_.encode(prompt.text.str(), {.add_special_tokens = false})) < conversation_.max_tokens;
+    });
+    result_.examples.resize(result_.examples.size() + static_cast<std::size_t>(pending_.end() - first_dropped));
+    pending_.erase(first_dropped, pending_.end());
   }
 
   bool is_of_supervised_turn(const Part& part) const {

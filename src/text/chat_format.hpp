@@ -12,9 +12,6 @@
 
 namespace fp8train::text {
 
-inline constexpr std::string_view kThinkStart = "<think>";
-inline constexpr std::string_view kThinkEnd = "</think>";
-
 /// Whatever a template does not have, or will not show, is empty.
 struct TurnFormat {
   /// What the generation prompt adds, and then the part of that which earlier turns have too.

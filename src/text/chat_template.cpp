@@ -1,5 +1,7 @@
 #include "text/chat_template.hpp"
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <chrono>
 #include <ctime>
@@ -13,6 +15,7 @@
 #include "io/ordered_json.hpp"
 #include "text/chat_examples.hpp"
 #include "text/chat_files.hpp"
+#include "text/jinja/strings.hpp"
 #include "text/unicode.hpp"
 
 namespace fp8train {
@@ -85,7 +88,16 @@ class LazyTemplate {
   LazyTemplate(text::TemplateText text, Tokenizer tokenizer, const Day& day)
       : text_(std::move(text)), tokenizer_(std::move(tokenizer)), day_(day) {}
 
-  bool mentions(std::string_view word) const { return text_.source.find(word) != std::string::npos; }
+  /// Not as a part of a longer name: "thinking" is not in "enable_thinking".
+  bool mentions(std::string_view word) const {
+    const std::string& source = text_.source;
+    const auto is_in_name = [&](std::size_t at) {
+      return at < source.size() && (std::isalnum(static_cast<unsigned char>(source[at])) != 0 || source[at] == '_');
+    };
+    for (std::size_t at = source.find(word); at != std::string::npos; at = source.find(word, at + 1))
+      if (!is_in_name(at - 1) && !is_in_name(at + word.size())) return true;
+    return false;
+  }
 
   const text::ChatRenderer& renderer() const {
     const std::scoped_lock lock(parsing_);
@@ -101,7 +113,7 @@ class LazyTemplate {
     const std::scoped_lock lock(learning_);
     if (const auto known = formats_.find(key); known != formats_.end()) return known->second;
     text::TurnFormat format = text::learn_turn_format(renderer(), &variables, tokenizer_);
-    format.has_think_tags = mentions(text::kThinkEnd);
+    format.has_think_tags = text_.source.find(kThinkEnd) != std::string::npos;
     if (formats_.size() < kMostFormatsKept) formats_.emplace(key, format);
     return format;
   }
@@ -127,8 +139,31 @@ OrderedJson merge_variables(OrderedJson variables, const OrderedJson* more) {
     if (more->contains(name))
       fail<InputError>("chat_template_kwargs cannot set '{}', which comes from the conversation; remove it", name);
   }
-  variables.update(*more);
+  for (const auto& [name, value] : more->items())
+    if (!value.is_null() || !variables.contains(name)) variables[name] = value;  // Tables fill absent keys with nulls.
   return variables;
+}
+
+/// The template ends each answer, so one that ends itself would teach the token twice. Nothing if none does.
+std::optional<OrderedJson> without_own_endings(const OrderedJson& messages, std::string_view ending) {
+  std::optional<OrderedJson> changed;
+  for (std::size_t i = 0; messages.is_array() && i < messages.size(); ++i) {
+    const OrderedJson& message = messages[i];
+    const auto content = message.find("content");
+    if (content == message.end() || !content->is_string() || message.value("role", OrderedJson()) != "assistant")
+      continue;
+    const std::string_view text = jinja::strip_end(content->get_ref<const std::string&>());
+    if (!text.ends_with(ending)) continue;
+    if (!changed) changed.emplace(messages);
+    (*changed)[i]["content"] = text.substr(0, text.size() - ending.size());
+  }
+  return changed;
+}
+
+/// Whether only the template's source can tell if it reads a message's field. Strings are traced as they are written.
+bool is_untraced(const std::string& key, const OrderedJson& value, const OrderedJson& role) {
+  if (key == "name") return role != "tool";  // That of a result only pairs it with its call.
+  return key != "content" && (value.is_boolean() || value.is_number() || (value.is_array() && key != "tool_calls"));
 }
 
 }  // namespace
@@ -230,9 +265,18 @@ std::string ChatTemplate::identity() const {
 EncodedConversation ChatTemplate::encode(const Conversation& conversation) const {
   const OrderedJson variables = merge_variables(state_->variables, conversation.variables);
   const LazyTemplate& chosen = state_->serving(conversation);
+  const text::TurnFormat format = chosen.format(variables);
+  const std::optional<OrderedJson> trimmed =
+      format.end_of_turn ? without_own_endings(conversation.messages, state_->tokenizer.bytes_of(*format.end_of_turn))
+                         : std::nullopt;
   EncodedConversation encoded =
-      text::encode_conversation({conversation.messages, conversation.tools, &variables, conversation.is_context},
-                                chosen.renderer(), chosen.format(variables), state_->tokenizer);
+      text::encode_conversation({trimmed ? *trimmed : conversation.messages, conversation.tools, &variables,
+                                 conversation.is_context, conversation.max_tokens},
+                                chosen.renderer(), format, state_->tokenizer);
+  for (const OrderedJson& message : conversation.messages) {
+    for (const auto& [key, value] : message.items())
+      if (is_untraced(key, value, message["role"]) && !state_->mentions(key)) encoded.unused_keys.insert(key);
+  }
   for (const auto& variable : variables.items())
     if (!state_->mentions(variable.key())) encoded.unused_keys.insert("chat_template_kwargs." + variable.key());
   return encoded;

@@ -1,6 +1,7 @@
 // What a chat template takes, and what it gives for training.
 #pragma once
 
+#include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <set>
 #include <string>
@@ -13,6 +14,9 @@ namespace fp8train {
 
 /// Where a message keeps the assistant's reasoning. Templates and data sets use each of these.
 inline constexpr std::string_view kReasoningKeys[] = {"reasoning_content", "reasoning", "thinking"};
+/// Or it stands between these, at the start of the content.
+inline constexpr std::string_view kThinkStart = "<think>";
+inline constexpr std::string_view kThinkEnd = "</think>";
 
 /// Refers to JSON that the caller keeps. Templates print objects, so the order of their keys counts.
 struct Conversation {
@@ -24,6 +28,8 @@ struct Conversation {
   const nlohmann::ordered_json* variables = nullptr;
   /// Whether each message is only context, and not supervised. Those past the end of this are not.
   std::vector<bool> is_context;
+  /// Where its examples will be cut. One that would start its supervised turn after that may be left empty.
+  std::int64_t max_tokens = INT64_MAX;
 };
 
 struct SupervisedTokens {

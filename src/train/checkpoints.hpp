@@ -64,7 +64,7 @@ class CheckpointWriter {
   void save(const Engine& engine, const Progress& progress, Retention retention);
   /// Removes the checkpoints that the newest one makes needless.
   void remove_older();
-  /// Removes the newest, whose weights have turned out to be useless.
+  /// Removes the newest, whose weights are safe elsewhere.
   void remove_newest();
 
   /// Repeats a collective `save` while the disk is full, for ten minutes. For when the weights are about to be lost.

@@ -39,7 +39,7 @@ std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking) 
   const PromptFormat format = read_prompt_format(inputs.files());
   if (format.plain && asking == Asking::AsTrained) return std::nullopt;
   const std::optional<ChatTemplate> chat =
-      ChatTemplate::find(fetch_tokenizer_files(inputs.files()), inputs.tokenizer());
+      ChatTemplate::find(fetch_chat_template_files(inputs.files()), inputs.tokenizer());
   return chat ? std::optional(chat->with_variables(format.template_kwargs)) : std::nullopt;
 }
 

@@ -30,7 +30,7 @@ bool holds_out(const Config& config) { return config.validation_file.empty() && 
   fail<InputError>("{0} is not set; add it to the config file, or pass --{0}", key);
 }
 
-ModelFiles open_model(const Config& config, Observer& observer) {
+ModelFiles open_model(const Config& config, Observer& observer, const std::string& commit) {
   constexpr std::string_view kKey = "model_name_or_path";
   if (config.model_name_or_path.empty()) fail_for_missing(kKey);
   try {
@@ -38,7 +38,7 @@ ModelFiles open_model(const Config& config, Observer& observer) {
       fail<InputError>("{0} is a checkpoint; make a model of it with 'fp8train export --from {0} --to FOLDER'",
                        config.model_name_or_path);
     HubOptions hub = hub_options(observer);
-    hub.revision = config.model_revision;
+    hub.revision = commit.empty() ? config.model_revision : commit;
     ModelFiles files(config.model_name_or_path, hub);
     files.require("config.json");
     return files;
@@ -60,10 +60,10 @@ void require_files(const Config& config, Split split) {
   }
 }
 
-Inputs::Inputs(const Config& config, Observer& observer)
+Inputs::Inputs(const Config& config, Observer& observer, const std::string& commit)
     : config_(config),
       observer_(observer),
-      files_(open_model(config, observer)),
+      files_(open_model(config, observer, commit)),
       model_config_(read_model_config(files_)),
       max_length_(config.max_length.value_or(std::min(kDefaultMaxLength, model_config_.max_positions))) {
   if (max_length_ > model_config_.max_positions)
@@ -78,7 +78,8 @@ const Tokenizer& Inputs::tokenizer() {
 const ChatTemplate& Inputs::chat_template() {
   if (chat_template_) return *chat_template_;
   const ChatTemplate chosen =
-      ChatTemplate::choose(fetch_tokenizer_files(files_), config_.chat_template_path.value_or(fs::path()), tokenizer())
+      ChatTemplate::choose(config_.chat_template_path ? fs::path() : fetch_chat_template_files(files_),
+                           config_.chat_template_path.value_or(fs::path()), tokenizer())
           .with_variables(config_.chat_template_kwargs);
   return chat_template_.emplace(chat_date_ ? chosen.on_date(*chat_date_) : chosen);
 }
@@ -87,7 +88,7 @@ std::vector<fs::path> Inputs::tokenizer_files() const {
   std::vector<fs::path> paths = {files_.require("config.json")};
   try {
     for (const std::string_view name : kTokenizerFiles) {
-      if (const auto path = files_.find(name)) paths.push_back(*path);
+      if (const auto path = files_.find_optional(name)) paths.push_back(*path);
     }
   } catch (const DownloadError&) {
     return {};  // Rows of ids do without them. For any other row, tokenizer() meets the same fault and throws it.
@@ -100,11 +101,19 @@ Datasets Inputs::datasets() {
   Datasets sets = load_train_file();
   pack_if_asked(sets.train);
   if (!config_.validation_file.empty()) sets.validation = load(Split::Validation);
-  if (used_chat_template_ && !used_chat_template_->end_of_turn())
-    observer_.on_warning(
-        "the chat template does not end an answer with a special token of this tokenizer, so the model's replies "
-        "will not stop by themselves; end answers with eos_token in a template of your own (chat_template_path)");
+  check_end_of_turn();
   return sets;
+}
+
+void Inputs::check_end_of_turn() const {
+  if (!trains_on_conversations_ || used_chat_template_->end_of_turn()) return;
+  const std::string problem = fmt::format(
+      "{} does not end an answer with a special token of this tokenizer, so the model's replies will not stop by "
+      "themselves; end answers with eos_token in a template of your own (chat_template_path)",
+      used_chat_template_->name());
+  if (!config_.chat_template_path)
+    fail<InputError>("{}, or name this one there to train with it all the same", problem);
+  observer_.on_warning(problem);
 }
 
 LoadedDataset Inputs::dataset(Split split) {
@@ -184,12 +193,12 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
                     .targets = config_.lora_target_modules};
   }
   std::unique_ptr<CausalLm> model = load_model(files_, options);
-  if (options.lora && !options.shapes_only) require_trained_endings(*model);
+  if (!options.shapes_only) require_trained_endings(*model);
   return model;
 }
 
 void Inputs::require_trained_endings(const CausalLm& model) const {
-  if (config_.task != TaskKind::Sft || !trains_on_text()) return;
+  if (config_.lora_r == 0 || config_.task != TaskKind::Sft || !trains_on_text()) return;
   const Tokenizer tokenizer = tokenizer_ ? *tokenizer_ : Tokenizer(fetch_tokenizer_files(files_));
   for (const std::optional<TokenId> end : {trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt,
                                            trains_on_plain_text_ ? tokenizer.eos_id() : std::nullopt}) {

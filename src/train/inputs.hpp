@@ -22,8 +22,8 @@ void require_files(const Config& config, Split split);
 /// Fetches and reads each thing only when it is asked for. Both arguments must outlive it.
 class Inputs {
  public:
-  /// Reads the model's config.json.
-  Inputs(const Config& config, Observer& observer);
+  /// Reads the model's config.json. `commit`, unless it is empty, takes the place of model_revision.
+  Inputs(const Config& config, Observer& observer, const std::string& commit = {});
 
   const ModelFiles& files() const { return files_; }
   const ModelConfig& model_config() const { return model_config_; }
@@ -50,9 +50,10 @@ class Inputs {
   /// One of the two, for a command that needs no more.
   LoadedDataset dataset(Split split);
 
-  /// Ready for an Engine to train. Under LoRA, refuses a model that cannot end the answers of the data asked for so
-  /// far.
+  /// Ready for an Engine to train. It has passed require_trained_endings().
   std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {}) const;
+  /// Under LoRA, refuses a model that cannot end the answers of the data asked for so far.
+  void require_trained_endings(const CausalLm& model) const;
   /// With the files' weights and every parameter frozen, so that an Engine makes no optimizer state.
   std::unique_ptr<CausalLm> frozen_model() const;
 
@@ -60,7 +61,7 @@ class Inputs {
   LoadedDataset load(Split split);
   Datasets load_train_file();
   void pack_if_asked(LoadedDataset& data);
-  void require_trained_endings(const CausalLm& model) const;
+  void check_end_of_turn() const;
   /// Fetches all that the tokenizer and the chat template may read. Empty if the hub cannot vouch for a file: the
   /// token cache is then not used, and a row that needs the tokenizer meets the fault.
   std::vector<std::filesystem::path> tokenizer_files() const;

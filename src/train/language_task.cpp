@@ -21,7 +21,7 @@ class LanguageTask final : public Task {
         shapes_only_(options.shapes_only),
         runtime_(runtime),
         observer_(observer),
-        inputs_(config, observer),
+        inputs_(config, observer, options.commit),
         samples_(config, runtime, observer) {
     if (options.date) inputs_.set_chat_date(*options.date);
     if (options.use == Use::Evaluation) {
@@ -54,10 +54,14 @@ class LanguageTask final : public Task {
 
   std::string model_keys() const override { return defining_keys(inputs_.model_config()); }
 
+  std::string commit() const override { return inputs_.files().commit().value_or(""); }
+
   Engine& load_model(const EngineOptions& options) override {
     std::unique_ptr<CausalLm> model;
     runtime_.communicator()->together("opening the model", [&] {
       if (use_ == Use::Training && config_.lora_r > 0) check_adapter_folder(config_.output_dir, inputs_.files());
+      if (const ModelFiles* base = inputs_.files().base(); use_ == Use::Training && base != nullptr)
+        check_adapter_folder(config_.output_dir, *base);
       model = use_ == Use::Training ? inputs_.trainable_model({.shapes_only = shapes_only_}) : inputs_.frozen_model();
       if (use_ != Use::Training || shapes_only_) return;
       saver_.emplace(config_, inputs_, *model, observer_);
@@ -91,7 +95,7 @@ class LanguageTask final : public Task {
   const Attachments& attachments() const override { return attachments_; }
 
   std::int64_t model_bytes() const override { return saver_->bytes(); }
-  void save_model() override { saver_->save(runtime_, model_->engine(), config_.output_dir); }
+  void save_model(const std::filesystem::path& folder) override { saver_->save(runtime_, model_->engine(), folder); }
 
   Engine& load_saved_model(const EngineOptions& options) override {
     if (saver_->dtype() == DType::F32) return model_->engine();  // The file holds its very values.

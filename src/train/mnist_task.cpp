@@ -70,7 +70,7 @@ class MnistTask final : public Task {
 
   std::int64_t model_bytes() const override { return engine_->summary().parameters * size_of(save_dtype()); }
 
-  void save_model() override {
+  void save_model(const std::filesystem::path& folder) override {
     std::vector<TensorDescription> tensors;
     std::vector<float> values;
     for (const auto& [name, parameter] : net_->parameters()) {
@@ -81,7 +81,7 @@ class MnistTask final : public Task {
       WeightRounding(name, save_dtype()).round(0, own);
     }
     on_first_rank(runtime_, "saving the model", [&] {
-      SafetensorsWriter writer(weights_file(), tensors);
+      SafetensorsWriter writer(std::filesystem::absolute(folder) / kWeightsFile, tensors);
       writer.write(values);
       writer.commit();
     });

@@ -132,7 +132,7 @@ FolderState OutputDir::survey(const Config& config) const {
 
 void OutputDir::require_room(std::int64_t bytes) const {
   if (const std::optional<std::int64_t> room = free_bytes(path()); room && *room < bytes)
-    fail<InputError>("{}: the model needs {}, but the disk of {} has {} free", where_, byte_size(bytes),
+    fail<InputError>("{}: the result needs {}, but the disk of {} has {} free", where_, byte_size(bytes),
                      path().string(), byte_size(*room));
 }
 

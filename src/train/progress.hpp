@@ -17,13 +17,18 @@ struct Progress {
   double seconds = 0;  ///< Spent in steps.
 };
 
+/// Rises when a release makes other examples of the same rows, so that a checkpoint's fingerprint may no longer match.
+inline constexpr std::int64_t kDataRules = 2;
+
 /// What tells one run from another. With these, the step alone gives the position in the data.
 struct RunIdentity {
   std::string config;      ///< As YAML.
   std::string model_keys;  ///< As Task::model_keys() gives them.
   std::string data_fingerprint;
   std::int64_t global_batch_size = 0;
-  std::string date;  ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
+  std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
+  std::string commit;  ///< Of a model on the hub, whose branch may have moved since.
+  std::int64_t data_rules = kDataRules;
 };
 
 struct SavedRun {

@@ -35,6 +35,12 @@ bool repeats_finished_run(const FolderState& folder, const Config& config) {
   return folder.finished && config.overwrite_output_dir && !folder.holds_source_model;
 }
 
+/// Whether the examples differ, but perhaps only because an earlier release made them.
+bool may_be_same_rows(const SavedRun& saved, const Request& request) {
+  return saved.identity.data_fingerprint != request.identity.data_fingerprint &&
+         saved.identity.data_rules != request.identity.data_rules && request.config.task != TaskKind::Mnist;
+}
+
 std::vector<std::string> differences(const SavedRun& saved, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
   std::vector<std::string> changes = changes_that_forbid_resuming(saved.identity.config, config);
@@ -47,7 +53,8 @@ std::vector<std::string> differences(const SavedRun& saved, const Request& reque
     for (const std::string& change : changed_keys(saved.identity.model_keys, identity.model_keys))
       changes.push_back("in the model's config.json, " + change);
   }
-  if (changes.empty() && saved.identity.data_fingerprint != identity.data_fingerprint)
+  if (changes.empty() && saved.identity.data_fingerprint != identity.data_fingerprint &&
+      !may_be_same_rows(saved, request))
     changes.push_back(
         fmt::format("{} gives other examples than it did", config.task == TaskKind::Mnist ? "data_dir" : "train_file"));
   if (saved.progress.step > total_steps)
@@ -58,6 +65,12 @@ std::vector<std::string> differences(const SavedRun& saved, const Request& reque
 
 std::string cannot_resume(const FoundCheckpoint& checkpoint, const std::vector<std::string>& changes) {
   return fmt::format("cannot resume from {}: {}", checkpoint.folder.string(), fmt::join(changes, ", and "));
+}
+
+std::string other_rules(const FoundCheckpoint& checkpoint) {
+  return fmt::format(
+      "train_file gives other examples than it did for {}, whose release read some kinds of rows differently",
+      checkpoint.folder.string());
 }
 
 /// The same config on another number of ranks, as when mpirun was forgotten.
@@ -113,7 +126,23 @@ Decision resume_named(const Request& request) {
                                                  : refuse("{}; {}", checkpoint.problem, kHowToInsist);
   if (const auto changes = differences(checkpoint.run, request); !changes.empty())
     return refuse("{}: {}", where, cannot_resume(checkpoint, changes));
-  return resume_from(checkpoint, request);
+  Decision decision = resume_from(checkpoint, request);
+  if (may_be_same_rows(checkpoint.run, request))
+    decision.warnings.push_back(
+        fmt::format("{}; going on from its step with today's examples", other_rules(checkpoint)));
+  return decision;
+}
+
+Decision find_nothing_to_do(const FoundCheckpoint& checkpoint, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  const std::optional<DType> saved = saved_config(checkpoint.run.identity.config).save_dtype;
+  if (!config.save_dtype || !saved || config.save_dtype == saved)
+    return {.action = Action::AlreadyFinished, .start = {.progress = *folder.finished}};
+  if (config.task == TaskKind::Mnist) return resume_from(checkpoint, request);
+  return refuse(
+      "{}: {} holds this run's model in {}; for another, run 'fp8train export --from {} --to FOLDER --dtype {}'",
+      config.where("save_dtype"), folder.path.string(), to_string(*saved), checkpoint.folder.string(),
+      to_string(*config.save_dtype));
 }
 
 /// Only another run's checkpoint gives way to overwrite_output_dir. Other obstacles may pass, and must not cost it.
@@ -121,13 +150,18 @@ Decision resume_newest(const FoundCheckpoint& checkpoint, const Request& request
   const auto& [folder, config, identity, total_steps] = request;
   if (checkpoint.condition != Condition::Intact) return refuse("{}; {}", checkpoint.problem, kHowToInsist);
   const std::vector<std::string> changes = differences(checkpoint.run, request);
+  if (changes.empty() && may_be_same_rows(checkpoint.run, request))
+    return refuse("{}; if the file is the same, go on with --resume_from_checkpoint {}; {}", other_rules(checkpoint),
+                  checkpoint.folder.string(), kHowToInsist);
   if (changes.empty()) {
-    if (folder.finished && folder.finished->step == total_steps)
-      return {.action = Action::AlreadyFinished, .start = {.progress = *folder.finished}};
-    return resume_from(checkpoint, request);
+    const bool is_finished = folder.finished && folder.finished->step == total_steps;
+    return is_finished ? find_nothing_to_do(checkpoint, request) : resume_from(checkpoint, request);
   }
   const std::string problem = cannot_resume(checkpoint, changes);
-  if (changes.size() == 1 && is_on_other_ranks(checkpoint.run, request)) return refuse("{}; {}", problem, kHowToInsist);
+  // An upgrade may change a default under an unchanged command.
+  const bool is_of_other_release = checkpoint.run.identity.data_rules != identity.data_rules;
+  if (is_of_other_release || (changes.size() == 1 && is_on_other_ranks(checkpoint.run, request)))
+    return refuse("{}; {}", problem, kHowToInsist);
   if (!config.overwrite_output_dir) return refuse("{}; {}", problem, kHowToStartOver);
   Decision decision = begin_anew(request);
   if (decision.action == Action::Begin) decision.warnings.push_back(problem + "; starting over");
@@ -186,13 +220,13 @@ std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const 
                      where, folder.checkpoints.front().folder.string(), kAdvice);
 }
 
-std::optional<std::string> date_of_saved_run(const FolderState& folder, const Config& config) {
+std::optional<RunIdentity> run_to_continue(const FolderState& folder, const Config& config) {
   const auto is_intact = [](const FoundCheckpoint& checkpoint) { return checkpoint.condition == Condition::Intact; };
-  if (folder.named && is_intact(*folder.named)) return folder.named->run.identity.date;
+  if (folder.named && is_intact(*folder.named)) return folder.named->run.identity;
   if (!config.resume_from_checkpoint.enabled || (!folder.named && repeats_finished_run(folder, config)))
     return std::nullopt;
   const auto newest = std::ranges::find_if(folder.checkpoints, is_intact);
-  return newest == folder.checkpoints.end() ? std::nullopt : std::optional(newest->run.identity.date);
+  return newest == folder.checkpoints.end() ? std::nullopt : std::optional(newest->run.identity);
 }
 
 }  // namespace fp8train::job

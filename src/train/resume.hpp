@@ -67,7 +67,7 @@ Decision decide_start(const FolderState& folder, const Config& config, const Run
 /// Why a run may not write a new history into the folder, if it may not. It needs neither the data nor the model.
 std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const Config& config);
 
-/// The day on which the run began that `config` would continue, if any.
-std::optional<std::string> date_of_saved_run(const FolderState& folder, const Config& config);
+/// The run that `config` would continue, if any, as far as that can be told without the data.
+std::optional<RunIdentity> run_to_continue(const FolderState& folder, const Config& config);
 
 }  // namespace fp8train::job

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -51,6 +52,8 @@ class Task {
   virtual std::string describe_model() const = 0;
   /// The model's defining_keys(), of which there are none if no file describes it.
   virtual std::string model_keys() const { return "{}"; }
+  /// That of a model on the hub, or else empty.
+  virtual std::string commit() const { return {}; }
   /// Call it before the members below. The Engine lives as long as the Task.
   virtual Engine& load_model(const EngineOptions& options) = 0;
   /// Of a part of a step's rows, which may be empty.
@@ -61,10 +64,9 @@ class Task {
   virtual const Attachments& attachments() const = 0;
   /// About what save_model() writes.
   virtual std::int64_t model_bytes() const = 0;
-  /// Into output_dir.
-  virtual void save_model() = 0;
-  /// Goes on with the weights that save_model() wrote, to evaluate them and no longer to train. The Engine that it
-  /// returns takes the place of the earlier one.
+  virtual void save_model(const std::filesystem::path& folder) = 0;
+  /// Goes on with the weights that were saved in output_dir, to evaluate them and no longer to train. The Engine that
+  /// it returns takes the place of the earlier one.
   virtual Engine& load_saved_model(const EngineOptions& options) = 0;
 
   /// The model has the weights that it came with, even if the run then resumes. Nothing has been written yet.
@@ -87,6 +89,7 @@ enum class Use : std::uint8_t {
 struct TaskOptions {
   Use use = Use::Training;
   std::optional<std::string> date;  ///< What a chat template takes for today, as YYYY-MM-DD.
+  std::string commit;               ///< Unless it is empty, it takes the place of model_revision.
   bool shapes_only = false;         ///< For a plan, which reads no weights and saves none.
 };
 

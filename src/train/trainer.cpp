@@ -16,7 +16,7 @@
 #include "train/ranks.hpp"
 #include "train/resume.hpp"
 #include "train/run_description.hpp"
-#include "train/wording.hpp"
+#include "train/save_result.hpp"
 
 namespace fp8train::job {
 namespace {
@@ -44,8 +44,8 @@ class Trainer {
         runtime_(runtime),
         observer_(observer),
         log_(observer),
-        date_(open_output_dir()),
-        task_(open_task(config, {.date = date_}, runtime, observer)),
+        task_options_(open_output_dir()),
+        task_(open_task(config, task_options_, runtime, observer)),
         sampler_(runtime, task_->training_size(), sampler_options(config)),
         plan_(make_plan(config, sampler_.steps_per_epoch())) {}
 
@@ -55,7 +55,9 @@ class Trainer {
       return {.ending = Ending::FinishedEarlier, .progress = decision.start.progress};
 
     Engine& engine = task_->load_model(engine_options(config_, plan_));
-    on_first_rank(runtime_, "checking the disk", [&] { output_->require_room(task_->model_bytes()); });
+    on_first_rank(runtime_, "checking the disk", [&] {
+      output_->require_room(found_.holds_source_model ? bytes_with_checkpoint() : task_->model_bytes());
+    });
     announce(config_, plan_, runtime_, *task_, engine.summary(), observer_);
     task_->before_training();
     const Start start = load_checkpoint(engine, decision);
@@ -87,13 +89,14 @@ class Trainer {
             .model_keys = task_->model_keys(),
             .data_fingerprint = task_->fingerprint(),
             .global_batch_size = sampler_.step_size(),
-            .date = date_};
+            .date = *task_options_.date,
+            .commit = task_->commit()};
   }
 
   // ---- Where to start. Rank 0 reads the folder and decides, and all ranks get its answers and errors.
 
-  /// Returns the day on which the run began.
-  std::string open_output_dir() {
+  /// Returns the date and the model's commit as they were when the run began.
+  TaskOptions open_output_dir() {
     constexpr std::string_view kPurpose = "opening output_dir";
     on_first_rank(runtime_, kPurpose, [&] {
       found_ = output_.emplace(config_).survey(config_);
@@ -106,7 +109,15 @@ class Trainer {
         fail<InputError>("{}: {} is not the folder that rank 0 writes to; choose one that all ranks share",
                          config_.where("output_dir"), folder().string());
     });
-    return of_first_rank(runtime_, kPurpose, date_of_saved_run(found_, config_).value_or(ChatTemplate::current_date()));
+    const std::optional<RunIdentity> earlier = run_to_continue(found_, config_);
+    return {.date = of_first_rank(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
+            .commit = of_first_rank(runtime_, kPurpose,
+                                    earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
+  }
+
+  bool has_same_model(const RunIdentity& earlier) const {
+    const Config before = saved_config(earlier.config);
+    return before.model_name_or_path == config_.model_name_or_path && before.model_revision == config_.model_revision;
   }
 
   Decision decide() {
@@ -180,73 +191,42 @@ class Trainer {
     const bool owes_evaluation = begin_writing(start, summary.model);
     CheckpointWriter checkpoints(resolved_config(), identity(), task_->attachments(), start.steps_in_folder, runtime_,
                                  observer_);
-    Loop loop({config_, plan_, runtime_, *task_, engine, sampler_, checkpoints, log_, observer_}, start.progress);
+    const LoopParts parts = {config_, plan_, runtime_, *task_, engine, sampler_, checkpoints, log_, observer_};
+    Loop loop(parts, start.progress);
     if (owes_evaluation) loop.evaluate();
     const bool finished = loop.run();
     summary.progress = loop.progress();
     summary.sent_bytes_per_step = loop.sent_bytes();
     if (!finished) return false;
 
-    if (summary.progress.skipped_steps == summary.progress.step)
-      fail<DivergenceError>("every step was skipped, so the model has learned nothing and is not saved");
-    save_last_checkpoint(loop);
-    if (on_any_rank(runtime_, "saving the model", found_.holds_model)) check_before_replacing(loop, engine);
-    save_model(loop, checkpoints);
-    checkpoints.remove_older();
+    save_result(parts, loop,
+                {.replaces_model = on_any_rank(runtime_, "saving the model", found_.holds_model),
+                 .replaces_source = on_any_rank(runtime_, "saving the model", found_.holds_source_model),
+                 .bytes_with_checkpoint = bytes_with_checkpoint()});
     return true;
+  }
+
+  std::int64_t bytes_with_checkpoint() const {
+    return task_->model_bytes() + checkpoint_bytes(resolved_config(), task_->model_bytes());
   }
 
   // ---- The end
 
-  void save_last_checkpoint(Loop& loop) {
-    constexpr std::string_view kPurpose = "saving the last checkpoint";
-    // Once the model has replaced its own source, only this keeps the same command from training it a second time.
-    if (on_any_rank(runtime_, kPurpose, found_.holds_source_model)) return loop.save_before_exit();
-    if (plan_.save_steps == 0) return;
-    const std::int64_t needed = task_->model_bytes() + checkpoint_bytes(resolved_config(), task_->model_bytes());
-    if (of_first_rank(runtime_, kPurpose, free_bytes(folder()).value_or(needed)) >= needed) {
-      loop.try_to_save(Retention::Kept);
-    } else {
-      observer_.on_warning(fmt::format("the last step gets no checkpoint: with the model it needs {} on the disk of {}",
-                                       byte_size(needed), folder().string()));
-    }
-  }
-
-  /// Finite weights may still be ruined, and must then not take the place of a good model.
-  void check_before_replacing(Loop& loop, Engine& engine) {
-    if (task_->validation_size() == 0) return;
-    bool is_on_all_ranks = runtime_.world_size() == 1;
-    try {
-      const EvaluationResult result =
-          evaluate(runtime_, *task_, engine, config_.per_device_train_batch_size, observer_);
-      is_on_all_ranks = true;
-      require_finite(result, "the model in output_dir stays, and the new weights are only in the last checkpoint");
-    } catch (const std::exception& error) {
-      if (is_on_all_ranks) loop.save_after_failure(error);
-      throw;
-    }
-  }
-
-  void save_model(Loop& loop, CheckpointWriter& checkpoints) try {
-    observer_.on_progress("saving", 0, 1);
-    checkpoints.retry_on_full_disk([&] { task_->save_model(); });
-  } catch (const DivergenceError&) {
-    if (checkpoints.saved_step() == plan_.total_steps) checkpoints.remove_newest();
-    throw;
-  } catch (const Error& error) {
-    loop.save_after_failure(error);
-    throw;
+  /// Null if it cannot be read, as when an adapter's base has moved during the run.
+  Engine* load_saved_model() try {
+    return &task_->load_saved_model(evaluation_options(config_));
+  } catch (const InputError& error) {
+    observer_.on_warning(fmt::format("the result is saved, but cannot be tried out: {}", error.what()));
+    return nullptr;
   }
 
   /// From here on the model is the one in the file, rounded as it will be served.
   RunResult finish(RunSummary summary) {
-    if (task_->validation_size() > 0 || !config_.sample_prompts.empty()) {
-      Engine& saved = task_->load_saved_model(evaluation_options(config_));
-      if (task_->validation_size() > 0) {
-        summary.evaluation = evaluate(runtime_, *task_, saved, config_.per_device_train_batch_size, observer_);
-        log_.add_evaluation(summary.progress.step, *summary.evaluation);
-        require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
-      }
+    Engine* saved = task_->validation_size() > 0 || !config_.sample_prompts.empty() ? load_saved_model() : nullptr;
+    if (saved != nullptr && task_->validation_size() > 0) {
+      summary.evaluation = evaluate(runtime_, *task_, *saved, config_.per_device_train_batch_size, observer_);
+      log_.add_evaluation(summary.progress.step, *summary.evaluation);
+      require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
     }
     const Footprint fullest = fullest_rank(runtime_, {.state_bytes = summary.model.state_bytes,
                                                       .peak_memory_bytes = runtime_.device().peak_memory_bytes(),
@@ -260,7 +240,7 @@ class Trainer {
     } catch (const Error& error) {
       observer_.on_warning(fmt::format("{}; the model is saved all the same", error.what()));
     }
-    task_->after_training();
+    if (saved != nullptr) task_->after_training();
     return {
         .progress = summary.progress, .peak_memory_bytes = summary.peak_memory_bytes, .evaluation = summary.evaluation};
   }
@@ -272,7 +252,7 @@ class Trainer {
   FolderState found_;
   std::set<std::string> told_;  ///< Warnings, which a second decision would repeat.
   RunLog log_;
-  std::string date_;
+  TaskOptions task_options_;
   std::unique_ptr<Task> task_;
   Sampler sampler_;
   Plan plan_;

@@ -54,7 +54,7 @@ TEST_CASE("graphs change no bit of training") {
     const Machine machine({.timing = emulator::Timing::Random});
     GraphRun run({.plain_launches = !graphs}, options);
     run.step({6, 6, 6, 6, 6});
-    run.evaluate();
+    for (int i = 0; i < 3; ++i) run.evaluate();  // Launches are replayed from their third time.
     run.step({7, 12});
     run.step({6});
     CHECK(run.warnings.empty());

@@ -175,9 +175,59 @@ TEST_CASE("a row's chat_template_kwargs win over the config's and move the start
              mentions("cannot set 'messages'"));
 }
 
-TEST_CASE("a system prompt makes a conversation of a string prompt") {
+TEST_CASE("a system column makes a conversation of every string prompt") {
   CHECK(Reader().read("system,prompt,completion\ns,q,x\n,q,x", "rows.csv") ==
-        Texts{"<s>system:s<end>user:q<end>assistant:«x<end>»", "<s>q«x</s>»"});
+        Texts{"<s>system:s<end>user:q<end>assistant:«x<end>»", "<s>user:q<end>assistant:«x<end>»"});
+  CHECK(Reader().read(R"({"system": null, "prompt": "q", "completion": "x"})") ==
+        Texts{"<s>user:q<end>assistant:«x<end>»"});
+}
+
+TEST_CASE("an answer that repeats its prompt has it once") {
+  const auto pair = [](const std::string& answer) {
+    return Reader().read(R"({"prompt": "q", "completion": [)" + answer + "]}");
+  };
+  CHECK(pair(asks("q") + "," + says("x")) == Texts{"<s>user:q<end>assistant:«x<end>»"});
+  CHECK(pair(turn("system", "s") + "," + asks("q") + "," + says("x")) ==
+        Texts{"<s>system:s<end>user:q<end>assistant:«x<end>»"});
+  CHECK(pair(asks("r") + "," + says("x")) == Texts{"<s>user:q<end>user:r<end>assistant:«x<end>»"});
+}
+
+TEST_CASE("what a message says twice is trained once") {
+  const Reader reader(kKeepsLast);
+  CHECK(reader.read(chat_row({says("<think>S</think>x", R"("reasoning": "S")")})) ==
+        Texts{"[a]«<think>S</think>x<end>»"});
+  CHECK_THAT(refusal(chat_row({says("<think>S</think>x", R"("reasoning": "T")")}), reader.options),
+             mentions("different reasoning"));
+  CHECK(reader.read(chat_row({says("x", R"("thinking": false)")})) == Texts{"[a]«<think></think>x<end>»"});
+  CHECK(Reader().read(chat_row({says("x<end>\\n")})) == Texts{"<s>assistant:«x<end>»"});
+  const std::string calls = R"("tool_calls": [{"function": {"name": "f"}}])";
+  CHECK(Reader().read(chat_row({says("", calls + R"(, "function_call": {"name": "f"})")})) ==
+        Reader().read(chat_row({says("", calls)})));
+}
+
+TEST_CASE("an empty list of tools is none and bare functions are tools") {
+  const Reader reader("{{ tools | tojson }}" + writing("{{ m.content }}"));
+  CHECK(reader.read(chat_row({says("x")}, R"("tools": "[]")")) == Texts{"null[a]«x<end>»"});
+  CHECK(reader.read(chat_row({says("x")}, R"("functions": [{"name": "f"}])")) ==
+        Texts{R"([{"type": "function", "function": {"name": "f"}}][a]«x<end>»)"});
+}
+
+TEST_CASE("keys of a message and variables that the template does not read are named") {
+  Reader reader(kKeepsLast, R"({"enable_thinking": false})");
+  CHECK(reader.read(chat_row({turn("user", "q", R"("name": "n")"), says("x", R"("mask": true)")},
+                             R"("chat_template_kwargs": {"thinking": true, "enable_thinking": null})")) ==
+        Texts{"[u]q<end>[a]<think></think>«x<end>»"});
+  CHECK_THAT(reader.warnings, mentions(R"(not used: "chat_template_kwargs.thinking", "mask", "name")"));
+  CHECK_THAT(refusal(chat_row({says("x", R"("train_detail": [{"train": false}])")})), mentions("masks parts"));
+}
+
+TEST_CASE("the turns of a split conversation that lie past max_length are counted as dropped") {
+  Reader reader(kKeepsLast);
+  reader.options.max_length = 40;
+  Texts turns;
+  for (int i = 0; i < 50; ++i) turns.insert(turns.end(), {asks("q"), says("<think>S</think>x")});
+  CHECK(load(chat_row(turns), reader.options).counts ==
+        ExampleCounts{.read = 50, .used = 4, .dropped = 46, .truncated = 2});
 }
 
 TEST_CASE("one line names the keys that are not used") {
@@ -203,6 +253,7 @@ TEST_CASE("data for another kind of training is refused as what it is") {
   CHECK_THAT(refusal(chat_row({says("x", R"("images": ["cat.jpg"])")})), mentions("multimodal"));
 
   Reader reader;
+  CHECK(reader.read(R"({"text": "t", "label": false})") == Texts{"«<s>t</s>»"});
   reader.options.completion_column = "chosen";
   CHECK(reader.read(pair) == Texts{"<s>q«x</s>»"});
   reader.options.completion_column = "label";
@@ -288,9 +339,11 @@ TEST_CASE("a blank answer is dropped and counted") {
 TEST_CASE("what is not plain text is not trained as such") {
   CHECK_THAT(refusal(R"({"prompt": "q", "completion": null, "text": "t"})"), mentions("'completion' is null"));
   CHECK(Reader().read(R"({"prompt": null, "completion": null, "text": "t"})") == Texts{"«<s>t</s>»"});
-  for (const char* table : {"Source text\tTarget\nq\tx\n", "src,dst\n\"q,\nr\",x\ns,y\n", ";src;dst\n0;q;x"})
+  for (const char* table : {"Source text\tTarget\nq\tx\n", "src,dst\n\"q,\nr\",x\ns,y\n", ";src;dst\n0;q;x",
+                            "\tsrc\tdst\n0\tq\tx", "\n#;Question (EN);Answer\n1;q;x"})
     CHECK_THAT(refusal(table, data_options(), "rows.dat"), mentions("no header is found"));
-  for (const char* prose : {"Well, well\nYes, yes", "1,2\n3,4", "red,green\nblue\nblack", "\tfirst\n\tsecond"})
+  for (const char* prose : {"Well, well\nYes, yes", "1,2\n3,4", "red,green\nblue\nblack", "\tfirst\n\tsecond",
+                            "\ta\tb\n\tc\td", "一,二。\n三,四。"})
     CHECK(refusal(prose, data_options(), "rows.txt") == "it loaded");
 }
 
@@ -312,6 +365,16 @@ TEST_CASE("equal examples and those of one conversation stay on one side of a sp
   CHECK(questions(*validation) == 3);
   CHECK(validation->counts.used == 18);
   CHECK_FALSE(hold_out(load(chat_row({says("x")}) + chat_row({says("x")})), 0.5, 1).validation);
+}
+
+TEST_CASE("conversations that begin alike are held out one by one, without what they share") {
+  std::string rows;
+  for (int i = 0; i < 20; ++i)
+    rows += chat_row({asks("hi"), says("<think>S</think>x"), asks(std::to_string(i)), says("y")});
+  const auto [train, validation] = hold_out(load(rows, Reader(kKeepsLast).options), 0.25, GENERATE(1, 2, 3));
+  REQUIRE(validation);
+  CHECK(train.counts.used == 35);
+  for (const Example& example : examples_of(*validation)) CHECK_THAT(marked(example), mentions("y<end>»"));
 }
 
 // A checkpoint resumes only on the examples that it began with.

@@ -251,7 +251,7 @@ TEST_CASE("a bad row is named with its file and line") {
       {R"({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]})", "'weight'"},
       {R"({"instruction": "a", "output": "b", "history": ["q", "r"]})", "[request, answer] pairs"},
       {R"({"instruction": "a", "output": "b", "history": [["q", null]]})", "'history' must be a string, not null"},
-      {R"({"question": "a", "answer": "b", "tools": {}})", "'tools' must be a list"},
+      {R"({"question": "a", "answer": "b", "tools": {"name": "f"}})", "'tools' must be a list"},
   };
   for (const auto& [row, problem] : cases) {
     CHECK_THAT(refusal("{\"input_ids\": [1, 2]}\r\n\r\n" + row + "\n"),

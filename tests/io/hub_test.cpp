@@ -123,7 +123,7 @@ TEST_CASE_METHOD(OfflineCache, "offline, a file is absent only if it is known to
   write("snapshots/c1/tokenizer_config.json");
   for (const char* file :
        {"chat_template.jinja", "generation_config.json", "tokenizer.json", "special_tokens_map.json"})
-    CHECK_THROWS_WITH(find(file), mentions(file) && mentions("HF_HUB_OFFLINE") && mentions("snapshots/c1"));
+    CHECK_THROWS_WITH(find(file), mentions(file) && mentions("HF_HUB_OFFLINE") && mentions(".no_exist/c1"));
 
   write("trees/c1.json", R"({"format_version": 1, "files": {"generation_config.json": {"size": 2}}})");
   CHECK_FALSE(find("chat_template.jinja").has_value());

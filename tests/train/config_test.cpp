@@ -217,6 +217,8 @@ TEST_CASE("other trainers' keys pass where they ask for nothing or for what is d
       {"adapter:\nlora_r:\nlora_alpha:\nlora_target_modules:\nsave_steps:\nweight_decay:\ndeepspeed:\nspecial_tokens:\n"
        "resume_from_checkpoint:\ntensor_parallel_size: 1\ntrain_on_inputs: no\nchat_template: tokenizer_default",
        ""},
+      {"fsdp: ''\nhub_model_id: ''\nuse_ray: false\nlora_bias: none\nroles_to_train: [assistant]\ntrain_on_eos: turn",
+       ""},
       {"stage: sft\ndo_train: true\nfinetuning_type: lora\nlora_rank: 8\nlora_target: all\nfp8: true", "lora_r: 8"},
       {"use_peft: true\nlora_r: 4\nlora_target: q_proj, v_proj", "lora_r: 4\nlora_target_modules: [q_proj, v_proj]"},
       {"bf16: true\nprecision: bf16\neval_strategy: epoch\nsave_strategy: steps\nassistant_only_loss: true",
@@ -262,6 +264,9 @@ TEST_CASE("other trainers' keys that would change the result are refused with th
       {"fp8: false", "write 'precision: bf16'"},
       {"fp16: true\nprecision: bf16", "'fp16: true' is not what this run would do"},
       {"save_strategy: epoch", "replace it by 'save_steps'"},
+      {"neat_packing: true", "write 'packing: true'"},
+      {"liger_use_token_scaling: true", "the loss is the cross-entropy"},
+      {"roles_to_train: [user]", "only assistant turns"},
       {"data_seed: 0", "'data_seed: 0' is not supported"},
       {"shufle: false", "did you mean 'shuffle'?"},
       {"fp8.exlude:", "did you mean 'fp8.exclude'?"},

@@ -22,7 +22,7 @@ TEST_CASE("export gives one model from a LoRA run's adapter and from its checkpo
   const auto evaluate = [&](const std::string& model) {
     const Words words =
         split("eval --json --precision fp32 --validation_file rows.jsonl --model_name_or_path " + model);
-    return json_lines(succeeded(job.run(words)).out).at(0).at("loss").get<double>();
+    return json_lines(succeeded(job.run(words)).out).at(0).at("eval_loss").get<double>();
   };
   CHECK(evaluate("out") == Approx(evaluate("merged")).epsilon(1e-5));
 
@@ -149,6 +149,66 @@ TEST_CASE("a byte-level tokenizer is not saved under Llama's class, which would 
   job.write("base/tokenizer.json", R"({"pre_tokenizer": {"type": "Metaspace"}, "model": {"vocab": {"a": 0}}})");
   succeeded(job.run(split("export --from base --to copy --overwrite")));
   CHECK(read_file(job.path() / "copy/tokenizer_config.json") == given);
+}
+
+TEST_CASE("a tokenizer of several steps is not saved under GPT-2's class, which would keep only one") {
+  const Job job;
+  const std::string given = R"({"tokenizer_class": "GPT2Tokenizer"})";
+  write_base(job, R"({"model_type": "llama"})", given);
+  CHECK(read_file(job.path() / "base/tokenizer_config.json") == given);
+
+  nlohmann::json tokenizer = nlohmann::json::parse(read_file(job.path() / "base/tokenizer.json"));
+  const nlohmann::json digits = {{"type", "Digits"}, {"individual_digits", true}};
+  tokenizer["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {digits, tokenizer["pre_tokenizer"]}}};
+  job.write("base/tokenizer.json", tokenizer.dump());
+  succeeded(job.run(split("export --from base --to copy")));
+  CHECK_THAT(read_file(job.path() / "copy/tokenizer_config.json"), mentions("\"PreTrainedTokenizerFast\""));
+  CHECK(Tokenizer(job.path() / "copy").eos_id() == Tokenizer(job.path() / "base").eos_id());
+}
+
+TEST_CASE("training an adapter's model in full never replaces the adapter's base") {
+  const Job job;
+  succeeded(job.train(split("--output_dir base --max_steps 1")));
+  succeeded(job.train(split("--model_name_or_path base --from_scratch false --lora_r 2 --max_steps 1")));
+  const auto before = contents(job.path() / "base");
+  const Outcome outcome =
+      job.train(split("--model_name_or_path out --from_scratch false --output_dir base --overwrite_output_dir"));
+  CHECK_THAT(outcome.err, mentions("holds the base model"));
+  CHECK((contents(job.path() / "base") == before));
+}
+
+/// A hub cache as an older transformers leaves it: nothing says which files the model lacks.
+struct CachedBase : Job {
+  void publish(const std::string& commit, const std::string& seed) const {
+    const std::string snapshot = "hub/models--some--base/snapshots/" + commit;
+    succeeded(train(split("--max_steps 1 --save_steps 0 --seed " + seed + " --output_dir " + snapshot)));
+    std::filesystem::remove(path() / snapshot / "generation_config.json");
+    write(snapshot + "/tokenizer_config.json", "{}");
+    write("hub/models--some--base/refs/main", commit);
+  }
+
+  Outcome tune(const std::string& words) const {
+    return run(split("--config job.yaml --model_name_or_path some/base --from_scratch false " + words),
+               {"HF_HUB_CACHE=" + (path() / "hub").string(), "HF_HUB_OFFLINE=1"});
+  }
+};
+
+TEST_CASE_METHOD(CachedBase, "offline, a run stops only for a file that would decide its result") {
+  publish(std::string(40, 'a'), "1");
+  write("rows.jsonl", R"({"prompt": "Well?", "completion": "Yes"})");
+  CHECK_THAT(succeeded(tune("--max_steps 1")).err, mentions("the cache cannot tell"));
+  write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
+  CHECK_THAT(tune("--max_steps 1 --output_dir chat").err, mentions("chat_template.jinja of 'some/base' is not in"));
+  write("hub/models--some--base/.no_exist/" + std::string(40, 'a') + "/chat_template.jinja", "");
+  succeeded(tune("--max_steps 1 --output_dir chat"));
+}
+
+TEST_CASE_METHOD(CachedBase, "a run goes on with the commit that it began with") {
+  publish(std::string(40, 'a'), "1");
+  succeeded(tune("--lora_r 2 --max_steps 1"));
+  publish(std::string(40, 'b'), "2");
+  CHECK_THAT(succeeded(tune("--lora_r 2 --max_steps 2")).err, mentions("resuming from"));
+  CHECK_THAT(read_file(output() / "adapter_config.json"), mentions(std::string(40, 'a')));
 }
 
 TEST_CASE("export refuses with 2 what would lose a model or cannot be read") {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "data/batch.hpp"
+#include "fp8train/language_model.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "train/inference.hpp"
@@ -116,14 +117,15 @@ TEST_CASE("a pretrained model learns its text and is saved to stop on the tokeni
         nlohmann::json{2, 0});
 }
 
-TEST_CASE("a template whose answers end in no token of the tokenizer gets a warning") {
+TEST_CASE("a template whose answers end in no token of the tokenizer is refused unless the config names it") {
   const Job job;
   job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
-  const std::string ending = GENERATE("<|im_end|>", "{{ eos_token }}");
-  job.write("model/chat_template.jinja", "{% for m in messages %}{{ m.content }}" + ending + "{% endfor %}");
+  const auto file =
+      job.write("model/chat_template.jinja", "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}");
   Recorder recorder;
-  job::train(job.config(), recorder);
-  CHECK((recorder.log.find("will not stop") != std::string::npos) == (ending == "<|im_end|>"));
+  CHECK_THROWS_WITH(job::train(job.config(), recorder), mentions("will not stop"));
+  job::train(job.config({"--chat_template_path", file}), recorder);
+  CHECK_THAT(recorder.log, mentions("will not stop"));
 }
 
 TEST_CASE("the log names the chat template and its variables count whether or not the tokens are cached") {
@@ -192,6 +194,10 @@ TEST_CASE("LoRA is refused before training where the base cannot end an answer")
   std::fill(weights.begin() + static_cast<std::ptrdiff_t>(sizeof(header_size) + header_size), weights.end(), '\0');
   write_file(job.output() / "model.safetensors", weights);
   CHECK_THROWS_WITH(load(), mentions("answers end with <|endoftext|>") && mentions("lora_r: 0"));
+
+  const fp8train::Config of_library(job.path() / "job.yaml",
+                                    {"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
+  CHECK_THROWS_WITH(LanguageModel(Runtime(), of_library).load_data(), mentions("answers end with"));
 }
 
 TEST_CASE("a model that has learned a chat stops at the end of its turn where padding is EOS") {

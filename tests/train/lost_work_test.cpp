@@ -191,20 +191,69 @@ TEST_CASE("a run that skipped every step fails and replaces no model") {
   CHECK((job.weights() == weights));
 }
 
-TEST_CASE("a validation loss that is not finite fails and replaces no model") {
+TEST_CASE("a loss that is not finite fails and replaces no model") {
   const Job job;
   const Run good(job, {});
   const std::string weights = job.weights();
-  const Words ruinous = test::split("--precision fp32 --max_steps 1 --learning_rate 1e30 --validation_file rows.jsonl");
-  for (const Outcome& outcome :
-       {job.train(ruinous + kOverwrite), job.train(ruinous + Words{"--output_dir", "ruined"}),
-        job.run(test::split("eval --config job.yaml --model_name_or_path ruined") + ruinous)}) {
-    CHECK(outcome.status == 1);
-    CHECK_THAT(outcome.err, mentions("the validation loss is"));
-  }
+  const bool validates = GENERATE(false, true);
+  const Words validation = {"--validation_file", "rows.jsonl"};
+  const Words ruinous = test::split("--precision fp32 --max_steps 1 --learning_rate 1e30");
+  const Outcome outcome = job.train(ruinous + kOverwrite + (validates ? validation : Words()));
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, mentions(validates ? "validation loss is not finite" : "training loss is not finite"));
   CHECK((job.weights() == weights));
   CHECK(checkpoints(job) == Words{"checkpoint-1"});
-  CHECK(!fs::exists(job.path() / "ruined/summary.json"));
+
+  succeeded(job.run(test::split("export --from out/checkpoint-1 --to ruined")));
+  const Outcome eval =
+      job.run(test::split("eval --config job.yaml --model_name_or_path ruined") + ruinous + validation);
+  CHECK(eval.status == 1);
+  CHECK_THAT(eval.err, mentions("the validation loss is"));
+}
+
+TEST_CASE("the check before a model is replaced costs no step even without checkpoints") {
+  const Job job;
+  const Run earlier(job, {});
+  const Words words = kOverwrite + test::split("--max_steps 3 --save_steps 0 --eval_steps 0 --validation_file") +
+                      Words{job.path() / "rows.jsonl"};
+  SECTION("after a kill") {
+    CHECK(!Run(job, words, {.kill_while = "evaluating"}).ending);
+    CHECK(Run(job, words).steps.empty());
+  }
+  SECTION("in a run that is left alone") {
+    CHECK(Run(job, words).ending == Ending::Finished);
+    CHECK(checkpoints(job).empty());
+  }
+  CHECK((job.weights() == weights_after({"--max_steps", "3"})));
+}
+
+TEST_CASE("a model that is trained in place and gets no checkpoint is saved beside its source") {
+  const Job job;
+  const Run pretrained(job, {"--save_steps", "0"});
+  const std::string source = job.weights();
+  FullDisk disk;
+  disk.from_step = 1;
+  disk.for_files_named = ".checkpoint-3";
+  CHECK_THROWS_WITH(disk.run(job, kOverwrite + Words{"--max_steps", "3", "--from_scratch", "false",
+                                                     "--model_name_or_path", job.output()}),
+                    mentions("the trained one is in"));
+  CHECK((job.weights() == source));
+  CHECK(fs::file_size(job.output() / "trained/model.safetensors") == source.size());
+}
+
+TEST_CASE("a run whose adapter's base has moved still finishes") {
+  struct Moving : Recorder {
+    fs::path base;
+    void on_start() override { fs::rename(base, base.string() + ".moved"); }
+  } observer;
+  const Job job;
+  observer.base = job.path() / "base";
+  const Run pretrained(job, {"--output_dir", observer.base});
+  const Words words = test::split("--from_scratch false --lora_r 2 --save_dtype bf16 --model_name_or_path") +
+                      Words{observer.base, "--validation_file", job.path() / "rows.jsonl"};
+  CHECK(train(job.config(words), observer).ending == Ending::Finished);
+  CHECK_THAT(observer.log, mentions("cannot be tried out"));
+  CHECK(is_file(job.output() / "summary.json"));
 }
 
 TEST_CASE("the checkpoints of skipped steps displace no earlier one") {

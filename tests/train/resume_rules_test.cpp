@@ -69,6 +69,28 @@ TEST_CASE("each state of output_dir has its outcome with and without overwrite_o
   }
 }
 
+TEST_CASE("an upgrade alone never costs a checkpoint") {
+  FoundCheckpoint old = Rules::saved(4);
+  old.run.identity.data_rules = 1;
+  CHECK(Rules::outcome({.checkpoints = {old}}, "") == "checkpoint-4");
+  CHECK(Rules::outcome({.checkpoints = {old}}, "--overwrite_output_dir --lr_scheduler_type constant") == "refuse");
+
+  old.run.identity.data_fingerprint = "of other rules";
+  CHECK(Rules::outcome({.checkpoints = {old}}, "--overwrite_output_dir") == "refuse");
+  CHECK(Rules::outcome({.checkpoints = {old}, .named = old}, "") == "checkpoint-4");
+  old.run.identity.data_rules = kDataRules;
+  CHECK(Rules::outcome({.checkpoints = {old}, .named = old}, "") == "refuse");
+}
+
+TEST_CASE("a finished run is not what a run with another save_dtype asks for") {
+  const FolderState folder = {
+      .checkpoints = {Rules::saved(10, FoundCheckpoint::Condition::Intact, "--save_dtype fp32")},
+      .finished = Progress{.step = 10},
+      .holds_model = true};
+  CHECK(Rules::outcome(folder, "--save_dtype fp32") == "finished");
+  CHECK(Rules::outcome(folder, "--save_dtype bf16") == "refuse");
+}
+
 TEST_CASE("a checkpoint that fails to load leads to the next decision") {
   FolderState folder = {.checkpoints = {Rules::saved(4), Rules::saved(2)}};
   folder.rule_out("checkpoint-4", FoundCheckpoint::Condition::Damaged, "a flipped bit");

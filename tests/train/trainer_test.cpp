@@ -198,7 +198,6 @@ TEST_CASE("weights that the last step made non-finite do not replace a model") {
                             "--learning_rate", "1e30", "--weight_decay", "1e30"}),
                   DivergenceError);
   CHECK((read_file(job.output() / "model.safetensors") == weights));
-  CHECK(!fs::exists(job.output() / "checkpoint-1"));
 }
 
 TEST_CASE("the last loss that a run reports is that of the saved file") {

@@ -16,8 +16,6 @@ TEST_CASE("the trainer's version-1 checkpoints resume and export") {
   const Job job;
   // A model's path is part of a run, and only a name on the hub is the same on every machine.
   job.write("hub/models--fixtures--llama/refs/main", "c0ffee");
-  job.write("hub/models--fixtures--llama/trees/c0ffee.json",
-            R"({"format_version": 1, "files": {"config.json": {}, "model.safetensors": {}}})");
   fs::create_directories(job.path() / "hub/models--fixtures--llama/snapshots");
   fs::copy(source_path("tests/fixtures/families/llama"), job.path() / "hub/models--fixtures--llama/snapshots/c0ffee");
   const auto run = [&](const Words& words) {

@@ -60,7 +60,7 @@ constexpr std::string_view kWithoutEffect =
     "batch_flattening cache_dir dataloader_num_workers dataloader_persistent_workers dataloader_pin_memory "
     "dataloader_prefetch_factor dataset_keep_in_memory dataset_num_proc dataset_prepared_path dataset_processes "
     "device_map experimental_skip_move_to_device hf_use_auth_token is_falcon_derived_model is_llama_derived_model "
-    "is_mistral_derived_model is_qwen_derived_model low_cpu_mem_usage model_type neat_packing overwrite_cache "
+    "is_mistral_derived_model is_qwen_derived_model low_cpu_mem_usage model_type overwrite_cache "
     "pad_to_multiple_of pad_to_sequence_len pad_token padding_free preprocessing_batch_size preprocessing_num_workers "
     "remove_unused_columns sample_packing_bin_size sample_packing_group_size save_safetensors special_tokens.pad_token "
     "strict tokenizer_type tokenizer_use_fast trust_remote_code type_of_model use_cache use_fast_tokenizer "
@@ -110,6 +110,9 @@ constexpr auto kEquivalents = std::to_array<Equivalent>({
     {"lora_target_linear", "false no off 0",
      [](const Config& c) { return c.lora_r == 0 || !c.lora_target_modules.empty(); },
      "name the layers in 'lora_target_modules'"},
+    {"neat_packing", kOn, [](const Config& c) { return c.packing || c.task == TaskKind::Pretrain; },
+     "write 'packing: true'"},
+    {"liger_use_token_scaling", kOn, [](const Config&) { return false; }, "remove it: the loss is the cross-entropy"},
     {"stage", "sft", [](const Config& c) { return c.task == TaskKind::Sft; }, "write 'task: sft'"},
     {"stage", "pt", [](const Config& c) { return c.task == TaskKind::Pretrain; }, "write 'task: pretrain'"},
     {"no_cuda use_cpu", kOn, [](const Config& c) { return c.runtime.device == "cpu"; }, "write 'device: cpu'"},
@@ -154,6 +157,8 @@ constexpr auto kLacking = std::to_array<Lacking>({
      kOn},
     {"mask_history train_on_inputs train_on_prompt",
      "remove it: completions and all assistant turns are trained, prompts not"},
+    {"roles_to_train", "only assistant turns are trained", "assistant gpt"},
+    {"train_on_eos train_on_eot", "the token that ends a trained turn is trained", "turn"},
     {"chat_template chat_template_jinja template",
      "remove it to use the model's own, or name a Jinja file in 'chat_template_path'", "tokenizer_default"},
     {"enable_thinking", "set it under 'chat_template_kwargs'", ""},
@@ -180,6 +185,7 @@ constexpr auto kLacking = std::to_array<Lacking>({
     {"additional_target lora_modules_to_save lora_target_parameters loraplus_* modules_to_save peft peft_* pissa_init "
      "relora* use_dora use_rslora",
      "only plain LoRA on linear layers is"},
+    {"create_new_adapter lora_bias predict_with_generate s2_attention shift_attn upcast_layernorm"},
     {"lora_task_type", "remove it", "causal_lm"},
     {"cosine_constant_lr_ratio lr_quadratic_warmup lr_scheduler_kwargs", "remove it; see 'lr_scheduler_type'"},
     {"cosine_min_lr_ratio", "'lr_scheduler_type: warmup_cosine_lr' ends at 'cos_min_ratio'"},
@@ -196,6 +202,7 @@ constexpr auto kLacking = std::to_array<Lacking>({
     {"plugins", "remove it",
      "axolotl.integrations.liger.ligerplugin axolotl.integrations.cut_cross_entropy.cutcrossentropyplugin"},
     // Ranks.
+    {"use_ray", "launch the ranks with mpirun"},
     {"fsdp fsdp_config", "'zero_stage: 3' shards the whole model"},
     {"context_parallel_size dp_replicate_size dp_shard_size expert_parallel_size sequence_parallel_degree "
      "tensor_parallel_size",
@@ -206,7 +213,8 @@ constexpr auto kLacking = std::to_array<Lacking>({
     {"save_strategy saves_per_epoch", "replace it by 'save_steps', which also takes a share of the run"},
     {"early_stopping_patience early_stopping_steps load_best_model_at_end", "the model of the last step is saved"},
     {"save_only_model", "remove it: a checkpoint holds all that a run needs to resume"},
-    {"hub_model_id push_to_hub", "remove it, and upload 'output_dir' afterwards"},
+    {"save_first_step save_on_each_node"},
+    {"hub_always_push hub_model_id push_to_hub", "remove it, and upload 'output_dir' afterwards"},
     {"hf_hub_token hf_token hub_token token use_auth_token",
      "set the variable HF_TOKEN, since a config is saved with the model"},
 });
@@ -221,7 +229,7 @@ bool is_listed(std::string_view word, std::string_view list) {
 }
 
 bool are_listed(std::span<const std::string> items, std::string_view list) {
-  if (items.empty()) return is_listed("null", list);
+  if (items.empty() || (items.size() == 1 && items[0].empty())) return is_listed("null", list);
   return std::ranges::all_of(items, [&](const std::string& item) { return is_listed(ascii::lower(item), list); });
 }
 

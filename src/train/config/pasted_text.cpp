@@ -72,7 +72,8 @@ std::string mend_pasted_text(const std::string& text, const std::string& file, F
       line.clear();
     }
     if (!ascii::trim(line).starts_with('#') && has_stray_space(line)) {
-      faults.add(origin, "this line has a non-breaking space (U+00A0); type a plain one instead");
+      faults.add(origin,
+                 "this line has a non-breaking space (U+00A0); type a plain one instead, or put the text in quotes");
       line = with_all_replaced(line, kNonBreakingSpace, " ");
     }
     if (is_indented_by_tab(line)) {

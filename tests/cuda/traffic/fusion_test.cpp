@@ -65,7 +65,8 @@ TEST_CASE("casts that compute the SwiGLU give the same weights in fewer launches
 }
 
 TEST_CASE("kept transposes give the same weights") {
-  const Fp8Options fp8{.recipe = GENERATE(Recipe::Current, Recipe::Blockwise)};
+  // Otherwise only the run that does not announce its micro-batches would widen their sum.
+  const Fp8Options fp8{.recipe = GENERATE(Recipe::Current, Recipe::Blockwise), .grad_dtype = GradientStorage::BF16};
   CHECK((train_gated_net(false, {.gradient_accumulation_steps = 3, .fp8 = fp8}).weights ==
          train_gated_net(false, {.fp8 = fp8}).weights));
 }
