@@ -54,6 +54,7 @@ echo '| Set-up | Held-out loss | Beside BF16 | By seed |'
 echo '|---|---|---|---|'
 [[ $1 == pretrain ]] || printf '| Before training | %.4f | | |\n' "$(held_out_loss "$model")"
 row BF16 --precision bf16
+row FP32 --precision fp32
 row O0 --fp8.opt_level O0
 row O1 --fp8.opt_level O1
 row 'O2 and O3' --fp8.opt_level O3 # They give the same bits.

@@ -359,12 +359,14 @@ struct MasterAmax {
   Tensor amaxes;  ///< Optional if no segment asks for any.
 };
 
-/// Rounds a segment of F32 or F16 master weights to nearest, into the same elements of the whole working matrix.
+/// Rounds a segment of F32 or F16 master weights into the same elements of the whole working matrix:
+/// stochastically into BF16 and F16, and to nearest into E4M3.
 struct CastWeight {
   Tensor master;                   ///< The segment's blocks, if any. Elements past the end of `out` are padding.
   std::int64_t first_element = 0;  ///< Of the segment in the parameter; a multiple of the block size.
   Tensor amaxes;                   ///< The whole parameter's, if `out` is scaled. All its scales are written.
   Tensor out;                      ///< Plain, or E4M3 with Scaling::PerTensor (as in Quantize) or Scaling::Tile.
+  RandomKey key;                   ///< With the element's index in the parameter, it gives the noise.
 };
 
 using Operation = std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add, Activate, ActivateBackward, Swiglu,

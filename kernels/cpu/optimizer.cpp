@@ -136,6 +136,16 @@ Scale weight_scale(Scaling scaling, float amax) {
   return scaling == Scaling::Tile ? block_scale(amax, format::E4M3::kMax) : tensor_scale(amax, format::E4M3::kMax);
 }
 
+/// `first` starts a block.
+template <class Format>
+void write_stochastically(const Elements& out, std::int64_t first, std::int64_t count, const float* values,
+                          RandomKey key) {
+  Strip<std::uint32_t> noise;
+  draw_bits(key, {.first = first / kBlockSize, .count = ceil_div(count, kBlockSize)}, noise.data);
+  auto* __restrict codes = out.codes<typename Format::Code>() + first;
+  for (std::int64_t i = 0; i < count; ++i) codes[i] = Format::encode_stochastic(values[i], noise[i]);
+}
+
 }  // namespace
 
 void run(const Context& context, const op::AdamW& op) {
@@ -173,6 +183,8 @@ void run(const Context& context, const op::CastWeight& op) {
     const std::int64_t first = op.first_element + position;
     Strip<> w;
     master.read({.first = position / kBlockSize, .count = ceil_div(count, kBlockSize)}, w.data);
+    if (out.dtype() == DType::BF16) return write_stochastically<format::BF16>(out, first, count, w.data, op.key);
+    if (out.dtype() == DType::F16) return write_stochastically<format::F16>(out, first, count, w.data, op.key);
     if (scaling != Scaling::Tile) return out.write(first, count, w.data, factor);
     for_each_tile_run(first, count, columns, [&](std::int64_t offset, std::int64_t run, std::int64_t tile) {
       out.write(first + offset, run, w.data + offset, weight_scale(scaling, amaxes[tile]).inverse);

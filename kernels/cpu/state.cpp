@@ -30,13 +30,6 @@ void store_blocks(const State& state, Blocks blocks, float* values, const std::u
   for (std::int64_t i = 0; i < blocks.elements(); ++i) codes[i] = format::BF16::encode_stochastic(values[i], noise[i]);
 }
 
-void draw_bits(RandomKey parameter_key, Blocks blocks, std::uint32_t* bits) {
-  for (std::int64_t block = 0; block < blocks.count; ++block, bits += kBlockSize) {
-    const RandomKey key = parameter_key.with(blocks.first + block);
-    for (std::uint32_t i = 0; i < kBlockSize; ++i) bits[i] = key.bits(i);
-  }
-}
-
 /// Rounds into the state of a StoreState or SumStates the values that `produce(blocks, values)` gives for each strip.
 template <class Operation, class Produce>
 void store_strips(const Context& context, const Operation& op, const Produce& produce) {
@@ -72,6 +65,13 @@ double sum_squares(const State& state, std::int64_t begin, std::int64_t end) {
 }
 
 }  // namespace
+
+void draw_bits(RandomKey parameter_key, Blocks blocks, std::uint32_t* bits) {
+  for (std::int64_t block = 0; block < blocks.count; ++block, bits += kBlockSize) {
+    const RandomKey key = parameter_key.with(blocks.first + block);
+    for (std::uint32_t i = 0; i < kBlockSize; ++i) bits[i] = key.bits(i);
+  }
+}
 
 float replace_infinities(float* block) {
   float amax = 0;

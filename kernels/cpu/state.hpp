@@ -21,6 +21,9 @@ struct Blocks {
   std::int64_t elements() const { return count * kBlockSize; }
 };
 
+/// Random bits for each element of some blocks of a parameter.
+void draw_bits(RandomKey parameter_key, Blocks blocks, std::uint32_t* bits);
+
 /// Turns a block's infinities into NaN, which no format saturates, and returns the amax of its finite values.
 float replace_infinities(float* block);
 

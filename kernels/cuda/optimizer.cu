@@ -206,12 +206,24 @@ struct WorkingWeight {
     return weights;
   }
 
+  /// Moves the weights from element `first` on to one of their two neighbours in `Format`.
+  template <class Format>
+  __device__ __forceinline__ void round_stochastically(Floats<kWeightWidth>& weights, std::int64_t first) const {
+    const RandomKey block_key = key.with(first / kBlockSize);
+    const auto offset = static_cast<std::uint32_t>(first % kBlockSize);
+#pragma unroll
+    for (int i = 0; i < kWeightWidth; ++i) {
+      weights[i] = Format::decode(Format::encode_stochastic(weights[i], block_key.bits(offset + i)));
+    }
+  }
+
   Elements<WeightFormats> codes;
   std::int64_t columns;
   Scaling scaling;
   const float* amaxes;
   float* scales;
   std::int64_t scale_count;
+  RandomKey key;
 };
 
 __global__ void __launch_bounds__(kThreads)
@@ -222,7 +234,10 @@ __global__ void __launch_bounds__(kThreads)
   const int count = count_within<kWeightWidth>(real - position);
   if (count == 0) return;
   const std::int64_t first = first_element + position;
-  out.codes.write(first, count, out.unscale(master.read(Slot<kWeightWidth>{position, true}), first, count));
+  Floats<kWeightWidth> weights = out.unscale(master.read(Slot<kWeightWidth>{position, true}), first, count);
+  if (out.codes.dtype == DType::BF16) out.round_stochastically<format::BF16>(weights, first);
+  if (out.codes.dtype == DType::F16) out.round_stochastically<format::F16>(weights, first);
+  out.codes.write(first, count, weights);
 }
 
 }  // namespace
@@ -248,7 +263,8 @@ void run(const Context& context, const op::CastWeight& op) {
                           .scaling = op.out.scaling(),
                           .amaxes = data_if_defined<float>(op.amaxes),
                           .scales = data_if_defined<float>(op.out.scales()),
-                          .scale_count = op.out.scales().defined() ? op.out.scales().numel() : 0};
+                          .scale_count = op.out.scales().defined() ? op.out.scales().numel() : 0,
+                          .key = op.key};
   const std::int64_t real = std::clamp<std::int64_t>(op.out.numel() - op.first_element, 0, op.master.numel());
   launch(context, one_thread_each(std::max(ceil_div(real, kWeightWidth), out.scale_count)), cast_weight,
          StateReader<MasterFormats>(op.master), real, op.first_element, out);

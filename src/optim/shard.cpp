@@ -40,9 +40,12 @@ void Shard::measure_amaxes() const {
 
 void Shard::cast_weight(int parameter, const Tensor& out) const {
   const BlockRange blocks = held(parameter);
+  // A pre-trained weight starts on a 16-bit value, where rounding to nearest would hold it until the master had moved
+  // by half a gap. The key is the same at every step, so a working weight is a function of its master alone.
   op::CastWeight cast{.master = on_device(master(parameter, blocks), out.device()),
                       .first_element = blocks.size() == 0 ? 0 : blocks.begin * kBlockSize,
-                      .out = out};
+                      .out = out,
+                      .key = RandomKey{layout_[parameter].key}};
   if (out.scaling() != Scaling::None) {
     cast.amaxes = amaxes_.agreed.slice(layout_.first_amax(parameter), layout_.first_amax(parameter + 1));
   }

@@ -73,18 +73,26 @@ struct Run {
   int steps = 0;
 };
 
-/// `tolerance` is relative. Sums in another order tip some roundings, and FP8's are coarse.
+/// `tolerance` is relative. Sums in another order tip some roundings, and FP8's are coarse. Over a few steps that can
+/// move a gradient's norm by a quarter, so norms are compared from equal state: the CPU steps from the GPU's
+/// checkpoint.
 void check_tracks_the_cpu(const EngineOptions& options, double tolerance = 0.003, int capability = 90,
                           const std::string& config = kGpt2) {
   const Machine machine({.gpus = {{.capability = capability}}, .timing = Timing::Random});
   const emulator::LtWatch watch;
+  const test::TempDir folder;
   const std::vector<StepReport> cpu = Run(make_cpu_device({.threads = 1}), options, config).train();
-  const std::vector<StepReport> gpu = Run(make_cuda_device(), options, config).train();
+  Run on_gpu(make_cuda_device(), options, config);
+  Run follower(make_cpu_device({.threads = 1}), options, config);
+  std::vector<StepReport> gpu;
   for (int step = 0; step < kSteps; ++step) {
     CAPTURE(step);
+    on_gpu.engine.save(folder.path() / "checkpoint");
+    follower.engine.load(folder.path() / "checkpoint");
+    gpu.push_back(on_gpu.step());
     CHECK_FALSE(gpu[step].skipped);
     CHECK(gpu[step].loss == Approx(cpu[step].loss).epsilon(tolerance));
-    CHECK(gpu[step].grad_norm == Approx(cpu[step].grad_norm).epsilon(20 * tolerance));
+    CHECK(gpu[step].grad_norm == Approx(follower.step().grad_norm).epsilon(10 * tolerance));
   }
   CHECK(gpu.back().loss < 0.85 * gpu.front().loss);
 

@@ -58,6 +58,34 @@ TEST_CASE("state has the same bits however it is sharded even into empty shards"
   for (const int ranks : {2, 4, 19}) CHECK(train_in_shards(level, ranks) == whole);
 }
 
+TEST_CASE("16-bit working weights follow an update of less than half a gap") {
+  const auto [dtype, gap] = GENERATE(std::pair{DType::BF16, 0x1p-7F}, std::pair{DType::F16, 0x1p-10F});
+  constexpr std::int64_t kCount = 64 * kBlockSize;
+  const Device device = Runtime({.device = "cpu", .threads = 1}).device();
+  const Tensor no_amaxes = Tensor::empty(device, {0}, DType::F32);
+  const FlatLayout layout({{.shape = {64, kBlockSize}, .key = 7}});
+  const StateFormat format = storage_policy({.precision = Precision::BF16}).matrices;
+
+  const auto working_weights = [&](float master, int ranks) {
+    const Tensor out = Tensor::empty(device, layout[0].shape, dtype);
+    for (int rank = 0; rank < ranks; ++rank) {
+      const Shard shard(layout, {no_amaxes, no_amaxes}, {.format = format, .partition = {rank, ranks}});
+      const Tensor state = shard.state(0).master;
+      const Tensor values = Tensor::from_host(device, state.shape(), std::vector<float>(state.numel(), master));
+      backend_of(device).run(op::StoreState{.values = values, .state = state});
+      shard.cast_weight(0, out);
+    }
+    return out.to_floats();
+  };
+
+  CHECK(std::ranges::count(working_weights(1, 1), 1.0F) == kCount);
+  const std::vector<float> moved = working_weights(1 + gap / 8, 1);
+  const std::int64_t raised = std::ranges::count(moved, 1 + gap);
+  CHECK(raised + std::ranges::count(moved, 1.0F) == kCount);
+  CHECK(std::abs(raised - kCount / 8) < 150);  // Five standard deviations.
+  CHECK(working_weights(1 + gap / 8, 3) == moved);
+}
+
 TEST_CASE("gradients are summed in bf16 beyond eight micro-batches unless a dtype is set") {
   const auto dtype = [](const EngineOptions& options) { return storage_policy(options).matrices.gradient; };
   CHECK(dtype({.gradient_accumulation_steps = 8}) == DType::E4M3);

@@ -96,17 +96,27 @@ void cast_weight(Trial& trial, DType dtype, Storage to, const Part& part, const 
   expected.resize(elements);
   const Tensor out = trial.output(to, sample.shape);
   const Estimates amaxes = amaxes_of(out, expected);
-  trial.run(op::CastWeight{.master = whole.tensor.slice(begin, end),
+  op::CastWeight operation{.master = whole.tensor.slice(begin, end),
                            .first_element = begin,
                            .amaxes = to.scaling == Scaling::None
                                          ? Array()
                                          : trial.input(DType::F32, {std::ssize(amaxes)}, values_of(amaxes)),
-                           .out = out});
+                           .out = out,
+                           .key = trial.key()};
+  trial.run(operation);
 
   for (std::int64_t i = 0; i < elements; ++i) {
     if (i < begin || i >= end) expected[i] = kNan;  // As it was.
   }
-  trial.expect_scaled("out", out, expected, amaxes);
+  const bool stochastic = to.dtype == DType::BF16 || to.dtype == DType::F16;
+  trial.expect_scaled("out", out, expected, amaxes, stochastic ? Rounding::Stochastic : Rounding::Nearest);
+
+  if (!stochastic || end - begin <= kBlockSize) return;
+  operation.master = without_first_block(operation.master);
+  operation.first_element += kBlockSize;
+  operation.out = out.clone();
+  trial.run(operation);
+  trial.expect_same("out, from a later block on", operation.out, out);
 }
 
 void add_store_cases(Table& table) {
