@@ -36,7 +36,10 @@ bool is_text_in_list(std::size_t depth, std::string_view key) {
 bool is_text_in_row(std::size_t depth, std::string_view key) { return depth == 1 || is_text_in_list(depth - 1, key); }
 
 /// What exports put in the rows that lack a key.
-bool is_vacant(const OrderedJson& value) { return value.empty() || value == "" || value == "[]" || value == "{}"; }
+bool is_vacant(const OrderedJson& value) {
+  const auto* text = value.get_ptr<const std::string*>();
+  return text != nullptr ? text->empty() || *text == "[]" || *text == "{}" : value.empty();
+}
 
 std::optional<bool> truth_of(const OrderedJson& value) {
   if (value.is_boolean()) return value.get<bool>();

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/backend.hpp"
+#include "backend/cpu/cgroup.hpp"
 #include "backend/cpu/cores.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/meta/meta_backend.hpp"
@@ -51,8 +52,11 @@ Fullest find_fullest(const Task& task, Split split, Sampler& sampler, std::int64
 }
 
 std::optional<std::int64_t> device_memory(bool gpu, int world_size) {
-  if (!gpu) return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / world_size;
-  const GpuProbe probe = probe_gpu();
+  if (!gpu) {
+    const std::int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return std::min(installed, cgroup_memory().value_or(installed)) / world_size;
+  }
+  const GpuProbe probe = probe_gpu(current_gpu_ordinal());
   return probe.gpu ? std::optional(probe.gpu->memory_bytes) : std::nullopt;
 }
 
@@ -145,6 +149,12 @@ void find_remedies(Planner& planner, Config config, const JobShape& job, DryRun&
 
 }  // namespace
 
+std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& options) {
+  const auto memory = options.memory_bytes ? options.memory_bytes : device_memory(gpu, options.world_size);
+  if (!memory) return std::nullopt;
+  return static_cast<std::int64_t>((1 - kReserve) * static_cast<double>(*memory));
+}
+
 DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& observer) try {
   const JobShape job{.gpu = chooses_gpu(config.runtime), .world_size = options.world_size};
   const Config fitted = fitted_to_job(config, job.world_size, !job.gpu);
@@ -156,10 +166,8 @@ DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& obs
   DryRun result{.device = job.gpu ? "cuda" : "cpu",
                 .world_size = job.world_size,
                 .data = planner.task().describe_data(),
-                .packing_efficiency = planner.task().counts().packing_efficiency};
-  if (const auto memory = options.memory_bytes ? options.memory_bytes : device_memory(job.gpu, job.world_size)) {
-    result.available_bytes = static_cast<std::int64_t>((1 - kReserve) * static_cast<double>(*memory));
-  }
+                .packing_efficiency = planner.task().counts().packing_efficiency,
+                .available_bytes = available_bytes(job.gpu, options)};
   planner.plan(fitted, result);
   find_remedies(planner, fitted, job, result);
   return result;

@@ -43,12 +43,14 @@ struct DryRun {
   std::int64_t most_tokens = 0;  ///< In one rank's micro-batch.
   std::optional<double> packing_efficiency;
   MemoryPlan memory;
-  /// What the tensors may take: the device's memory less a reserve. Unknown for a GPU that is not there.
   std::optional<std::int64_t> available_bytes;
   std::vector<Remedy> remedies;  ///< If it does not fit; they end with the first that does, if any.
 
   bool fits(std::int64_t bytes) const { return !available_bytes || bytes <= *available_bytes; }
 };
+
+/// What a rank's tensors may take: the device's memory less a reserve. Unknown for a GPU that is not there.
+std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& options);
 
 /// Reads the data and the model's config.json, but no weights. It needs no GPU and no other ranks, and writes nothing
 /// to output_dir.

@@ -4,6 +4,8 @@
 
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
+#include "optim/storage_policy.hpp"
+#include "train/inference.hpp"
 #include "train/open_runtime.hpp"
 #include "train/output_dir.hpp"
 
@@ -58,6 +60,19 @@ EngineOptions evaluation_options(const Config& config) {
   return options;
 }
 
+EngineOptions serving_options(const Config& config) {
+  EngineOptions options = evaluation_options(config);
+  if (options.precision == Precision::FP8 && config.task != TaskKind::Mnist)
+    options.precision = precision_of(options.fp8.compute_dtype);
+  return options;
+}
+
+std::int64_t serving_peak_bytes(const Config& config, const ModelSummary& model, std::int64_t training_peak_bytes,
+                                int world_size) {
+  const std::int64_t weights = model.parameters * size_of(storage_policy(config.engine).compute_dtype);
+  return training_peak_bytes - model.state_bytes + weights / (config.engine.zero_stage == 3 ? world_size : 1);
+}
+
 void require_finite(const EvaluationResult& result, std::string_view consequence) {
   if (!std::isfinite(result.loss)) fail<DivergenceError>("the validation loss is {}; {}", result.loss, consequence);
 }
@@ -72,7 +87,8 @@ EvaluationResult evaluate(const Config& config, Observer& observer) try {
       !std::filesystem::equivalent(config.model_name_or_path, config.output_dir, ignored))
     observer.on_info(fmt::format("for the trained model, add --model_name_or_path {}", config.output_dir.string()));
 
-  Engine& engine = task->load_model(evaluation_options(fitted));
+  Engine& engine =
+      task->load_model(fitted.origins.contains("precision") ? evaluation_options(fitted) : serving_options(fitted));
   const EvaluationResult result = evaluate(runtime, *task, engine, fitted.per_device_train_batch_size, observer);
   require_finite(result, "the model's weights are ruined, or its activations overflow this precision");
   return result;

@@ -7,14 +7,11 @@
 #include "train/open_runtime.hpp"
 
 namespace fp8train::job {
-namespace {
 
 Precision precision_of(DType dtype) {
   if (dtype == DType::BF16) return Precision::BF16;
   return dtype == DType::F16 ? Precision::FP16 : Precision::FP32;
 }
-
-}  // namespace
 
 RunningModel::RunningModel(const Runtime& runtime, std::unique_ptr<CausalLm> model, const EngineOptions& options)
     : device_(runtime.device()), model_(std::move(model)), engine_(runtime, *model_, options) {}

@@ -33,6 +33,9 @@ inline TokenBatch view_of(const Batch& batch) {
           .first_example = batch.first_example};
 }
 
+/// The precision that computes in a dtype of 16 or 32 bits.
+Precision precision_of(DType dtype);
+
 /// A model with the Engine that holds its weights.
 class RunningModel {
  public:

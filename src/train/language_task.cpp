@@ -98,7 +98,8 @@ class LanguageTask final : public Task {
   void save_model(const std::filesystem::path& folder) override { saver_->save(runtime_, model_->engine(), folder); }
 
   Engine& load_saved_model(const EngineOptions& options) override {
-    if (saver_->dtype() == DType::F32) return model_->engine();  // The file holds its very values.
+    // An FP32 file holds the very values of the Engine at hand.
+    if (saver_->dtype() == DType::F32 && options.precision == config_.engine.precision) return model_->engine();
     saver_.reset();
     model_.reset();
     std::unique_ptr<CausalLm> model;

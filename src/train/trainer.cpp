@@ -9,6 +9,7 @@
 #include "models/base_fingerprint.hpp"
 #include "text/chat_template.hpp"
 #include "train/announcement.hpp"
+#include "train/dry_run.hpp"
 #include "train/evaluation.hpp"
 #include "train/loop.hpp"
 #include "train/open_runtime.hpp"
@@ -212,9 +213,24 @@ class Trainer {
 
   // ---- The end
 
+  /// As it is served, if every rank has room for that.
+  EngineOptions options_for_saved_model(const ModelSummary& model) {
+    const EngineOptions served = serving_options(config_);
+    if (served.precision == config_.engine.precision) return served;
+    const std::int64_t peak = runtime_.device().peak_memory_bytes();
+    const auto available = available_bytes(runtime_.device().name() != "cpu", {.world_size = runtime_.world_size()});
+    const bool fits =
+        serving_peak_bytes(config_, model, peak, runtime_.world_size()) <= std::max(peak, available.value_or(0));
+    if (!on_any_rank(runtime_, "opening the saved model", !fits)) return served;
+    observer_.on_warning(
+        "there is no room to run the saved model as it will be served, so it runs in FP8, where its loss may be "
+        "several percent higher");
+    return evaluation_options(config_);
+  }
+
   /// Null if it cannot be read, as when an adapter's base has moved during the run.
-  Engine* load_saved_model() try {
-    return &task_->load_saved_model(evaluation_options(config_));
+  Engine* load_saved_model(const ModelSummary& model) try {
+    return &task_->load_saved_model(options_for_saved_model(model));
   } catch (const InputError& error) {
     observer_.on_warning(fmt::format("the result is saved, but cannot be tried out: {}", error.what()));
     return nullptr;
@@ -222,7 +238,8 @@ class Trainer {
 
   /// From here on the model is the one in the file, rounded as it will be served.
   RunResult finish(RunSummary summary) {
-    Engine* saved = task_->validation_size() > 0 || !config_.sample_prompts.empty() ? load_saved_model() : nullptr;
+    Engine* saved =
+        task_->validation_size() > 0 || !config_.sample_prompts.empty() ? load_saved_model(summary.model) : nullptr;
     if (saved != nullptr && task_->validation_size() > 0) {
       summary.evaluation = evaluate(runtime_, *task_, *saved, config_.per_device_train_batch_size, observer_);
       log_.add_evaluation(summary.progress.step, *summary.evaluation);

@@ -117,7 +117,7 @@ TEST_CASE("the SFT example resumes and saves the same bits as the program") {
   if (ranks > 1 && !has_mpirun()) SKIP_TEST("needs mpirun");
   const Words words = split(
       "--config job.yaml --packing --max_length 12 --dropout 0.1 --per_device_train_batch_size 1 --zero_stage 3 "
-      "--gradient_accumulation_steps 2 --validation_split 0.3 --lr_scheduler_type constant --max_steps");
+      "--gradient_accumulation_steps 2 --validation_split 0.3 --eval_steps 3 --lr_scheduler_type constant --max_steps");
   const Job program;
   const Job example;
   succeeded(Process(program, words + Words{"4"}, {.ranks = ranks}).wait());
@@ -125,7 +125,9 @@ TEST_CASE("the SFT example resumes and saves the same bits as the program") {
   const Outcome outcome =
       succeeded(Process(example, words + Words{"4"}, {.ranks = ranks, .program = FP8TRAIN_SFT}).wait());
   CHECK(outcome.out.starts_with("step 2 loss"));
-  CHECK(last_number(outcome.out, "eval_loss") == Approx(program.series("eval_loss", "eval_loss").back()).epsilon(1e-5));
+  // The program's last evaluation is of the saved file instead.
+  CHECK(last_number(outcome.out, "step 3 eval_loss") ==
+        Approx(program.series("eval_loss", "eval_loss").front()).epsilon(1e-5));
   CHECK((example.weights() == program.weights()));
   CHECK(read_file(example.output() / "tokenizer.json") == read_file(program.output() / "tokenizer.json"));
 }

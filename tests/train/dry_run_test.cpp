@@ -42,14 +42,16 @@ TEST_CASE("a dry run counts an evaluation that needs more than any step") {
   write_llama(job, 64, 1);
   job.write("rows.jsonl", token_rows(1));
   job.write("long.jsonl", token_rows(30));
-  const Words words = split("--config job.yaml --per_device_train_batch_size 32");
+  const Words words = split("--config job.yaml --per_device_train_batch_size 32 --max_steps 2");
   const auto planned_peak = [&](const std::string& more) {
     const std::string plan = succeeded(job.run(words + split("--dry-run --json " + more))).out;
     return nlohmann::json::parse(plan)["peak_memory_bytes"].get<double>();
   };
   const double planned = planned_peak("--validation_file long.jsonl");
   CHECK(planned > 1.3 * planned_peak(""));
-  succeeded(job.run(words + split("--validation_file long.jsonl")));
+  succeeded(job.run(words + split("--validation_file long.jsonl --eval_steps 0")));
+  CHECK(planned >= job.summary()["peak_memory_bytes"].get<double>());  // Its only evaluation makes no FP8 copies.
+  succeeded(job.run(words + split("--validation_file long.jsonl --eval_steps 1 --overwrite_output_dir")));
   CHECK(planned == Approx(job.summary()["peak_memory_bytes"].get<double>()).epsilon(0.1));
 }
 

@@ -200,15 +200,23 @@ TEST_CASE("weights that the last step made non-finite do not replace a model") {
   CHECK((read_file(job.output() / "model.safetensors") == weights));
 }
 
-TEST_CASE("the last loss that a run reports is that of the saved file") {
+TEST_CASE("the last loss that a run reports is that of the saved file as it is served") {
+  const auto [trained_in, served_in] =
+      GENERATE(table<std::string, std::string>({{"--precision fp32", "fp32"},
+                                                {"--precision fp8", "bf16"},
+                                                {"--precision fp8 --fp8.compute_dtype fp16", "fp16"}}));
   const Job job;
-  const Words words = {"--precision", GENERATE("fp32", "fp8"), "--validation_file", job.path() / "rows.jsonl"};
-  const auto loss_of_file = [&](const std::string& dtype) {
+  const Words validation = {"--validation_file", job.path() / "rows.jsonl"};
+  Words words = validation + test::split(trained_in + " --overwrite_output_dir");
+  if (GENERATE(false, true)) {
+    run(job, {"--output_dir", job.path() / "base"});
+    words = words + test::split("--from_scratch false --lora_r 2 --model_name_or_path") + Words{job.path() / "base"};
+  }
+  const auto loss_of_file = [&, precision = served_in](const std::string& dtype) {
     Recorder recorder;
-    const RunResult result =
-        train(job.config(words + Words{"--overwrite_output_dir", "--save_dtype", dtype}), recorder);
-    const EvaluationResult of_file =
-        evaluate(job.config(words + Words{"--model_name_or_path", job.output()}), recorder);
+    const RunResult result = train(job.config(words + Words{"--save_dtype", dtype}), recorder);
+    const EvaluationResult of_file = evaluate(
+        job.config(validation + Words{"--model_name_or_path", job.output(), "--precision", precision}), recorder);
     CHECK(of_file.targets == 55);
     for (const double reported : {result.evaluation->loss, job.summary()["eval_loss"].get<double>(),
                                   job.series("eval_loss", "eval_loss").back()})
@@ -216,6 +224,25 @@ TEST_CASE("the last loss that a run reports is that of the saved file") {
     return of_file.loss;
   };
   CHECK(loss_of_file("bf16") != loss_of_file("fp32"));
+}
+
+TEST_CASE("eval computes in FP8 only if it is asked to") {
+  const Job job;
+  run(job);
+  const auto loss = [&](const Words& precision) {
+    Recorder recorder;
+    const Words words = {"--model_name_or_path", job.output(), "--validation_file", job.path() / "rows.jsonl"};
+    return evaluate(job.config(words + precision), recorder).loss;
+  };
+  CHECK(loss({}) == loss({"--precision", "bf16"}));
+  CHECK(loss({}) != loss({"--precision", "fp8"}));
+}
+
+TEST_CASE("serving takes 16-bit weights in the place of the training state") {
+  const Job job;
+  const ModelSummary frozen_in_fp8 = {.parameters = 1000, .state_bytes = 1000};
+  CHECK(serving_peak_bytes(job.config(), frozen_in_fp8, 1300, 4) == 2300);
+  CHECK(serving_peak_bytes(job.config({"--zero_stage", "3"}), {.parameters = 1000, .state_bytes = 250}, 550, 4) == 800);
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <sys/types.h>
 
 #include <bitset>
-#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,9 +29,5 @@ std::optional<std::string> idle_cores_warning(std::span<const CoreSet> on_node, 
 /// OMP_NUM_THREADS if it is set; otherwise this process's share of its affinity mask, within that of its cgroup's
 /// quota.
 int usable_cores(const Sharing& sharing = {});
-
-/// The tightest CPU quota of this process's cgroup (v1 or v2) and its ancestors, rounded up to whole cores.
-/// `root` holds proc/ and sys/.
-std::optional<int> cgroup_cores(const std::filesystem::path& root = "/");
 
 }  // namespace fp8train

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "backend/backend.hpp"
+#include "backend/cpu/cgroup.hpp"
 #include "backend/cpu/cores.hpp"
 #include "core/host_memory.hpp"
 #include "fp8train/error.hpp"
@@ -72,6 +73,22 @@ TEST_CASE("the tightest quota of a cgroup and its ancestors limits the cores") {
     root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
     CHECK(cgroup_cores(root.path()) == 1);
   }
+}
+
+TEST_CASE("the tightest limit of a cgroup and its ancestors limits the memory") {
+  const test::TempDir root;
+  SECTION("v2") {
+    root.write("proc/self/cgroup", "0::/jobs/mine\n");
+    root.write("sys/fs/cgroup/jobs/mine/memory.max", "max\n");
+    CHECK_FALSE(cgroup_memory(root.path()).has_value());
+    root.write("sys/fs/cgroup/jobs/memory.max", "8589934592\n");
+  }
+  SECTION("v1") {
+    root.write("proc/self/cgroup", "5:cpu:/other\n4:memory:/jobs\n");
+    root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+    root.write("sys/fs/cgroup/memory/jobs/memory.limit_in_bytes", "8589934592\n");
+  }
+  CHECK(cgroup_memory(root.path()) == 8'589'934'592);
 }
 
 TEST_CASE("a parallel loop visits each item once and lends each worker to one chunk at a time") {
