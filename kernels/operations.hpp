@@ -360,7 +360,8 @@ struct MasterAmax {
 };
 
 /// Rounds a segment of F32 or F16 master weights into the same elements of the whole working matrix:
-/// stochastically into BF16 and F16, and to nearest into E4M3.
+/// stochastically into BF16 and F16, and to nearest into E4M3. Under Scaling::Tile they are first rounded as into BF16:
+/// a power-of-two scale puts one pre-trained BF16 weight in 16 on a tie, which the smallest update would break.
 struct CastWeight {
   Tensor master;                   ///< The segment's blocks, if any. Elements past the end of `out` are padding.
   std::int64_t first_element = 0;  ///< Of the segment in the parameter; a multiple of the block size.

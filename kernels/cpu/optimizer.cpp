@@ -136,14 +136,12 @@ Scale weight_scale(Scaling scaling, float amax) {
   return scaling == Scaling::Tile ? block_scale(amax, format::E4M3::kMax) : tensor_scale(amax, format::E4M3::kMax);
 }
 
-/// `first` starts a block.
+/// Moves the weights from element `first` on, which starts a block, to one of their two neighbours in `Format`.
 template <class Format>
-void write_stochastically(const Elements& out, std::int64_t first, std::int64_t count, const float* values,
-                          RandomKey key) {
+void round_stochastically(float* __restrict weights, std::int64_t first, std::int64_t count, RandomKey key) {
   Strip<std::uint32_t> noise;
   draw_bits(key, {.first = first / kBlockSize, .count = ceil_div(count, kBlockSize)}, noise.data);
-  auto* __restrict codes = out.codes<typename Format::Code>() + first;
-  for (std::int64_t i = 0; i < count; ++i) codes[i] = Format::encode_stochastic(values[i], noise[i]);
+  for (std::int64_t i = 0; i < count; ++i) weights[i] = Format::decode(Format::encode_stochastic(weights[i], noise[i]));
 }
 
 }  // namespace
@@ -183,8 +181,10 @@ void run(const Context& context, const op::CastWeight& op) {
     const std::int64_t first = op.first_element + position;
     Strip<> w;
     master.read({.first = position / kBlockSize, .count = ceil_div(count, kBlockSize)}, w.data);
-    if (out.dtype() == DType::BF16) return write_stochastically<format::BF16>(out, first, count, w.data, op.key);
-    if (out.dtype() == DType::F16) return write_stochastically<format::F16>(out, first, count, w.data, op.key);
+    if (out.dtype() == DType::BF16 || scaling == Scaling::Tile) {
+      round_stochastically<format::BF16>(w.data, first, count, op.key);
+    }
+    if (out.dtype() == DType::F16) round_stochastically<format::F16>(w.data, first, count, op.key);
     if (scaling != Scaling::Tile) return out.write(first, count, w.data, factor);
     for_each_tile_run(first, count, columns, [&](std::int64_t offset, std::int64_t run, std::int64_t tile) {
       out.write(first + offset, run, w.data + offset, weight_scale(scaling, amaxes[tile]).inverse);

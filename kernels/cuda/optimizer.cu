@@ -234,10 +234,12 @@ __global__ void __launch_bounds__(kThreads)
   const int count = count_within<kWeightWidth>(real - position);
   if (count == 0) return;
   const std::int64_t first = first_element + position;
-  Floats<kWeightWidth> weights = out.unscale(master.read(Slot<kWeightWidth>{position, true}), first, count);
-  if (out.codes.dtype == DType::BF16) out.round_stochastically<format::BF16>(weights, first);
+  Floats<kWeightWidth> weights = master.read(Slot<kWeightWidth>{position, true});
+  if (out.codes.dtype == DType::BF16 || out.scaling == Scaling::Tile) {
+    out.round_stochastically<format::BF16>(weights, first);
+  }
   if (out.codes.dtype == DType::F16) out.round_stochastically<format::F16>(weights, first);
-  out.codes.write(first, count, weights);
+  out.codes.write(first, count, out.unscale(weights, first, count));
 }
 
 }  // namespace

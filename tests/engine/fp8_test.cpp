@@ -48,10 +48,23 @@ Products products_of(const Problem& problem, EngineOptions options) {
   return {y.to_floats(), to_x.take().to_floats(), applied_gradient(engine, layer)};
 }
 
+/// The results for several draws of the weights, end to end: the error of a few outputs varies too much to bound.
+Products pooled_products_of(const Problem& problem, EngineOptions options) {
+  const auto append = [](Floats& to, const Floats& more) { to.insert(to.end(), more.begin(), more.end()); };
+  Products pooled;
+  for (int draw = 0; draw < 4; ++draw, ++options.seed) {
+    const Products products = products_of(problem, options);
+    append(pooled.output, products.output);
+    append(pooled.input_gradient, products.input_gradient);
+    append(pooled.weight_gradient, products.weight_gradient);
+  }
+  return pooled;
+}
+
 /// E4M3 is off by about 2.6% of a value and E5M2 by 5.3%, and a product has two operands.
 void check_accuracy(const Problem& problem, Recipe recipe) {
-  const Products exact = products_of(problem, {.precision = Precision::FP32});
-  const Products fp8 = products_of(problem, {.fp8 = {.recipe = recipe, .grad_dtype = GradientStorage::FP32}});
+  const Products exact = pooled_products_of(problem, {.precision = Precision::FP32});
+  const Products fp8 = pooled_products_of(problem, {.fp8 = {.recipe = recipe, .grad_dtype = GradientStorage::FP32}});
   CAPTURE(problem.rows, problem.in_features, problem.out_features, recipe);
   CHECK(relative_error(fp8.output, exact.output) < 0.05);
   CHECK(relative_error(fp8.output, exact.output) > 0.01);

@@ -1,4 +1,6 @@
 // A transformer on four ranks: the stages agree with each other, and with one process.
+#include <cmath>
+
 #include "engine/zero_support.hpp"
 #include "support/catch.hpp"
 #include "support/random.hpp"
@@ -67,6 +69,26 @@ TEST_CASE("examples of 1 and 99 targets give the same gradient on two ranks as i
   for (const int stage : kAllStages) CHECK(relative_error(gradient(ranks(), stage, mine), expected) < 1e-5);
 }
 
+/// Bounds the mean over seeds, since one FP8 run in a hundred strays several times as far as the rest.
+void check_tracks_fp32(EngineOptions options) {
+  constexpr int kSeeds = 8;
+  const Job job;
+  EngineOptions in_fp32 = kExact;
+  std::vector<double> loss_errors(job.steps);
+  std::vector<double> norm_errors(job.steps);
+  for (int seed = 0; seed < kSeeds; ++seed) {
+    in_fp32.seed = options.seed = EngineOptions().seed + seed;
+    const Trained ours = train(ranks(), options, job);
+    const Trained exact = train(alone(), in_fp32, job);
+    for (int step = 0; step < job.steps; ++step) {
+      loss_errors[step] += std::abs(ours.losses[step] / exact.losses[step] - 1) / kSeeds;
+      norm_errors[step] += std::abs(ours.norms[step] / exact.norms[step] - 1) / kSeeds;
+    }
+  }
+  for (const double error : loss_errors) CHECK(error < 0.01);
+  for (const double error : norm_errors) CHECK(error < 0.05);
+}
+
 TEST_CASE("all stages give the same bits at every level and recipe with clipping and track FP32") {
   const auto [level, recipe] =
       GENERATE(std::pair(OptLevel::O0, Recipe::Current), std::pair(OptLevel::O1, Recipe::Current),
@@ -76,7 +98,7 @@ TEST_CASE("all stages give the same bits at every level and recipe with clipping
   const Trained replicated = train(ranks(), options);
   REQUIRE(replicated.norms.front() > options.max_grad_norm);
   CHECK(is_same_on_all_ranks(replicated.weights));
-  check_tracks(replicated, train(alone(), kExact), 0.02, 0.1);
+  check_tracks_fp32(options);
 
   for (const int stage : {1, 2, 3}) CHECK(train(ranks(), at_stage(stage, options)) == replicated);
   options.gradient_checkpointing = true;

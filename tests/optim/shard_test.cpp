@@ -58,32 +58,45 @@ TEST_CASE("state has the same bits however it is sharded even into empty shards"
   for (const int ranks : {2, 4, 19}) CHECK(train_in_shards(level, ranks) == whole);
 }
 
-TEST_CASE("16-bit working weights follow an update of less than half a gap") {
-  const auto [dtype, gap] = GENERATE(std::pair{DType::BF16, 0x1p-7F}, std::pair{DType::F16, 0x1p-10F});
-  constexpr std::int64_t kCount = 64 * kBlockSize;
+constexpr std::int64_t kCastCount = 64 * kBlockSize;
+
+/// The working weights of a matrix whose master weights all equal `master`.
+std::vector<float> working_weights(float master, DType dtype, int ranks = 1) {
+  const bool tiled = dtype == DType::E4M3;
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
-  const Tensor no_amaxes = Tensor::empty(device, {0}, DType::F32);
-  const FlatLayout layout({{.shape = {64, kBlockSize}, .key = 7}});
+  const FlatLayout layout(
+      {{.shape = {64, kBlockSize}, .key = 7, .amax = tiled ? WeightAmax::PerTile : WeightAmax::None}});
+  const Tensor amaxes = Tensor::from_host(device, {1}, std::vector{master});
   const StateFormat format = storage_policy({.precision = Precision::BF16}).matrices;
 
-  const auto working_weights = [&](float master, int ranks) {
-    const Tensor out = Tensor::empty(device, layout[0].shape, dtype);
-    for (int rank = 0; rank < ranks; ++rank) {
-      const Shard shard(layout, {no_amaxes, no_amaxes}, {.format = format, .partition = {rank, ranks}});
-      const Tensor state = shard.state(0).master;
-      const Tensor values = Tensor::from_host(device, state.shape(), std::vector<float>(state.numel(), master));
-      backend_of(device).run(op::StoreState{.values = values, .state = state});
-      shard.cast_weight(0, out);
-    }
-    return out.to_floats();
-  };
+  const Tensor out = Tensor::empty(device, layout[0].shape, dtype, tiled ? Scaling::Tile : Scaling::None);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Shard shard(layout, {amaxes, amaxes}, {.format = format, .partition = {rank, ranks}});
+    const Tensor state = shard.state(0).master;
+    const Tensor values = Tensor::from_host(device, state.shape(), std::vector<float>(state.numel(), master));
+    backend_of(device).run(op::StoreState{.values = values, .state = state});
+    shard.cast_weight(0, out);
+  }
+  return out.to_floats();
+}
 
-  CHECK(std::ranges::count(working_weights(1, 1), 1.0F) == kCount);
-  const std::vector<float> moved = working_weights(1 + gap / 8, 1);
-  const std::int64_t raised = std::ranges::count(moved, 1 + gap);
-  CHECK(raised + std::ranges::count(moved, 1.0F) == kCount);
-  CHECK(std::abs(raised - kCount / 8) < 150);  // Five standard deviations.
-  CHECK(working_weights(1 + gap / 8, 3) == moved);
+TEST_CASE("working weights follow a small update of a pre-trained weight in proportion") {
+  struct Case {
+    DType dtype;
+    float start;  ///< Its working weight is 1.
+    float gap;    ///< To the next 16-bit value.
+    float next;   ///< That value's working weight.
+  };
+  const auto [dtype, start, gap, next] =
+      GENERATE(Case{DType::BF16, 1, 0x1p-7F, 1 + 0x1p-7F}, Case{DType::F16, 1, 0x1p-10F, 1 + 0x1p-10F},
+               Case{DType::E4M3, 1.0625F, 0x1p-7F, 1.125F});  // A tie under a tile's scale.
+
+  CHECK(std::ranges::count(working_weights(start, dtype), 1.0F) == kCastCount);
+  const std::vector<float> moved = working_weights(start + gap / 8, dtype);
+  const std::int64_t raised = std::ranges::count(moved, next);
+  CHECK(raised + std::ranges::count(moved, 1.0F) == kCastCount);
+  CHECK(std::abs(raised - kCastCount / 8) < 150);  // Five standard deviations.
+  CHECK(working_weights(start + gap / 8, dtype, 3) == moved);
 }
 
 TEST_CASE("gradients are summed in bf16 beyond eight micro-batches unless a dtype is set") {

@@ -105,6 +105,12 @@ void cast_weight(Trial& trial, DType dtype, Storage to, const Part& part, const 
                            .key = trial.key()};
   trial.run(operation);
 
+  if (to.scaling == Scaling::Tile) {
+    const Tensor in_bf16 = trial.output(DType::BF16, sample.shape);
+    trial.run(op::CastWeight{.master = operation.master, .first_element = begin, .out = in_bf16, .key = operation.key});
+    const Values rounded = trial.read(in_bf16);
+    expected.assign(rounded.begin(), rounded.end());
+  }
   for (std::int64_t i = 0; i < elements; ++i) {
     if (i < begin || i >= end) expected[i] = kNan;  // As it was.
   }
