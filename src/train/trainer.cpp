@@ -215,7 +215,7 @@ class Trainer {
 
   /// As it is served, if every rank has room for that.
   EngineOptions options_for_saved_model(const ModelSummary& model) {
-    const EngineOptions served = serving_options(config_);
+    EngineOptions served = serving_options(config_);
     if (served.precision == config_.engine.precision) return served;
     const std::int64_t peak = runtime_.device().peak_memory_bytes();
     const auto available = available_bytes(runtime_.device().name() != "cpu", {.world_size = runtime_.world_size()});
