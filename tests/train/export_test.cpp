@@ -1,4 +1,6 @@
 // What a run saves: the export command, and saved models and adapters in the other commands.
+#include <fmt/format.h>
+
 #include <functional>
 
 #include "io/files.hpp"
@@ -29,7 +31,7 @@ TEST_CASE("export gives one model from a LoRA run's adapter and from its checkpo
   // A full fine-tuning starts from the merged weights.
   for (const std::string model : {"out", "merged"})
     succeeded(job.train(
-        split("--from_scratch false --max_steps 1 --model_name_or_path " + model + " --output_dir on-" + model)));
+        split(fmt::format("--from_scratch false --max_steps 1 --model_name_or_path {0} --output_dir on-{0}", model))));
   CHECK(read_file(job.path() / "on-out/model.safetensors") == read_file(job.path() / "on-merged/model.safetensors"));
 
   for (const std::string from : {"out", "out/checkpoint-2"})

@@ -1,6 +1,8 @@
 // The built program under mpirun, and its signals.
 #include "support/ranks.hpp"
 
+#include <fmt/format.h>
+
 #include <csignal>
 
 #include "io/files.hpp"
@@ -189,7 +191,7 @@ TEST_CASE("ranks that see different files at one path are refused before the fir
   if (!has_mpirun()) SKIP_TEST("needs mpirun");
   const Job job;
   for (const std::string rank : {"0", "1"})
-    train_on(1, job, "--max_steps 1 --output_dir node" + rank + "/base --seed " + rank);
+    train_on(1, job, fmt::format("--max_steps 1 --output_dir node{0}/base --seed {0}", rank));
   // As on two nodes, whose disks have the same paths.
   const auto train_in_own_folders = [&](const Words& words) {
     const Words shell = {"-c", R"(cd "node$OMPI_COMM_WORLD_RANK" && exec "$0" --config ../job.yaml "$@")",

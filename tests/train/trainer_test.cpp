@@ -10,12 +10,7 @@ namespace fp8train::job {
 namespace {
 
 namespace fs = std::filesystem;
-using test::contents;
-using test::Job;
-using test::Recorder;
-using test::Series;
-using test::Words;
-using test::operator+;
+using namespace test;
 
 Recorder run(const Job& job, const Words& overrides = {}) {
   Recorder recorder;
@@ -97,7 +92,7 @@ TEST_CASE("every skipped step is reported whatever logging_steps is") {
       DivergenceError);
   for (const char* step : {"1", "2", "3"})
     CHECK_THAT(recorder.log, mentions(std::string("warning: skipped step ") + step));
-  const auto lines = test::json_lines(read_file(job.output() / "metrics.jsonl"));
+  const auto lines = json_lines(read_file(job.output() / "metrics.jsonl"));
   REQUIRE(lines.size() == 3);
   CHECK(lines[0]["skipped"] == true);
   CHECK(lines[0].at("grad_norm").is_null());
@@ -207,10 +202,10 @@ TEST_CASE("the last loss that a run reports is that of the saved file as it is s
                                                 {"--precision fp8 --fp8.compute_dtype fp16", "fp16"}}));
   const Job job;
   const Words validation = {"--validation_file", job.path() / "rows.jsonl"};
-  Words words = validation + test::split(trained_in + " --overwrite_output_dir");
+  Words words = validation + split(trained_in + " --overwrite_output_dir");
   if (GENERATE(false, true)) {
     run(job, {"--output_dir", job.path() / "base"});
-    words = words + test::split("--from_scratch false --lora_r 2 --model_name_or_path") + Words{job.path() / "base"};
+    words = words + split("--from_scratch false --lora_r 2 --model_name_or_path") + Words{job.path() / "base"};
   }
   const auto loss_of_file = [&, precision = served_in](const std::string& dtype) {
     Recorder recorder;
