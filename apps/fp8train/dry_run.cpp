@@ -40,9 +40,9 @@ std::string describe(const job::DryRun& plan, std::string_view unit) {
                                  counted(plan.world_size, "rank"), plan.device, plan.data);
   if (plan.packing_efficiency)
     text += fmt::format("; packed rows are {:.1f}% full", kPercent * *plan.packing_efficiency);
-  text += fmt::format("\n{}, {} per epoch; at most {} in a micro-batch\n\nOn the fullest rank, at its peak:\n",
-                      counted(plan.steps, "step"), plan.steps_per_epoch,
-                      counted(plan.most_tokens, unit.substr(0, unit.size() - 1)));
+  text += fmt::format(
+      "\n{}, {} per epoch; at most {} in a micro-batch\n\nPeak on the rank with the most memory in use:\n",
+      counted(plan.steps, "step"), plan.steps_per_epoch, counted(plan.most_tokens, unit.substr(0, unit.size() - 1)));
   for (const auto& [bytes, kind] : {std::pair(memory.kept_bytes, "state that is kept between steps"),
                                     {memory.passing_bytes, "weights and gradients in use"},
                                     {memory.activation_bytes, "activations"},

@@ -136,12 +136,13 @@ Scale weight_scale(Scaling scaling, float amax) {
   return scaling == Scaling::Tile ? block_scale(amax, format::E4M3::kMax) : tensor_scale(amax, format::E4M3::kMax);
 }
 
-/// Moves the weights from element `first` on, which starts a block, to one of their two neighbours in `Format`.
+/// `weights` and `codes` start at element `first`, which starts a block.
 template <class Format>
-void round_stochastically(float* __restrict weights, std::int64_t first, std::int64_t count, RandomKey key) {
+void encode_stochastically(const float* weights, std::int64_t first, std::int64_t count, RandomKey key,
+                           std::uint16_t* __restrict codes) {
   Strip<std::uint32_t> noise;
   draw_bits(key, {.first = first / kBlockSize, .count = ceil_div(count, kBlockSize)}, noise.data);
-  for (std::int64_t i = 0; i < count; ++i) weights[i] = Format::decode(Format::encode_stochastic(weights[i], noise[i]));
+  for (std::int64_t i = 0; i < count; ++i) codes[i] = Format::encode_stochastic(weights[i], noise[i]);
 }
 
 }  // namespace
@@ -181,11 +182,17 @@ void run(const Context& context, const op::CastWeight& op) {
     const std::int64_t first = op.first_element + position;
     Strip<> w;
     master.read({.first = position / kBlockSize, .count = ceil_div(count, kBlockSize)}, w.data);
-    if (out.dtype() == DType::BF16 || scaling == Scaling::Tile) {
-      round_stochastically<format::BF16>(w.data, first, count, op.key);
+    if (out.dtype() == DType::BF16) {
+      return encode_stochastically<format::BF16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + first);
     }
-    if (out.dtype() == DType::F16) round_stochastically<format::F16>(w.data, first, count, op.key);
+    if (out.dtype() == DType::F16) {
+      return encode_stochastically<format::F16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + first);
+    }
     if (scaling != Scaling::Tile) return out.write(first, count, w.data, factor);
+
+    Strip<std::uint16_t> in_bf16;
+    encode_stochastically<format::BF16>(w.data, first, count, op.key, in_bf16.data);
+    for (std::int64_t i = 0; i < count; ++i) w.data[i] = format::BF16::decode(in_bf16[i]);
     for_each_tile_run(first, count, columns, [&](std::int64_t offset, std::int64_t run, std::int64_t tile) {
       out.write(first + offset, run, w.data + offset, weight_scale(scaling, amaxes[tile]).inverse);
     });
