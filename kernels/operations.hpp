@@ -199,6 +199,7 @@ struct AttentionProblem {
   Tensor qkv;      ///< [tokens, (heads + 2 × key_value_heads) × head size]: queries, keys, values.
   Tensor offsets;  ///< I32 [sequences + 1], from 0 to tokens. A sequence may be empty.
   std::int64_t max_length = 0;
+  std::int64_t window = 0;  ///< If positive, a query sees only this many keys: its own and the latest before it.
   int heads = 1;
   int key_value_heads = 1;
   float scale = 1;

@@ -6,11 +6,11 @@
 
 namespace fp8train {
 
-/// Whether a GPU needs only one pass. The gradients of a tile of gates and of its values must each be whole tiles of
-/// the result, and fit in shared memory together.
+/// Whether the shapes let a GPU take one pass. Rows must be aligned, and the gradients of a tile of gates and of its
+/// values must each be a tile of the result.
 inline bool fits_one_pass(const op::QuantizeSwiglu& op) {
-  if (size_of(op.cast.in.dtype()) != 2) return false;
-  return !op.out_grad.defined() || (op.out_grad.size(-1) > 0 && op.out_grad.size(-1) % kBlockSize == 0);
+  const std::int64_t gates = op.cast.in.size(-1) / 2;
+  return size_of(op.cast.in.dtype()) == 2 && gates > 0 && gates % (op.out_grad.defined() ? kBlockSize : 8) == 0;
 }
 
 /// Calls run(operation) for each of the two, with the result in a tensor between them.

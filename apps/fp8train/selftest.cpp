@@ -21,7 +21,7 @@ constexpr std::size_t kMostShownFailures = 25;
 std::string report_of(const selftest::Suite& suite, const selftest::SuiteResult& result, double seconds) {
   const std::vector<selftest::Failure>& failures = result.failures;
   std::string text =
-      fmt::format("{:<6} {:<16} {:>5} of {:>5} cases passed in {:.1f} s\n", failures.empty() ? "ok" : "FAILED",
+      fmt::format("{:<6} {:<23} {:>5} of {:>5} cases passed in {:.1f} s\n", failures.empty() ? "ok" : "FAILED",
                   suite.name, result.cases - std::ssize(failures), result.cases, seconds);
   for (std::size_t i = 0; i < failures.size(); ++i) {
     // The last may be the one that stopped the device.

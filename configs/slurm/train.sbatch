@@ -15,8 +15,9 @@
 #SBATCH --open-mode=append
 set -u
 
+# NCCL needs each rank to see all of its node's GPUs, hence --gpu-bind=none.
 # --wait ends the other ranks when one has been killed. --kill-on-bad-exit would also hit those that are exiting with 75.
-srun --mpi=pmix --wait=30 --cpus-per-task="$SLURM_CPUS_PER_TASK" "${FP8TRAIN:-fp8train}" "$@"
+srun --mpi=pmix --gpu-bind=none --wait=30 --cpus-per-task="$SLURM_CPUS_PER_TASK" "${FP8TRAIN:-fp8train}" "$@"
 status=$?
 
 # The same command resumes from the newest checkpoint.

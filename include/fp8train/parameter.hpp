@@ -19,6 +19,7 @@ struct InitialValues {
   std::uint64_t seed;       ///< Differs with the Engine's seed and the parameter's name.
   std::int64_t first;       ///< The row-major index of values[0] in the parameter.
   std::span<float> values;  ///< To be filled.
+  int threads = 1;          ///< That may share the work.
 };
 
 /// Supplies initial values piece by piece, so that no rank needs a whole model. An element's value must not depend on

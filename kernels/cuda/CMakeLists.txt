@@ -5,6 +5,7 @@ set(sources
   attention/flash_backward.cu
   attention/flash_forward.cu
   attention/plain.cu
+  attention/tasks.cu
   convert.cu
   cross_entropy.cu
   elementwise.cu

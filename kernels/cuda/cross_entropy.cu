@@ -18,10 +18,7 @@ using Values = Floats<kWidth>;
 
 enum class Pass : std::uint8_t { First, Second };
 
-__device__ __forceinline__ float fast_exp(float x) {
-  constexpr float kLog2E = 1.44269504F;
-  return ptx::fast_exp2(x * kLog2E);
-}
+__device__ __forceinline__ float fast_exp(float x) { return ptx::fast_exp2(x * kLog2E); }
 
 /// A row of logits. A vocabulary is often odd, so the row's first piece is cut short to align all the others.
 template <class Format>

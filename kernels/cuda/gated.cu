@@ -1,13 +1,11 @@
 // SwiGLU. A thread takes a run of gates and the run that they gate.
-#include "kernels/common/activations.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/pieces.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/swiglu.cuh"
 
 namespace fp8train::cuda {
 namespace {
-
-using activation::Silu;
 
 /// `pieces` cut the output, whose rows have `width` elements.
 template <class Format, class Code = CodeOf<Format>>
@@ -16,10 +14,8 @@ __global__ void __launch_bounds__(kThreads)
   const Piece piece = pieces[thread_index()];
   const std::int64_t first_gate = piece.first + piece.row * width;
   const auto gate_codes = load<Format>(in, first_gate, piece.count);
-  auto values = decode(load<Format>(in, first_gate + width, piece.count));
-  const auto gates = decode(gate_codes);
-#pragma unroll
-  for (int i = 0; i < kPackSize<Format>; ++i) values[i] *= Silu::value(gates[i]);
+  const auto value_codes = load<Format>(in, first_gate + width, piece.count);
+  const auto values = swiglu_of(decode(gate_codes), decode(value_codes));
   store(out, piece.first, piece.count, encode<Format>(values));
   emit_block_amax(amax, round_amax<Format>(values.amax()));
 }
@@ -35,8 +31,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto grads = decode(load<Format>(out_grad, piece.first, piece.count));
   auto gates = decode(gate_codes);
   auto values = decode(value_codes);
-#pragma unroll
-  for (int i = 0; i < kPackSize<Format>; ++i) Silu::pass_back_gated(gates[i], values[i], grads[i]);
+  differentiate_swiglu(gates, values, grads);
   store(in_grad, first_gate, piece.count, encode<Format>(gates));
   store(in_grad, first_gate + width, piece.count, encode<Format>(values));
   emit_block_amax(amax, round_amax<Format>(larger(gates.amax(), values.amax())));

@@ -14,6 +14,8 @@
 
 namespace fp8train::cuda {
 
+inline constexpr float kLog2E = 1.44269504F;
+
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kFullWarp = 0xffffffffU;
 
@@ -44,6 +46,16 @@ struct Launch {
   int line = __builtin_LINE();
 };
 
+/// Only ever raises the kernel's limit, since a graph may hold a launch that needs more than this one.
+inline void allow_shared_bytes(const void* kernel, const Launch& shape) {
+  cudaFuncAttributes attributes{};
+  check_launch(cudaFuncGetAttributes(&attributes, kernel), shape.file, shape.line);
+  if (shape.shared_bytes <= attributes.maxDynamicSharedSizeBytes) return;
+  check_launch(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(shape.shared_bytes)),
+      shape.file, shape.line);
+}
+
 /// Queues a kernel on the context's stream, or throws. An empty grid queues nothing.
 ///
 ///     launch(context, {.grid = rows, .block = 256}, scale_rows<float>, data, columns);
@@ -51,13 +63,7 @@ template <class... Parameters, class... Arguments>
 void launch(const Context& context, const Launch& shape, void (*kernel)(Parameters...), Arguments&&... arguments) {
   if (shape.grid.empty()) return;
   if (context.held != nullptr) return hold_kernel(*context.held, shape, kernel, std::forward<Arguments>(arguments)...);
-  if (shape.shared_bytes > 0) {
-    // The 48 KiB that need no consent include the static arrays, whose size is not known here.
-    check_launch(
-        cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             static_cast<int>(shape.shared_bytes)),
-        shape.file, shape.line);
-  }
+  if (shape.shared_bytes > 0) allow_shared_bytes(reinterpret_cast<const void*>(kernel), shape);
   cudaLaunchConfig_t config{};
   config.gridDim = shape.grid.dimensions;
   config.blockDim = shape.block.dimensions;
@@ -68,7 +74,7 @@ void launch(const Context& context, const Launch& shape, void (*kernel)(Paramete
 
 #ifdef __CUDACC__
 __device__ __forceinline__ void* dynamic_shared_memory() {
-  extern __shared__ __align__(16) unsigned char memory[];
+  extern __shared__ __align__(1024) unsigned char memory[];
   return memory;
 }
 #else

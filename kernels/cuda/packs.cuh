@@ -46,10 +46,10 @@ struct Floats {
   }
 
   __device__ __forceinline__ Magnitude amax() const {
-    Magnitude largest = 0;
+    float largest = value[0];
 #pragma unroll
-    for (int i = 0; i < N; ++i) largest = larger(largest, magnitude(value[i]));
-    return largest;
+    for (int i = 1; i < N; ++i) largest = ptx::max_magnitude(largest, value[i]);
+    return magnitude(largest);
   }
 
   /// Replaces the values from index `count` on.
@@ -95,6 +95,15 @@ struct Pack {
     } else {
       word[i / kPerWord] |= std::uint32_t{code} << (i % kPerWord * kCodeBits);
     }
+  }
+
+  /// Of a format with a sign bit.
+  __device__ __forceinline__ int count_nonzero() const {
+    constexpr std::uint32_t kUnsigned = kPerWord == 1 ? 0x7fffffffU : kPerWord == 2 ? 0x7fff7fffU : 0x7f7f7f7fU;
+    int count = 0;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) count += __popc(((word[i] & kUnsigned) + kUnsigned) & ~kUnsigned);
+    return count;
   }
 
   /// Whether `count` elements from `address` on can be moved as units.

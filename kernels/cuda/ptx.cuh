@@ -1,4 +1,5 @@
-// The only place with PTX. Each wrapper has an emulated twin in tests/cuda and a probe in ptx_probes.cu.
+// With wgmma.cuh, the only place with PTX. Each wrapper has an emulated twin in tests/cuda and a probe in
+// ptx_probes.cu.
 //
 // In the layouts below, g = lane / 4 and t = lane % 4. A register holds two 16-bit numbers, the first in its low half.
 #pragma once
@@ -85,6 +86,20 @@ __device__ __forceinline__ float fast_exp2(float x) {
   return result;
 }
 
+/// 1 / x to about 23 bits. Subnormal numbers count as zero.
+__device__ __forceinline__ float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// The larger of |a| and |b|, or NaN if either is.
+__device__ __forceinline__ float max_magnitude(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(fabsf(a)), "f"(fabsf(b)));
+  return result;
+}
+
 /// Rounds two numbers to nearest even in BF16 or F16.
 template <class Format>
 __device__ __forceinline__ std::uint32_t pack(float first, float second) {
@@ -106,6 +121,8 @@ Matrices load_matrices_transposed(const void* row);
 void start_copy(void* shared, const void* global, bool present);
 void wait_for_copies();
 float fast_exp2(float x);
+float fast_reciprocal(float x);
+float max_magnitude(float a, float b);
 template <class Format>
 std::uint32_t pack(float first, float second);
 

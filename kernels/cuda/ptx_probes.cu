@@ -70,6 +70,18 @@ __global__ void probe_exp2(const float* in, float* out) {
   for (auto i = static_cast<int>(threadIdx.x); i < kElements; i += kWarpSize) out[i] = ptx::fast_exp2(in[i]);
 }
 
+__global__ void probe_reciprocal(const float* in, float* out) {
+  for (auto i = static_cast<int>(threadIdx.x); i < kElements; i += kWarpSize) out[i] = ptx::fast_reciprocal(in[i]);
+}
+
+/// Of each element and its neighbour. A NaN comes out as -1.
+__global__ void probe_max_magnitude(const float* in, float* out) {
+  for (auto i = static_cast<int>(threadIdx.x); i < kElements; i += kWarpSize) {
+    const float largest = ptx::max_magnitude(in[i], in[i ^ 1]);
+    out[i] = magnitude(largest) > magnitude(INFINITY) ? -1 : largest;
+  }
+}
+
 template <class Format>
 __global__ void probe_pack(const float* in, float* out) {
   for (auto i = static_cast<int>(2 * threadIdx.x); i < kElements; i += 2 * kWarpSize) {
@@ -137,6 +149,21 @@ std::string check_exp2(const Context& context) {
       context, probe_exp2, x, [&](int row, int column) { return std::exp2(x(row, column)); }, 1e-6F);
 }
 
+std::string check_reciprocal(const Context& context) {
+  const Matrix x = [](int row, int column) {
+    return row + column == 0 ? INFINITY : std::exp2(0.43F * numbered(row, column) - 50);
+  };
+  return compare(
+      context, probe_reciprocal, x, [&](int row, int column) { return 1 / x(row, column); }, 3e-7F);
+}
+
+std::string check_max_magnitude(const Context& context) {
+  const Matrix x = [](int row, int column) { return row == column ? NAN : numbered(row, column) - 100; };
+  return compare(context, probe_max_magnitude, x, [&](int row, int column) {
+    return row / 2 == column / 2 ? -1 : std::max(std::abs(x(row, column)), std::abs(x(row, column ^ 1)));
+  });
+}
+
 /// Ties in both formats, and F16's subnormals and overflow.
 template <class Format>
 std::string check_pack(const Context& context) {
@@ -157,6 +184,8 @@ std::vector<PtxProbe> ptx_probes() {
           {"ldmatrix.trans", check_load_transposed},
           {"cp.async", check_copy},
           {"ex2.approx", check_exp2},
+          {"rcp.approx", check_reciprocal},
+          {"max.NaN", check_max_magnitude},
           {"cvt bf16x2", check_pack<format::BF16>},
           {"cvt f16x2", check_pack<format::F16>}};
 }

@@ -1,6 +1,6 @@
-// Quantize and QuantizeSwiglu. A block copies or computes a tile in shared memory, and casts it from there.
-#include "kernels/common/activations.hpp"
+// Quantize and QuantizeSwiglu. A block loads or computes a tile in its threads' registers, and casts it from there.
 #include "kernels/cuda/kernels.hpp"
+#include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/tile_cast.cuh"
 #include "kernels/two_passes.hpp"
 
@@ -8,123 +8,118 @@ namespace fp8train::cuda {
 namespace {
 
 using tile_cast::Cast;
+using tile_cast::kPatch;
 using tile_cast::kSide;
+using tile_cast::Matrix;
+using tile_cast::Patch;
 using tile_cast::Tally;
-using tile_cast::Tile;
 
-/// A matrix of which each block takes a tile. What lies outside it reads as zero.
-struct Area {
-  Area(std::int64_t height, std::int64_t width) : rows(height), columns(width), across(Cast::tiles_along(width)) {}
+/// Where this thread's patch starts, in a matrix with `across` tiles in a row.
+struct Corner {
+  __device__ explicit Corner(unsigned across)
+      : top(std::int64_t{blockIdx.x / across} * kSide + tile_cast::patch_row()),
+        left(std::int64_t{blockIdx.x % across} * kSide + tile_cast::patch_column()) {}
 
-  __device__ std::int64_t top() const { return std::int64_t{blockIdx.x / across} * kSide; }
-  __device__ std::int64_t left() const { return std::int64_t{blockIdx.x % across} * kSide; }
-
-  /// This thread's run in a row of the block's tile.
-  template <class Format>
-  __device__ __forceinline__ Piece piece(int tile_row) const {
-    const std::int64_t row = top() + tile_row;
-    const std::int64_t column = left() + Tile<Format>::own_column();
-    return {row, column, row * columns + column, row < rows ? count_within<kPackSize<Format>>(columns - column) : 0};
-  }
-
-  std::int64_t rows;
-  std::int64_t columns;
-  unsigned across;
+  std::int64_t top;
+  std::int64_t left;
 };
 
-template <class Format>
-__global__ void __launch_bounds__(kThreads) quantize(const CodeOf<Format>* in, Area area, Cast cast) {
-  const Tile<Format> tile;
-#pragma unroll 1
-  for (int row = tile.first_row(); row < kSide; row += tile.kRowStep) {
-    const Piece piece = area.piece<Format>(row);
-    if (piece.count > 0 && Pack<Format>::is_whole(in + piece.first, piece.count)) {
-      ptx::start_copy(tile.at(row, tile.own_column()), in + piece.first, true);
-    } else {
-      load<Format>(in, piece.first, piece.count).store_shared(tile.at(row, tile.own_column()));
-    }
-  }
-  ptx::wait_for_copies();
-  __syncthreads();
-  Tally tally;
-  cast.write(tile, area.top(), area.left(), tally);
+template <class Format, bool PerTensor, bool Aligned>
+__global__ void __launch_bounds__(kThreads) quantize(Matrix<Format> in, unsigned across, Cast cast) {
+  const auto [top, left] = Corner(across);
+  Tally tally{};
+  cast.write<PerTensor, Aligned>(in.template read<Aligned>(top, left), top, left, tally);
   cast.count(tally);
 }
 
-/// Rows that a thread loads before it waits for the first.
-constexpr int kRowsInFlight = 2;
+/// The two halves of a SwiGLU's input.
+template <class Format>
+struct Halves {
+  explicit Halves(const Tensor& in) : gates(in), values(in) {
+    gates.columns = values.columns = gates.stride / 2;
+    values.data += gates.columns;
+  }
 
-/// `area` is that of the gates. The backward pass makes two tiles: the gates' gradient and the values'.
-template <class Format, bool Backward>
-__global__ void __launch_bounds__(kThreads)
-    quantize_swiglu(const CodeOf<Format>* in, const CodeOf<Format>* out_grad, Area area, Cast cast) {
-  using activation::Silu;
-  const Tile<Format> tile;
-#pragma unroll 1
-  for (int first = tile.first_row(); first < kSide; first += kRowsInFlight * tile.kRowStep) {
-    Pack<Format> gate_codes[kRowsInFlight];
-    Pack<Format> value_codes[kRowsInFlight];
-    Pack<Format> grad_codes[kRowsInFlight] = {};
+  Matrix<Format> gates;
+  Matrix<Format> values;
+};
+
+template <class Format, bool PerTensor>
+__global__ void __launch_bounds__(kThreads, 2) quantize_swiglu(Halves<Format> in, unsigned across, Cast cast) {
+  const auto [top, left] = Corner(across);
+  const Patch<Format> gates = in.gates.template read<true>(top, left);
+  Patch<Format> values = in.values.template read<true>(top, left);
 #pragma unroll
-    for (int r = 0; r < kRowsInFlight; ++r) {
-      const Piece piece = area.piece<Format>(first + r * tile.kRowStep);
-      const std::int64_t first_gate = piece.first + piece.row * area.columns;
-      gate_codes[r] = load<Format>(in, first_gate, piece.count);
-      value_codes[r] = load<Format>(in, first_gate + area.columns, piece.count);
-      if constexpr (Backward) grad_codes[r] = load<Format>(out_grad, piece.first, piece.count);
-    }
-#pragma unroll
-    for (int r = 0; r < kRowsInFlight; ++r) {
-      auto gates = decode(gate_codes[r]);
-      auto values = decode(value_codes[r]);
-      const auto grads = decode(grad_codes[r]);
-#pragma unroll
-      for (int i = 0; i < kPackSize<Format>; ++i) {
-        if (Backward) {
-          Silu::pass_back_gated(gates[i], values[i], grads[i]);
-        } else {
-          gates[i] = values[i] * Silu::value(gates[i]);
-        }
-      }
-      const int row = first + r * tile.kRowStep;
-      encode<Format>(gates).store_shared(tile.at(row, tile.own_column()));
-      if (Backward) encode<Format>(values).store_shared(Tile<Format>(1).at(row, tile.own_column()));
-    }
+  for (int i = 0; i < kPatch; ++i) {
+    values.row[i] = encode<Format>(swiglu_of(decode(gates.row[i]), decode(values.row[i])));
   }
-  __syncthreads();
-  Tally tally;
-#pragma unroll 1
-  for (int half = 0; half < (Backward ? 2 : 1); ++half) {
-    cast.write(Tile<Format>(half), area.top(), area.left() + half * area.columns, tally);
-  }
+  Tally tally{};
+  cast.write<PerTensor, true>(values, top, left, tally);
   cast.count(tally);
+}
+
+/// Makes two tiles: the gates' gradient and the values'.
+template <class Format, bool PerTensor>
+__global__ void __launch_bounds__(kThreads, 2)
+    quantize_swiglu_backward(Halves<Format> in, Matrix<Format> out_grad, unsigned across, Cast cast) {
+  const auto [top, left] = Corner(across);
+  Patch<Format> gates = in.gates.template read<true>(top, left);
+  Patch<Format> values = in.values.template read<true>(top, left);
+  const Patch<Format> grads = out_grad.template read<true>(top, left);
+#pragma unroll
+  for (int i = 0; i < kPatch; ++i) {
+    Floats<kPatch> gate_row = decode(gates.row[i]);
+    Floats<kPatch> value_row = decode(values.row[i]);
+    differentiate_swiglu(gate_row, value_row, decode(grads.row[i]));
+    gates.row[i] = encode<Format>(gate_row);
+    values.row[i] = encode<Format>(value_row);
+  }
+  Tally tally{};
+  cast.write<PerTensor, true>(gates, top, left, tally);
+  cast.write<PerTensor, true>(values, top, left + in.gates.columns, tally);
+  cast.count(tally);
+}
+
+/// Returns false, having queued nothing, if a tensor is not aligned.
+template <class Format>
+bool run_in_one_pass(const Context& context, const op::QuantizeSwiglu& op) {
+  const Halves<Format> in(op.cast.in);
+  const Matrix<Format> out_grad(op.out_grad);
+  const Cast cast(op.cast, in.gates.rows, columns_of(op.cast.out));
+  if (!in.gates.is_aligned() || !out_grad.is_aligned() || !cast.is_aligned()) return false;
+  const unsigned across = Cast::tiles_along(in.gates.columns);
+  const Launch shape{.grid = cast.tiles_down() * across, .block = kThreads};
+  if (op.out_grad.defined()) {
+    launch(context, shape,
+           cast.is_per_tensor() ? quantize_swiglu_backward<Format, true> : quantize_swiglu_backward<Format, false>, in,
+           out_grad, across, cast);
+  } else {
+    launch(context, shape, cast.is_per_tensor() ? quantize_swiglu<Format, true> : quantize_swiglu<Format, false>, in,
+           across, cast);
+  }
+  return true;
 }
 
 }  // namespace
 
 void run(const Context& context, const op::Quantize& op) {
   if (!op.out.defined() && !op.transposed.defined()) return;
-  const Area area(rows_of(op.in), columns_of(op.in));
-  const Cast cast(op, area.rows, area.columns);
   PlainFormats::dispatch(op.in.dtype(), [&]<class Format>(Format) {
-    launch(context, {.grid = cast.tiles_down() * area.across, .block = kThreads, .shared_bytes = Tile<Format>::kBytes},
-           quantize<Format>, op.in.data<CodeOf<Format>>(), area, cast);
+    const Matrix<Format> in(op.in);
+    const Cast cast(op, in.rows, in.columns);
+    const unsigned across = Cast::tiles_along(in.columns);
+    const auto aligned = cast.is_per_tensor() ? quantize<Format, true, true> : quantize<Format, false, true>;
+    const auto general = cast.is_per_tensor() ? quantize<Format, true, false> : quantize<Format, false, false>;
+    launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
+           in.is_aligned() && cast.is_aligned() ? aligned : general, in, across, cast);
   });
 }
 
 void run(const Context& context, const op::QuantizeSwiglu& op) {
-  if (!fits_one_pass(op)) return run_in_two_passes(op, [&](const auto& pass) { run(context, pass); });
-  const Tensor& in = op.cast.in;
-  const Area area(rows_of(in), columns_of(in) / 2);
-  const Cast cast(op.cast, area.rows, columns_of(op.cast.out));
-  const bool backward = op.out_grad.defined();
-  Formats<format::BF16, format::F16>::dispatch(in.dtype(), [&]<class Format>(Format) {
-    using Code = CodeOf<Format>;
-    const std::int64_t bytes = std::int64_t{backward ? 2 : 1} * Tile<Format>::kBytes;
-    launch(context, {.grid = cast.tiles_down() * area.across, .block = kThreads, .shared_bytes = bytes},
-           backward ? quantize_swiglu<Format, true> : quantize_swiglu<Format, false>, in.data<Code>(),
-           data_if_defined<Code>(op.out_grad), area, cast);
-  });
+  const auto one_pass =
+      op.cast.in.dtype() == DType::BF16 ? run_in_one_pass<format::BF16> : run_in_one_pass<format::F16>;
+  if (fits_one_pass(op) && one_pass(context, op)) return;
+  run_in_two_passes(op, [&](const auto& pass) { run(context, pass); });
 }
 
 }  // namespace fp8train::cuda

@@ -1,5 +1,5 @@
-// The FP8 cast of a tile in shared memory: first its rows and then its columns. Either way eight neighbouring threads
-// hold one block of 128 values, and each stores 16 codes at once.
+// The FP8 cast of a 128 × 128 tile and of its transpose. Each thread of a block holds an 8 × 8 patch in registers, and
+// transposes the patch's codes there. A warp covers 32 rows of 64 columns, so every access fills whole 32-byte sectors.
 #pragma once
 
 #include <algorithm>
@@ -12,138 +12,118 @@
 namespace fp8train::cuda::tile_cast {
 
 inline constexpr int kSide = kBlockSize;
-inline constexpr int kRun = kPackSize<format::E4M3>;
-inline constexpr int kRunsPerLine = kSide / kRun;
-inline constexpr int kLinesPerPass = kThreads / kRunsPerLine;
+inline constexpr int kPatch = 8;
+inline constexpr int kLanesAcross = 8;
 
-using Run = Floats<kRun>;
-
-/// Each band of kRun rows starts 16 bytes further on, so that the threads of a column meet in no bank.
 template <class Format>
-class Tile {
- public:
-  using Code = CodeOf<Format>;
-  static constexpr int kWidth = kPackSize<Format>;
-  static constexpr int kBytes = (kSide * kSide + kRunsPerLine * kWidth) * sizeof(Code);
-
-  /// A thread fills one run of every kRowStep rows.
-  static constexpr int kRowStep = kThreads / (kSide / kWidth);
-  __device__ static int first_row() { return static_cast<int>(threadIdx.x / (kSide / kWidth)); }
-  __device__ static int own_column() { return static_cast<int>(threadIdx.x % (kSide / kWidth)) * kWidth; }
-
-  /// One of the tiles that fill the block's dynamic shared memory.
-  __device__ explicit Tile(int index = 0) : codes_(dynamic_shared<Code>() + index * (kBytes / sizeof(Code))) {}
-
-  __device__ Code* at(int row, int column) const { return codes_ + (row * kSide + row / kRun * kWidth + column); }
-
-  __device__ Run along_row(int row, int column) const {
-    return decode(Pack<Format, kRun>::load_whole(at(row, column)));
-  }
-
-  /// `row` is the first of a band.
-  __device__ Run along_column(int row, int column) const {
-    const Code* first = at(row, column);
-    Pack<Format, kRun> pack{};
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) pack.put(i, first[std::int64_t{i} * kSide]);
-    return decode(pack);
-  }
-
- private:
-  Code* codes_;
+struct Patch {
+  Pack<Format, kPatch> row[kPatch];
 };
 
-/// One thread's part of the CastStats.
-struct Tally {
-  __device__ void add_to(CastStats& stats) const {
-    emit_block_amax(reinterpret_cast<Magnitude*>(&stats.amax), amax);
-    add_count(stats.saturated, saturated);
-    add_count(stats.underflowed, underflowed);
+/// Of either FP8 format.
+using Codes = Patch<format::E4M3>;
+
+/// Where this thread's patch starts in the tile.
+__device__ __forceinline__ int patch_row() {
+  return static_cast<int>(threadIdx.x / 64 * 4 + threadIdx.x % kWarpSize / kLanesAcross) * kPatch;
+}
+__device__ __forceinline__ int patch_column() {
+  return static_cast<int>(threadIdx.x / kWarpSize % 2 * kLanesAcross + threadIdx.x % kLanesAcross) * kPatch;
+}
+
+/// A matrix in global memory, which reads as zeros beyond its edges. An absent one has no rows.
+template <class Format>
+struct Matrix {
+  explicit Matrix(const Tensor& tensor) {
+    if (!tensor.defined()) return;
+    data = static_cast<CodeOf<Format>*>(tensor.data());
+    columns = stride = columns_of(tensor);
+    rows = rows_of(tensor);
   }
 
-  __device__ static void add_count(std::int64_t& total, int count) {
-    count = __reduce_add_sync(kFullWarp, count);
-    if (threadIdx.x % kWarpSize == 0 && count > 0) atomicAdd(reinterpret_cast<unsigned long long*>(&total), count);
+  /// Whether each row of a patch is one access, as the `Aligned` kernels require.
+  bool is_aligned() const {
+    return columns % kPatch == 0 &&
+           reinterpret_cast<std::uintptr_t>(data) % sizeof(typename Pack<Format, kPatch>::Unit) == 0;
   }
 
-  Magnitude amax = 0;
-  int saturated = 0;
-  int underflowed = 0;
-};
+  template <bool Aligned>
+  __device__ __forceinline__ Patch<Format> read(std::int64_t top, std::int64_t left) const {
+    Patch<Format> patch{};
+    for_each_row(top, left, [&](int i, std::int64_t first, int count) {
+      patch.row[i] =
+          Aligned ? Pack<Format, kPatch>::load_whole(data + first) : load<Format, kPatch>(data, first, count);
+    });
+    return patch;
+  }
 
-/// One of the two optional outputs. An absent one has no rows.
-class Target {
- public:
-  Target(const Tensor& out, const Tensor& amax, bool counts) : codes_(out), counts_(counts) {
-    if (!out.defined()) return;
-    scales_ = out.scales().data<float>();
-    amax_ = out.scaling() == Scaling::PerTensor ? amax.data<float>() : nullptr;
-    rows_ = rows_of(out);
-    columns_ = columns_of(out);
-    Fp8Formats::dispatch(out.dtype(), [&]<class Format>(Format) {
-      format_max_ = Format::kMax;
-      rounds_to_zero_ = Format::kMinSubnormal / 2;
+  template <bool Aligned>
+  __device__ __forceinline__ void write(std::int64_t top, std::int64_t left, const Patch<Format>& patch) const {
+    for_each_row(top, left, [&](int i, std::int64_t first, int count) {
+      Aligned ? patch.row[i].store_whole(data + first) : store(data, first, count, patch.row[i]);
     });
   }
 
-  std::int64_t columns() const { return columns_; }
-
-  /// Casts this output's tile at (top, left), whose runs come from read(line, first index along the line).
-  template <class Read>
-  __device__ __forceinline__ void cast_tile(std::int64_t top, std::int64_t left, Tally& tally, const Read& read) const {
-    const bool per_tensor = amax_ != nullptr;
-    const float tensor_amax = per_tensor ? *amax_ : 0.0F;
-    Scale scale = tensor_scale(tensor_amax, format_max_);
-    if (per_tensor && thread_index() == 0) *scales_ = scale.scale;
-    if (left >= columns_) return;
-
-    const int start = static_cast<int>(threadIdx.x % kRunsPerLine) * kRun;
-    const int count = count_within<kRun>(columns_ - left - start);
-    const int lines = count_within<kSide>(rows_ - top);
-#pragma unroll 1
-    for (int first_line = 0; first_line < lines; first_line += kLinesPerPass) {
-      const int line = first_line + static_cast<int>(threadIdx.x / kRunsPerLine);
-      const Run values = read(line, start);
-      if (!per_tensor) scale = block_scale(from_magnitude(warp_max<kRunsPerLine>(values.amax())), format_max_);
-      if (line >= lines) continue;
-      const std::int64_t row = top + line;
-      if (!per_tensor && start == 0) scales_[row * ceil_div(columns_, kSide) + left / kSide] = scale.scale;
-      const Run scaled = values * scale.inverse;
-      codes_.write(row * columns_ + left + start, count, scaled);
-      if (counts_) observe(values, scaled, per_tensor ? tensor_amax : from_bits(kInfinityBits), tally);
-    }
-  }
+  CodeOf<Format>* data = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t stride = 0;
 
  private:
-  __device__ __forceinline__ void observe(const Run& values, const Run& scaled, float limit, Tally& tally) const {
-    const Magnitude largest = values.amax();
-    tally.amax = larger(tally.amax, largest);
+  template <class Body>
+  __device__ __forceinline__ void for_each_row(std::int64_t top, std::int64_t left, const Body& body) const {
+    const int count = count_within<kPatch>(columns - left);
+    const int height = count > 0 ? count_within<kPatch>(rows - top) : 0;
+    std::int64_t first = top * stride + left;
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) tally.underflowed += values[i] != 0 && fabsf(scaled[i]) <= rounds_to_zero_ ? 1 : 0;
-    if (largest <= magnitude(limit)) return;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) tally.saturated += fabsf(values[i]) > limit ? 1 : 0;
+    for (int i = 0; i < kPatch; ++i, first += stride) {
+      if (i < height) body(i, first, count);
+    }
   }
+};
 
-  Elements<Fp8Formats> codes_;
-  bool counts_;
-  float* scales_ = nullptr;
-  const float* amax_ = nullptr;  ///< Only with one scale for the tensor.
-  std::int64_t rows_ = 0;
-  std::int64_t columns_ = 0;
-  float format_max_ = 1;
-  float rounds_to_zero_ = 0;
+__device__ __forceinline__ Codes transpose(const Codes& in) {
+  Codes out;
+#pragma unroll
+  for (int quarter = 0; quarter < 4; ++quarter) {
+    const int down = quarter / 2;
+    const int across = quarter % 2;
+    const auto word = [&](int row) { return in.row[4 * down + row].word[across]; };
+#pragma unroll
+    for (int pair = 0; pair < 2; ++pair) {
+      const unsigned interleave = pair == 0 ? 0x5140 : 0x7362;
+      const std::uint32_t upper = __byte_perm(word(0), word(1), interleave);
+      const std::uint32_t lower = __byte_perm(word(2), word(3), interleave);
+      out.row[4 * across + 2 * pair].word[down] = __byte_perm(upper, lower, 0x5410);
+      out.row[4 * across + 2 * pair + 1].word[down] = __byte_perm(upper, lower, 0x7632);
+    }
+  }
+  return out;
+}
+
+/// One thread's part of the CastStats.
+struct Tally {
+  Magnitude amax;
+  int saturated;
+  int underflowed;
 };
 
 /// The outputs of a Quantize of a matrix of `rows` by `columns`.
 class Cast {
  public:
   Cast(const op::Quantize& op, std::int64_t rows, std::int64_t columns)
-      : stats_(op.stats.defined() ? op.stats.data() : nullptr),
-        out_(op.out, op.amax, stats_ != nullptr),
-        transposed_(op.transposed, op.amax, stats_ != nullptr && !op.out.defined()),
+      : out_(op.out),
+        transposed_(op.transposed),
+        out_scales_(op.out.defined() ? op.out.scales().data<float>() : nullptr),
+        transposed_scales_(op.transposed.defined() ? op.transposed.scales().data<float>() : nullptr),
+        stats_(op.stats.defined() ? op.stats.data() : nullptr),
         elements_(rows * columns),
-        tiles_down_(tiles_along(std::max(rows, transposed_.columns()))) {}
+        tiles_down_(tiles_along(std::max(rows, transposed_.columns))) {
+    const Tensor& either = op.out.defined() ? op.out : op.transposed;
+    dtype_ = either.dtype();
+    amax_ = either.scaling() == Scaling::PerTensor ? op.amax.data<float>() : nullptr;
+    Fp8Formats::dispatch(dtype_, [&]<class Format>(Format) { format_max_ = Format::kMax; });
+  }
 
   /// Even an empty tensor has a tile, which writes its one scale.
   static unsigned tiles_along(std::int64_t length) {
@@ -152,27 +132,158 @@ class Cast {
 
   /// With the transposed copy's padding.
   std::int64_t tiles_down() const { return tiles_down_; }
+  bool is_per_tensor() const { return amax_ != nullptr; }
+  bool is_aligned() const { return out_.is_aligned() && transposed_.is_aligned(); }
 
-  template <class Format>
-  __device__ __forceinline__ void write(const Tile<Format>& tile, std::int64_t top, std::int64_t left,
+  /// By the whole block. This thread's patch starts at (top, left).
+  template <bool PerTensor, bool Aligned, class Format>
+  __device__ __forceinline__ void write(const Patch<Format>& patch, std::int64_t top, std::int64_t left,
                                         Tally& tally) const {
-    out_.cast_tile(top, left, tally, [&](int row, int column) { return tile.along_row(row, column); });
-    transposed_.cast_tile(left, top, tally, [&](int column, int row) { return tile.along_column(row, column); });
+    if constexpr (PerTensor) {
+      write_with_tensor_scale<Aligned>(patch, top, left, tally);
+    } else {
+      write_with_block_scales<Aligned>(patch, top, left, tally);
+    }
   }
 
-  /// Once in each block.
-  __device__ __forceinline__ void count(const Tally& tally) const {
+  /// Once in each block. Atomics on one address queue up, so the warps first combine theirs.
+  __device__ __forceinline__ void count(const Tally& own) const {
     if (stats_ == nullptr) return;
-    tally.add_to(*stats_);
-    if (thread_index() == 0) stats_->elements += elements_;
+    __shared__ Tally of_warps[kThreads / kWarpSize];
+    const Tally of_warp = across_lanes(own);
+    if (threadIdx.x % kWarpSize == 0) of_warps[threadIdx.x / kWarpSize] = of_warp;
+    __syncthreads();
+    if (threadIdx.x >= kWarpSize) return;
+    const Tally all = across_lanes(threadIdx.x < kThreads / kWarpSize ? of_warps[threadIdx.x] : Tally{});
+    if (threadIdx.x != 0) return;
+    atomicMax(reinterpret_cast<Magnitude*>(&stats_->amax), all.amax);
+    if (all.saturated > 0) atomicAdd(reinterpret_cast<unsigned long long*>(&stats_->saturated), all.saturated);
+    if (all.underflowed > 0) atomicAdd(reinterpret_cast<unsigned long long*>(&stats_->underflowed), all.underflowed);
+    if (blockIdx.x == 0) stats_->elements += elements_;
   }
 
  private:
+  __device__ __forceinline__ static Tally across_lanes(const Tally& own) {
+    return {warp_max(own.amax), __reduce_add_sync(kFullWarp, own.saturated),
+            __reduce_add_sync(kFullWarp, own.underflowed)};
+  }
+
+  __device__ __forceinline__ Pack<format::E4M3, kPatch> to_fp8(const Floats<kPatch>& scaled) const {
+    Pack<format::E4M3, kPatch> codes;
+    Fp8Formats::dispatch(dtype_, [&]<class Format>(Format) {
+      const auto pack = encode<Format>(scaled);
+      codes = {{pack.word[0], pack.word[1]}};
+    });
+    return codes;
+  }
+
+  template <class Format>
+  __device__ __forceinline__ static int count_nonzero(const Patch<Format>& patch) {
+    int count = 0;
+#pragma unroll
+    for (int i = 0; i < kPatch; ++i) count += patch.row[i].count_nonzero();
+    return count;
+  }
+
+  /// Both outputs have the same codes.
+  template <bool Aligned, class Format>
+  __device__ __forceinline__ void write_with_tensor_scale(const Patch<Format>& patch, std::int64_t top,
+                                                          std::int64_t left, Tally& tally) const {
+    const float limit = *amax_;
+    const Scale scale = tensor_scale(limit, format_max_);
+    if (thread_index() == 0 && out_scales_ != nullptr) *out_scales_ = scale.scale;
+    if (thread_index() == 0 && transposed_scales_ != nullptr) *transposed_scales_ = scale.scale;
+
+    Codes codes;
+#pragma unroll
+    for (int i = 0; i < kPatch; ++i) {
+      const Floats<kPatch> values = decode(patch.row[i]);
+      codes.row[i] = to_fp8(values * scale.inverse);
+      const Magnitude largest = values.amax();
+      tally.amax = larger(tally.amax, largest);
+      if (largest <= magnitude(limit)) continue;
+#pragma unroll
+      for (int j = 0; j < kPatch; ++j) tally.saturated += fabsf(values[j]) > limit ? 1 : 0;
+    }
+    out_.write<Aligned>(top, left, codes);
+    transposed_.write<Aligned>(left, top, transpose(codes));
+    tally.underflowed += count_nonzero(patch) - count_nonzero(codes);
+  }
+
+  /// Each row of the tile has a scale in `out`, and each column one in `transposed`.
+  template <bool Aligned, class Format>
+  __device__ __forceinline__ void write_with_block_scales(const Patch<Format>& patch, std::int64_t top,
+                                                          std::int64_t left, Tally& tally) const {
+    __shared__ Magnitude amaxes[2 * kSide];  // Of the rows and then of the columns, one for each thread.
+    __shared__ float inverses[2 * kSide];
+    static_assert(kThreads == 2 * kSide);
+    amaxes[threadIdx.x] = 0;
+    __syncthreads();
+    raise_amaxes(patch, amaxes);
+    __syncthreads();
+    const Magnitude amax = amaxes[threadIdx.x];
+    tally.amax = larger(tally.amax, amax);
+    const Scale scale = block_scale(from_magnitude(amax), format_max_);
+    inverses[threadIdx.x] = scale.inverse;
+    const std::int64_t tile_top = top - patch_row();
+    const std::int64_t tile_left = left - patch_column();
+    if (threadIdx.x < kSide) {
+      store_scale(out_, out_scales_, tile_top + threadIdx.x, tile_left, scale.scale);
+    } else {
+      store_scale(transposed_, transposed_scales_, tile_left + threadIdx.x - kSide, tile_top, scale.scale);
+    }
+    __syncthreads();
+
+    Codes codes{};
+    if (transposed_scales_ != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kPatch; ++i) {
+        Floats<kPatch> values = decode(patch.row[i]);
+#pragma unroll
+        for (int j = 0; j < kPatch; ++j) values[j] *= inverses[kSide + patch_column() + j];
+        codes.row[i] = to_fp8(values);
+      }
+      transposed_.write<Aligned>(left, top, transpose(codes));
+    }
+    if (out_scales_ != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kPatch; ++i) codes.row[i] = to_fp8(decode(patch.row[i]) * inverses[patch_row() + i]);
+      out_.write<Aligned>(top, left, codes);
+    }
+    tally.underflowed += count_nonzero(patch) - count_nonzero(codes);
+  }
+
+  template <class Format>
+  __device__ __forceinline__ static void raise_amaxes(const Patch<Format>& patch, Magnitude* amaxes) {
+    Floats<kPatch> of_columns{};
+#pragma unroll
+    for (int i = 0; i < kPatch; ++i) {
+      const Floats<kPatch> values = decode(patch.row[i]);
+#pragma unroll
+      for (int j = 0; j < kPatch; ++j) of_columns[j] = ptx::max_magnitude(of_columns[j], values[j]);
+      const Magnitude of_row = warp_max<kLanesAcross>(values.amax());
+      if (threadIdx.x % kLanesAcross == 0) atomicMax(&amaxes[patch_row() + i], of_row);
+    }
+#pragma unroll
+    for (int j = 0; j < kPatch; ++j) atomicMax(&amaxes[kSide + patch_column() + j], magnitude(of_columns[j]));
+  }
+
+  __device__ __forceinline__ static void store_scale(const Matrix<format::E4M3>& codes, float* scales, std::int64_t row,
+                                                     std::int64_t column, float scale) {
+    if (row < codes.rows && column < codes.columns)
+      scales[row * ceil_div(codes.columns, kSide) + column / kSide] = scale;
+  }
+
+  Matrix<format::E4M3> out_;
+  Matrix<format::E4M3> transposed_;
+  float* out_scales_;
+  float* transposed_scales_;
+  const float* amax_ = nullptr;  ///< Only with one scale for the tensor.
   CastStats* stats_;
-  Target out_;
-  Target transposed_;
   std::int64_t elements_;
   std::int64_t tiles_down_;
+  DType dtype_ = DType::E4M3;
+  float format_max_ = 1;
 };
 
 }  // namespace fp8train::cuda::tile_cast

@@ -58,6 +58,9 @@ class Backend : public detail::DeviceMemory {
   /// Opens the CPU beside this device, to offload to. The CPU itself has none.
   virtual std::optional<Device> open_host() { return std::nullopt; }
 
+  /// For work on the host, such as drawing initial weights.
+  virtual int host_threads() const { return 1; }
+
   virtual Fp8Support fp8_support() const { return {}; }
   virtual MatrixAccuracy matrix_accuracy() const { return {}; }
 

@@ -33,8 +33,10 @@ void check_devices(MpiCommunicator& ranks, const std::string& gpu_uuid) {
                        kind_of(0), ranks.name_of(rank), kind_of(rank));
     }
     if (const auto [user, is_first] = users.emplace(uuids[rank], rank); !is_first && !uuids[rank].empty()) {
-      fail<InputError>("device: {} and {} would share a GPU; start one rank for each GPU, or set 'device: cpu'",
-                       ranks.name_of(user->second), ranks.name_of(rank));
+      fail<InputError>(
+          "device: {} and {} would share a GPU; start one rank for each GPU (with srun, add --gpu-bind=none), or set "
+          "'device: cpu'",
+          ranks.name_of(user->second), ranks.name_of(rank));
     }
   }
 }

@@ -50,7 +50,7 @@ Device open_device(const std::optional<GpuInfo>& gpu, const RuntimeOptions& opti
   selftest::Verdicts verdicts = selftest::Verdicts::of(*gpu);
   selftest::KernelChoice choice =
       selftest::choose_kernels(open, verdicts, wants_graphs() && options.cuda_stream == nullptr);
-  warnings = std::move(choice.warnings);
+  warnings.insert(warnings.end(), choice.warnings.begin(), choice.warnings.end());
   return open(choice.kernels);
 }
 
@@ -62,7 +62,8 @@ Runtime open_among(const std::shared_ptr<MpiCommunicator>& ranks, RuntimeOptions
   check_devices(*ranks, gpu ? gpu->uuid : "");
   const CoreShare share = share_cores(*ranks);
   if (options.threads == 0) options.threads = share.threads;
-  if (!gpu && share.warning) warnings.push_back(*share.warning);
+  // A GPU's rank needs few cores, but on one its launches compete with NCCL's threads.
+  if (share.warning && (!gpu || share.threads == 1)) warnings.push_back(*share.warning);
 
   Device device(nullptr);
   ranks->together("opening the devices", [&] { device = open_device(gpu, options, warnings); });

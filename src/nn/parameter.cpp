@@ -10,11 +10,14 @@
 namespace fp8train {
 namespace {
 
+constexpr std::size_t kLeastInParallel = 1 << 14;
+
 /// An initialiser that makes each element from two independent numbers, uniform in (0, 1).
 template <class Transform>
 Initializer from_uniform_pairs(Transform transform) {
   return [transform](const InitialValues& request) {
     const auto to_unit = [](std::uint64_t bits) { return (static_cast<float>(bits & 0x7fffff) + 0.5F) * 0x1p-23F; };
+#pragma omp parallel for num_threads(request.threads) if (request.values.size() > kLeastInParallel)
     for (std::size_t i = 0; i < request.values.size(); ++i) {
       const std::uint64_t bits = RandomKey{request.seed}.with(request.first + i).value;
       request.values[i] = transform(to_unit(bits), to_unit(bits >> 32));

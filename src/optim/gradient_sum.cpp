@@ -7,7 +7,8 @@ namespace fp8train {
 namespace {
 
 /// Enough to keep a link busy, and few enough that a tiny bucket does not flood the transport.
-constexpr std::size_t kMostPiecesInFlight = 16;
+constexpr std::int64_t kPiecesInBatch = 8;
+constexpr std::size_t kMostBatchesInFlight = 2;
 
 /// Rounding keys for all of a layout's blocks, apart from those of its parameters.
 std::uint64_t key_of(const FlatLayout& layout) { return RandomKey{layout[0].key}.with(0).value; }
@@ -85,58 +86,63 @@ void GradientSum::start_reduction() {
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   zero_the_missing();
   const Tensor wire = in_wire_dtype(contribution());
-  for (std::int64_t index = 0; piece_of(0, index).size() > 0; ++index) {  // No part is larger than rank 0's.
-    if (arriving_.size() == kMostPiecesInFlight) sum_oldest_piece();
-    send_piece(wire, index);
+  // No part is larger than rank 0's.
+  for (std::int64_t first = 0; piece_of(0, first).size() > 0; first += kPiecesInBatch) {
+    if (arriving_.size() == kMostBatchesInFlight) sum_oldest_batch();
+    send_batch(wire, first);
   }
   if (!placement_.shards_gradients()) return;
   contribution_ = {};
   has_contribution_.assign(layout_.size(), false);
 }
 
-void GradientSum::send_piece(const Tensor& wire, std::int64_t index) {
+void GradientSum::send_batch(const Tensor& wire, std::int64_t first) {
   Communicator& ranks = *placement_.ranks;
-  const BlockRange mine = piece_of(ranks.rank(), index);
-  const Tensor parts = empty_state(placement_.device, ranks.size() * mine.size(), wire_dtype_);
+  Batch batch{.first = first};
   std::vector<Message> sends;
   std::vector<Message> receives;
-  for (int rank = 0; rank < ranks.size(); ++rank) {
-    const Tensor part = blocks_of(parts, {rank * mine.size(), (rank + 1) * mine.size()});
-    if (rank == ranks.rank()) {
-      copy_stored(blocks_of(wire, mine), part);
-    } else {
-      add_messages(sends, rank, blocks_of(wire, piece_of(rank, index)));
-      add_messages(receives, rank, part);
+  for (std::int64_t index = first; index < first + kPiecesInBatch && piece_of(0, index).size() > 0; ++index) {
+    const BlockRange mine = piece_of(ranks.rank(), index);
+    batch.parts.push_back(empty_state(placement_.device, ranks.size() * mine.size(), wire_dtype_));
+    for (int rank = 0; rank < ranks.size(); ++rank) {
+      const Tensor part = blocks_of(batch.parts.back(), {rank * mine.size(), (rank + 1) * mine.size()});
+      if (rank == ranks.rank()) {
+        copy_stored(blocks_of(wire, mine), part);
+      } else {
+        add_messages(sends, rank, blocks_of(wire, piece_of(rank, index)));
+        add_messages(receives, rank, part);
+      }
     }
   }
-  arriving_.push_back({.index = index, .parts = parts, .transfer = ranks.exchange(sends, receives)});
+  batch.transfer = ranks.exchange(sends, receives);
+  arriving_.push_back(std::move(batch));
 }
 
-void GradientSum::sum_oldest_piece() {
+void GradientSum::sum_oldest_batch() {
   Communicator& ranks = *placement_.ranks;
-  const Piece piece = std::move(arriving_.front());
+  const Batch batch = std::move(arriving_.front());
   arriving_.pop_front();
-  piece.transfer->wait();
-  if (const BlockRange mine = piece_of(ranks.rank(), piece.index); mine.size() > 0) {
-    backend_of(owned_sum_)
-        .run(op::SumStates{.parts = piece.parts.reshape({ranks.size(), mine.size() * kBlockSize}),
-                           .state = blocks_of(owned_sum_, mine.from(owned_.begin)),
-                           .accumulate = adds_to_sum_,
-                           .key = keys_.reduction,
-                           .parameter = key_of(layout_),
-                           .first_block = mine.begin});
-  }
-  if (placement_.shards_optimizer()) return;
-
+  batch.transfer->wait();
   std::vector<Message> sums;
-  for (int rank = 0; rank < ranks.size(); ++rank) {
-    add_messages(sums, rank, blocks_of(contribution_, piece_of(rank, piece.index)));
+  for (std::int64_t i = 0; i < std::ssize(batch.parts); ++i) {
+    if (const BlockRange mine = piece_of(ranks.rank(), batch.first + i); mine.size() > 0) {
+      backend_of(owned_sum_)
+          .run(op::SumStates{.parts = batch.parts[i].reshape({ranks.size(), mine.size() * kBlockSize}),
+                             .state = blocks_of(owned_sum_, mine.from(owned_.begin)),
+                             .accumulate = adds_to_sum_,
+                             .key = keys_.reduction,
+                             .parameter = key_of(layout_),
+                             .first_block = mine.begin});
+    }
+    for (int rank = 0; rank < ranks.size() && !placement_.shards_optimizer(); ++rank) {
+      add_messages(sums, rank, blocks_of(contribution_, piece_of(rank, batch.first + i)));
+    }
   }
-  replicas_.push_back(ranks.gather(sums));
+  if (!placement_.shards_optimizer()) replicas_.push_back(ranks.gather(sums));
 }
 
 void GradientSum::finish_reduction() {
-  while (!arriving_.empty()) sum_oldest_piece();
+  while (!arriving_.empty()) sum_oldest_batch();
   adds_to_sum_ = placement_.shards_gradients();
 }
 

@@ -57,10 +57,10 @@ class GradientSum {
   std::int64_t bytes() const;
 
  private:
-  /// Every rank's contribution to some of the blocks that this one owns.
-  struct Piece {
-    std::int64_t index;
-    Tensor parts;
+  /// Consecutive pieces that are sent in one call: most units need no second, and each costs NCCL a thread.
+  struct Batch {
+    std::int64_t first;
+    std::vector<Tensor> parts;  ///< For each piece, every rank's contribution to the blocks that this one owns.
     std::unique_ptr<Transfer> transfer;
   };
 
@@ -68,8 +68,8 @@ class GradientSum {
   void zero_the_missing();
   Tensor in_wire_dtype(const Tensor& contribution) const;
   BlockRange piece_of(int rank, std::int64_t index) const;
-  void send_piece(const Tensor& wire, std::int64_t index);
-  void sum_oldest_piece();
+  void send_batch(const Tensor& wire, std::int64_t first);
+  void sum_oldest_batch();
   void sum_in(const Tensor& buffer);
 
   FlatLayout layout_;
@@ -89,7 +89,7 @@ class GradientSum {
   std::vector<bool> has_contribution_;
   Tensor owned_sum_;
   bool adds_to_sum_ = false;  ///< An earlier micro-batch has been reduced into it.
-  std::deque<Piece> arriving_;
+  std::deque<Batch> arriving_;
   std::vector<std::unique_ptr<Transfer>> replicas_;  ///< At stage 0, the owners' sums on their way to all.
 };
 

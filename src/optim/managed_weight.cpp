@@ -75,7 +75,8 @@ void ManagedWeight::initialize(std::uint64_t seed) {
     const Tensor piece = Tensor::empty(master.device(), {count}, DType::F32);
     if (backend_of(master).holds_values()) {
       host.resize(count);
-      fill_finite(planned_, {.seed = key.value, .first = first, .values = host});
+      fill_finite(planned_,
+                  {.seed = key.value, .first = first, .values = host, .threads = backend_of(master).host_threads()});
       upload(piece, host.data());
     }
     backend_of(master).run(op::StoreState{.values = piece, .state = master});

@@ -41,18 +41,32 @@ class Examiner {
     verdicts_.record(suite.name, "");
   }
 
-  /// Whether `plain` must stand in for the kernel that the `fast` suites test.
-  bool gives_way(std::initializer_list<Suite> fast, const Suite& plain) {
+  /// Whether the kernels of `slow` must take the place of those that the `fast` suites test.
+  bool gives_way(std::initializer_list<Suite> fast, const Suite& slow) {
     for (const Suite& suite : fast) {
       const std::string failures = failures_of(suite);
       if (failures.empty()) continue;
       const std::string finding = fmt::format("the '{}' suite failed {}", suite.name, failures);
-      require(plain, finding + ", and ");
-      warnings_.push_back(fmt::format("using {}, which is much slower: on this GPU {}; see 'fp8train selftest'{}",
-                                      plain.name, finding, how_to_check_again()));
+      require(slow, finding + ", and ");
+      warnings_.push_back(fmt::format("using {}, which is slower: on this GPU {}; see 'fp8train selftest'{}", slow.name,
+                                      finding, how_to_check_again()));
       return true;
     }
     return false;
+  }
+
+  /// Each family has a verdict of its own, so that a fault in one slows no other.
+  MatmulFamilies slow_matmuls() {
+    MatmulFamilies slow;
+    for (const Suite& fast : kFastProducts) {
+      const MatmulFamily family = fast.family.value_or(MatmulFamily::F32);
+      const bool decodes = family >= MatmulFamily::Fp8 && !slow.contains(MatmulFamily::BF16);
+      const std::string name = fmt::format("{} for {} matmuls", decodes ? "BF16" : "the plain kernel",
+                                           kMatmulFamilyNames.at(static_cast<std::size_t>(family)));
+      if (gives_way({fast}, {name, fast.subject, {.slow_matmuls = slow.with(family)}, family}))
+        slow = slow.with(family);
+    }
+    return slow;
   }
 
   /// Whether graphs of those kernels must give way to plain launches.
@@ -68,7 +82,10 @@ class Examiner {
   std::vector<std::string> warnings() && { return std::move(warnings_); }
 
  private:
-  SuiteResult run(const Suite& suite) const { return run_suite(suite, open_(suite.kernels), {.short_form = true}); }
+  /// A shape that lacks an algorithm falls back by itself, and is no reason to slow all the others.
+  SuiteResult run(const Suite& suite) const {
+    return run_suite(suite, open_(suite.kernels), {.short_form = true, .allows_fallbacks = true});
+  }
 
   std::string failures_of(const Suite& suite) {
     if (std::optional<std::string> known = verdicts_.find(suite.name)) return *std::move(known);
@@ -100,7 +117,7 @@ KernelChoice choose_kernels(const OpenGpu& open, Verdicts& verdicts, bool wants_
   Examiner examiner(open, verdicts);
   examiner.require(kStreaming);
   CudaOptions kernels{.plain_attention = examiner.gives_way({kInstructions, kFastAttention}, kPlainAttention),
-                      .plain_matmul = examiner.gives_way({kFastProducts}, kPlainProducts)};
+                      .slow_matmuls = examiner.slow_matmuls()};
   kernels.plain_launches = !wants_graphs || examiner.graphs_fail(kernels);
   return {kernels, std::move(examiner).warnings()};
 }

@@ -41,7 +41,7 @@ Tensor one_pass(const Tensor& x, const Tensor& weight) {
   return sums;
 }
 
-/// All passes are queued before the one wait, so a graph may be updated while its earlier launches have yet to run.
+/// All passes are queued before the one wait, so a graph may be launched again before it has run.
 std::vector<float> results_of(const Passes& passes, const Tensor& inputs, const Tensor& weight, bool in_spans) {
   Backend& backend = backend_of(inputs);
   const Tensor results = Tensor::zeros(inputs.device(), inputs.shape(), DType::F32);
@@ -79,10 +79,10 @@ std::string compare_passes(const Passes& passes, const Device& device) {
 }  // namespace
 
 std::vector<Probe> span_probes(const Device& device, bool short_form) {
-  std::vector<Passes> all{{"replayed", 64, {32, 32, 32, 32}}, {"updated", 64, {48, 40, 33, 7, 44, 64}}};
+  std::vector<Passes> all{{"replayed", 64, {32, 32, 32, 32}}, {"alternating", 64, {48, 7, 48, 7, 48, 7, 48}}};
   if (!short_form) {  // Large enough for cuBLASLt's clustered kernels.
     all.push_back({"replayed", 1536, {2048, 2048, 2048, 2048}});
-    all.push_back({"updated", 1536, {4096, 4000, 3777, 1, 130, 1024, 1000, 2500, 4090}});
+    all.push_back({"alternating", 1536, {3777, 130, 3777, 130, 3777, 130, 3777}});
   }
   std::vector<Probe> probes;
   probes.reserve(all.size());

@@ -17,13 +17,13 @@ using Subject = Suite::Subject;
 
 /// Parts of the names of the short form's cases. Every kernel gets each of its dtypes, with a shape that takes its
 /// aligned path and one that does not.
-constexpr std::array<std::string_view, 21> kShortForm{
+constexpr std::array<std::string_view, 23> kShortForm{
     // Matrices, of which one tests that NaN is kept.
     "[4, 256] normal", "[10, 17] normal", "[5, 150] nan-inside", "[130, 133] wide", "[144, 136] wide",
     // Products.
     "[32, 144, 272]", "[32, 48, 80]", "[10, 17, 712]",
     // Attention.
-    "[70, 3, 33]", "[70, 0, 9, 65]", "[131, 13]", "[35, 2]", "after 37 ",
+    "[70, 3, 33]", "[70, 0, 9, 65]", "[131, 13]", "[75, 5]", "[198, 10]", "[35, 2]", "after 37 ",
     // Convolution and pooling.
     "[2, 6, 6, 16]", "[2, 9, 7, 5]",
     // Parameter state.
@@ -39,13 +39,29 @@ Subject subject_of(const check::Case& test_case) {
   return multiplies ? Subject::Products : Subject::Streaming;
 }
 
-std::vector<Probe> probes_of(const Suite& suite, const Device& device, bool short_form) {
+/// A name gives the operands' storage before the result's dtype.
+MatmulFamily family_of(std::string_view name) {
+  if (contains_any(name, std::array{"e4m3", "e5m2"})) {
+    return contains_any(name, std::array{"block", "tile"}) ? MatmulFamily::BlockFp8 : MatmulFamily::Fp8;
+  }
+  return std::ranges::min({MatmulFamily::F32, MatmulFamily::F16, MatmulFamily::BF16}, {}, [&](MatmulFamily family) {
+    return name.find(kMatmulFamilyNames.at(static_cast<std::size_t>(family)));
+  });
+}
+
+std::vector<Probe> probes_of(const Suite& suite, const Device& device, const Selection& selection) {
+  const bool short_form = selection.short_form;
   if (suite.subject == Subject::Instructions) return backend_of(device).instruction_probes();
   if (suite.subject == Subject::Spans) return span_probes(device, short_form);
   std::vector<Probe> probes;
   for (const check::Case& test_case : check::all_cases()) {
     if (subject_of(test_case) != suite.subject || (short_form && !contains_any(test_case.name, kShortForm))) continue;
-    probes.push_back({test_case.name, [test_case, &device] { return describe(check::run(test_case, device)); }});
+    if (suite.family && family_of(test_case.name) != suite.family) continue;
+    probes.push_back({test_case.name, [test_case, &device, strict = suite.family && !selection.allows_fallbacks] {
+                        const std::string problem = describe(check::run(test_case, device));
+                        const std::vector<std::string> fallbacks = backend_of(device).take_warnings();
+                        return problem.empty() && strict && !fallbacks.empty() ? fallbacks.front() : problem;
+                      }});
   }
   return probes;
 }
@@ -80,14 +96,15 @@ std::span<const Suite> cpu_suites() {
 }
 
 std::span<const Suite> gpu_suites() {
-  static constexpr std::array kSuites{kStreaming,     kPlainAttention, kPlainProducts, kInstructions,
-                                      kFastAttention, kFastProducts,   kGraphs};
+  static constexpr std::array kSuites{kStreaming,       kPlainAttention,  kPlainProducts,   kInstructions,
+                                      kFastAttention,   kFastProducts[0], kFastProducts[1], kFastProducts[2],
+                                      kFastProducts[3], kFastProducts[4], kGraphs};
   return kSuites;
 }
 
 SuiteResult run_suite(const Suite& suite, const Device& device, const Selection& selection,
                       const Progress& on_progress) {
-  std::vector<Probe> probes = probes_of(suite, device, selection.short_form);
+  std::vector<Probe> probes = probes_of(suite, device, selection);
   std::erase_if(probes, [&](const Probe& probe) {
     const std::string name = fmt::format("{}: {}", suite.name, probe.name);
     return (!selection.only.empty() && !contains_any(name, selection.only)) || contains_any(name, selection.skip);

@@ -1,8 +1,10 @@
 // The table of cases, divided by the kernels that a failure would count against, and run on a real device.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +17,8 @@ namespace fp8train::selftest {
 struct Suite {
   std::string_view name;
   enum class Subject : std::uint8_t { Streaming, Instructions, Attention, Products, Spans } subject;
-  CudaOptions kernels;  ///< What a GPU is opened with for it.
+  CudaOptions kernels;                 ///< What a GPU is opened with for it.
+  std::optional<MatmulFamily> family;  ///< Narrows the products to one.
 };
 
 /// Every operation that has only one kernel.
@@ -23,9 +26,16 @@ inline constexpr Suite kStreaming{"streaming", Suite::Subject::Streaming};
 /// The instructions that fast attention is made of.
 inline constexpr Suite kInstructions{"instructions", Suite::Subject::Instructions};
 inline constexpr Suite kFastAttention{"fast attention", Suite::Subject::Attention};
-inline constexpr Suite kFastProducts{"fast products", Suite::Subject::Products};
 inline constexpr Suite kPlainAttention{"plain attention", Suite::Subject::Attention, {.plain_attention = true}};
-inline constexpr Suite kPlainProducts{"plain products", Suite::Subject::Products, {.plain_matmul = true}};
+/// BF16 comes before FP8, which falls back on it.
+inline constexpr std::array kFastProducts{
+    Suite{"fp32 fast products", Suite::Subject::Products, {}, MatmulFamily::F32},
+    Suite{"fp16 fast products", Suite::Subject::Products, {}, MatmulFamily::F16},
+    Suite{"bf16 fast products", Suite::Subject::Products, {}, MatmulFamily::BF16},
+    Suite{"fp8 fast products", Suite::Subject::Products, {}, MatmulFamily::Fp8},
+    Suite{"blockwise fast products", Suite::Subject::Products, {}, MatmulFamily::BlockFp8}};
+inline constexpr Suite kPlainProducts{
+    "plain products", Suite::Subject::Products, {.slow_matmuls = MatmulFamilies::all()}};
 /// Work in spans, against the same work launched piece by piece.
 inline constexpr Suite kGraphs{"graphs", Suite::Subject::Spans};
 
@@ -38,6 +48,7 @@ struct Selection {
   bool short_form = false;        ///< Only the cases of a GPU's first run.
   std::vector<std::string> only;  ///< One of them must occur, if there are any.
   std::vector<std::string> skip;  ///< None may occur.
+  bool allows_fallbacks = false;  ///< Otherwise a matmul that a slower kernel had to take fails its case.
 };
 
 struct Failure {

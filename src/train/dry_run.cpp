@@ -18,8 +18,11 @@
 namespace fp8train::job {
 namespace {
 
-/// Of a device's memory, left for gaps in the pool and for what lies outside it, such as CUDA's and NCCL's buffers.
+/// Of a device's memory, left for gaps in the pool and for what lies outside it, such as CUDA's buffers.
 constexpr double kReserve = 0.1;
+/// NCCL's buffers for each other GPU of a node. They are reported to take 3 GB on a node of eight.
+constexpr std::int64_t kNcclBytesPerPeer = 430'000'000;
+constexpr int kMostPeersOnNode = 7;
 /// The search for the fullest micro-batch ends after this many, which is a fair sample of a larger corpus.
 constexpr std::int64_t kMostSearched = 50'000;
 
@@ -152,7 +155,8 @@ void find_remedies(Planner& planner, Config config, const JobShape& job, DryRun&
 std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& options) {
   const auto memory = options.memory_bytes ? options.memory_bytes : device_memory(gpu, options.world_size);
   if (!memory) return std::nullopt;
-  return static_cast<std::int64_t>((1 - kReserve) * static_cast<double>(*memory));
+  const std::int64_t for_nccl = gpu ? std::min(options.world_size - 1, kMostPeersOnNode) * kNcclBytesPerPeer : 0;
+  return std::max<std::int64_t>(static_cast<std::int64_t>((1 - kReserve) * static_cast<double>(*memory)) - for_nccl, 0);
 }
 
 DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& observer) try {

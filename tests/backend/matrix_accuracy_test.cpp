@@ -91,7 +91,7 @@ TEST_CASE("sums that are cut off pass only on a backend that states it") {
 
 TEST_CASE("the stated accuracy does not hide one missing term") {
   const Device device = tensor_cores(1);
-  for (const check::Case& test_case : products({"[32, 144, 272]", "[32, 48, 80]"})) {
+  for (const check::Case& test_case : products({"[32, 144, 272]", "[32, 48, 80]", "[10, 17, 712]"})) {
     INFO(test_case.name);
     CHECK_FALSE(check::run(test_case, device, kStated).passed());
   }

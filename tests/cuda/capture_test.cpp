@@ -22,11 +22,6 @@ struct CaptureRig : test::Rig {
     return executable;
   }
 
-  cudaError_t update(cudaGraphExec_t executable, const std::function<void()>& calls) const {
-    cudaGraphExecUpdateResultInfo info{};
-    return cudaGraphExecUpdate(executable, captured(calls), &info);
-  }
-
   void fill(int index, int value, std::size_t count = 1) const {
     check(cudaMemsetAsync(bytes + index, value, count, stream), "fill");
   }
@@ -35,7 +30,7 @@ struct CaptureRig : test::Rig {
   char* bytes = allocate<char>(3);
 };
 
-TEST_CASE("a graph runs only when launched and with the arguments of its capture or last update") {
+TEST_CASE("a graph runs only when launched and with the arguments of its capture") {
   const CaptureRig rig;
   rig.fill(0, 0, 3);
   int index = 0;
@@ -45,12 +40,12 @@ TEST_CASE("a graph runs only when launched and with the arguments of its capture
 
   index = 2;
   check(cudaGraphLaunch(executable, rig.stream), "launch");
-  check(rig.update(executable, calls), "update");
   CHECK(rig.read(rig.bytes, 3) == std::vector<char>{1, 0, 0});
 
+  rig.fill(0, 0);
   check(cudaGraphLaunch(executable, rig.stream), "launch");
   check(cudaGraphExecDestroy(executable), "destroy");
-  CHECK(rig.read(rig.bytes, 3) == std::vector<char>{1, 0, 3});
+  CHECK(rig.read(rig.bytes, 3) == std::vector<char>{1, 0, 0});
   CHECK(cudaGraphLaunch(executable, rig.stream) == cudaErrorInvalidValue);
 }
 
@@ -79,30 +74,6 @@ TEST_CASE("a call that a capture forbids invalidates it") {
   check(cudaStreamBeginCapture(test::Rig::new_stream(cudaStreamDefault), cudaStreamCaptureModeRelaxed), "begin");
   CHECK(cudaMalloc(&memory, 1) == cudaSuccess);
   CHECK(cudaMemsetAsync(rig.bytes, 0, 1, nullptr) == cudaErrorStreamCaptureImplicit);
-}
-
-TEST_CASE("an update keeps the count and types of nodes and cannot enlarge a fill") {
-  const CaptureRig rig;
-  cudaGraphExec_t executable = rig.instantiated([&] { rig.fill(0, 1, 2); });
-  const auto copy = [&] { cudaMemcpyAsync(rig.bytes, rig.bytes + 1, 1, cudaMemcpyDeviceToDevice, rig.stream); };
-  CHECK(rig.update(executable, [] {}) == cudaErrorGraphExecUpdateFailure);
-  CHECK(rig.update(executable, copy) == cudaErrorGraphExecUpdateFailure);
-  CHECK(rig.update(executable, [&] { rig.fill(0, 1, 3); }) == cudaErrorGraphExecUpdateFailure);
-  CHECK(rig.update(executable, [&] { rig.fill(1, 2); }) == cudaSuccess);
-}
-
-TEST_CASE("an update to another clustered kernel succeeds and then faults") {
-  const CaptureRig rig;
-  const auto launch_of = [&](const Kernel& kernel) {
-    return [&rig, kernel] {
-      enqueue(
-          rig.stream, "product", [] {}, kernel);
-    };
-  };
-  cudaGraphExec_t executable = rig.instantiated(launch_of({rig.bytes, 1}));
-  check(rig.update(executable, launch_of(GENERATE(true, false) ? Kernel{rig.bytes, 2} : Kernel{&rig, 1})), "update");
-  check(cudaGraphLaunch(executable, rig.stream), "launch");
-  CHECK_THROWS_WITH(rig.finish(), mentions("attributes of another launch"));
 }
 
 TEST_CASE("a graph over freed memory is refused") {

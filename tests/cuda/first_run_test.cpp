@@ -1,5 +1,6 @@
 // A Runtime's check of a new GPU, through the real backend. tests/selftest has the rest of its decisions.
 #include <cstdlib>
+#include <functional>
 
 #include "backend/backend.hpp"
 #include "cublaslt/stand_in.hpp"
@@ -38,20 +39,72 @@ struct Log : job::Observer {
   std::string warnings;
 };
 
-TEST_CASE("a first run passes the real kernels and replaces a broken cuBLASLt") {
+bool is_fp8(const emulator::LtCall& call) { return call.a.is_fp8(); }
+
+/// The type in which cuBLASLt is asked to multiply two matrices of `dtype`, if it is asked.
+std::optional<cudaDataType> multiplied_in(const Device& device, emulator::LtWatch& watch, DType dtype) {
+  const Tensor matrix =
+      Tensor::zeros(device, {16, 16}, dtype, size_of(dtype) == 1 ? Scaling::PerTensor : Scaling::None);
+  watch.products.clear();
+  backend_of(device).run(op::Matmul{.a = matrix, .b = matrix, .out = Tensor::zeros(device, {16, 16}, DType::F32)});
+  return watch.products.empty() ? std::nullopt : std::optional(watch.products.front().a.type);
+}
+
+void trust_all_but_matmuls() {
+  selftest::Verdicts verdicts = selftest::Verdicts::of(probe_gpu().gpu.value());
+  for (const selftest::Suite& suite : selftest::gpu_suites()) {
+    if (!suite.family) verdicts.record(suite.name, "");
+  }
+}
+
+TEST_CASE("a first run passes the real kernels and replaces only the matmuls that fail") {
   const OwnCacheFolder cache;
   const emulator::Machine machine;
   emulator::LtWatch watch;
-  watch.has_algorithm = [](const emulator::LtCall&) { return false; };
+  watch.has_algorithm = [](const emulator::LtCall& call) { return call.a.type != CUDA_R_16F; };
   for (const bool first : {true, false}) {
     const std::int64_t launches = machine.counters().launches;
     Log log;
     const Runtime runtime = job::open_runtime({}, log);
     CHECK((machine.counters().launches > launches) == first);
-    CHECK_THAT(log.warnings, mentions("using plain products") && mentions("cuBLASLt has no algorithm"));
+    CHECK_THAT(log.warnings, mentions("using the plain kernel for fp16") && mentions("cuBLASLt has no algorithm"));
     CHECK(runtime.warnings().size() == 1);
-    CHECK_THAT(backend_of(runtime.device()).description(), mentions("products without tensor cores)"));
+    CHECK_THAT(backend_of(runtime.device()).description(), mentions("GiB; slower fp16 matmuls)"));
     CHECK(runtime.device().peak_memory_bytes() == 0);
+    CHECK_FALSE(multiplied_in(runtime.device(), watch, DType::F16));
+    CHECK(multiplied_in(runtime.device(), watch, DType::BF16) == CUDA_R_16BF);
+    CHECK(multiplied_in(runtime.device(), watch, DType::E4M3) == CUDA_R_8F_E4M3);
+  }
+}
+
+TEST_CASE("FP8 matmuls that are wrong give way to cuBLASLt's BF16") {
+  const OwnCacheFolder cache;
+  const emulator::Machine machine;
+  trust_all_but_matmuls();
+  emulator::LtWatch watch;
+  watch.miscomputes = is_fp8;
+  const Runtime runtime;
+  REQUIRE(runtime.warnings().size() == 2);
+  CHECK_THAT(runtime.warnings()[0], mentions("using BF16 for fp8 matmuls"));
+  CHECK_THAT(runtime.warnings()[1], mentions("using BF16 for blockwise fp8 matmuls"));
+  CHECK(multiplied_in(runtime.device(), watch, DType::E4M3) == CUDA_R_16BF);
+}
+
+TEST_CASE("without an FP8 algorithm a run falls back, and the selftest fails") {
+  const OwnCacheFolder cache;
+  const emulator::Machine machine;
+  trust_all_but_matmuls();
+  emulator::LtWatch watch;
+  watch.has_algorithm = std::not_fn(is_fp8);
+  const Runtime runtime;
+  CHECK(multiplied_in(runtime.device(), watch, DType::E4M3) == CUDA_R_16BF);
+  CHECK_THAT(backend_of(runtime.device()).take_warnings().at(0), mentions("no FP8 algorithm"));
+
+  for (const selftest::Suite& suite : selftest::kFastProducts) {
+    const selftest::SuiteResult result = run_suite(suite, make_cuda_device(), {.short_form = true});
+    CHECK(result.cases > 0);
+    REQUIRE(result.failures.empty() == (suite.family < MatmulFamily::Fp8));
+    if (!result.failures.empty()) CHECK_THAT(result.failures.front().problem, mentions("no FP8 algorithm"));
   }
 }
 

@@ -59,9 +59,8 @@ TEST_CASE("graphs change no bit of training") {
     run.step({6});
     CHECK(run.warnings.empty());
     const Counters counted = machine.counters();
-    CHECK((counted.graph_updates > 0) == graphs);
     if (cuda::HeldLaunches::kClearsPadding) {
-      CHECK((counted.graph_launches > counted.graph_updates + counted.graph_instantiations) == graphs);
+      CHECK((counted.graph_launches > counted.graph_instantiations) == graphs);
     }
     return run.outcome();
   };
@@ -94,8 +93,7 @@ Counters calls_of_warm_step(bool graphs, const std::vector<std::array<int, 2>>& 
           .queueing_calls = after.queueing_calls - before.queueing_calls,
           .captured_calls = after.captured_calls - before.captured_calls,
           .graph_launches = after.graph_launches - before.graph_launches,
-          .graph_instantiations = after.graph_instantiations - before.graph_instantiations,
-          .graph_updates = after.graph_updates - before.graph_updates};
+          .graph_instantiations = after.graph_instantiations - before.graph_instantiations};
 }
 
 TEST_CASE("graphs spare a warm step most of its calls") {
@@ -103,15 +101,15 @@ TEST_CASE("graphs spare a warm step most of its calls") {
   const Counters same = calls_of_warm_step(true, {{16, 16}, {16, 16}, {16, 16}, {16, 16}});
   const Counters varied = calls_of_warm_step(true, {{15, 14}, {13, 12}, {10, 11}});
   for (const Counters& step : {plain, same, varied}) {
-    CAPTURE(step.launches, step.queueing_calls, step.graph_launches, step.captured_calls, step.graph_updates,
-            step.host_waits);
+    CAPTURE(step.launches, step.queueing_calls, step.graph_launches, step.captured_calls, step.host_waits);
     CHECK(step.host_waits == 1);
   }
   CHECK(same.launches == plain.launches);
-  CHECK(8 * same.queueing_calls < plain.queueing_calls);
-  CHECK(8 * varied.queueing_calls < plain.queueing_calls);
-  if (cuda::HeldLaunches::kClearsPadding) CHECK(same.captured_calls == 0);
-  CHECK(varied.graph_updates > 0);
+  if (cuda::HeldLaunches::kClearsPadding) {
+    CHECK(8 * same.queueing_calls < plain.queueing_calls);
+    CHECK(same.captured_calls == 0);
+  }
+  CHECK(varied.captured_calls == 0);
   CHECK(varied.graph_instantiations == 0);
 }
 
@@ -121,26 +119,24 @@ TEST_CASE("if graphs fail then training goes on without them and says so once") 
     GraphRun run({.plain_launches = !broken});
     run.step({5});
     if (broken) machine.break_graphs(*broken);
-    run.step({6, 9});
+    run.step({6, 6, 6, 6});
     REQUIRE(run.warnings.size() == (broken ? 1 : 0));
     if (broken) CHECK_THAT(run.warnings.front(), mentions("without CUDA graphs"));
     CHECK(machine.counters().live_graphs == 0);
     return run.outcome();
   };
   const auto plain = outcome(std::nullopt);
-  for (const GraphCall call : {GraphCall::Capture, GraphCall::Instantiate, GraphCall::Update, GraphCall::Launch}) {
+  for (const GraphCall call : {GraphCall::Capture, GraphCall::Instantiate, GraphCall::Launch}) {
     CHECK((outcome(call) == plain));
   }
 }
 
-TEST_CASE("the selftest of graphs replays and updates them and notices their failure") {
+TEST_CASE("the selftest of graphs replays them and notices their failure") {
   const Machine machine({.gpus = {{.capability = GENERATE(80, 90)}}});
   const auto failures = [] { return run_suite(selftest::kGraphs, make_cuda_device(), {.short_form = true}).failures; };
   CHECK(failures().empty());
   const Counters counted = machine.counters();
-  CHECK(counted.graph_updates > 0);
-  if (cuda::HeldLaunches::kClearsPadding)
-    CHECK(counted.graph_launches > counted.graph_updates + counted.graph_instantiations);
+  if (cuda::HeldLaunches::kClearsPadding) CHECK(counted.graph_launches > counted.graph_instantiations);
   CHECK(counted.live_graphs == 0);
   machine.break_graphs(GraphCall::Instantiate);
   CHECK_FALSE(failures().empty());
@@ -185,7 +181,7 @@ TEST_CASE("a held launch that CUDA refuses ends the next wait") {
 TEST_CASE("the cache of graphs is bounded and makes room for launches that recur") {
   const Rig rig;
   char* byte = Rig::allocate<char>(1);
-  cuda::GraphCache cache({.replayed = 2, .buckets = 3, .spans_per_sweep = 50});
+  cuda::GraphCache cache({.replayed = 2, .spans_per_sweep = 50});
   const auto replays = [&](int fills, int value) {
     cuda::HeldLaunches launches;
     for (int fill = 0; fill < fills; ++fill) {
@@ -194,13 +190,15 @@ TEST_CASE("the cache of graphs is bounded and makes room for launches that recur
       });
     }
     const std::int64_t captured = rig.machine.counters().captured_calls;
-    cuda::check(cudaGraphLaunch(cache.graph_for(launches), rig.context.stream), "launch");
+    cudaGraphExec_t graph = cache.graph_for(launches);
+    if (graph == nullptr) return false;
+    cuda::check(cudaGraphLaunch(graph, rig.context.stream), "launch");
     REQUIRE(rig.read(byte, 1).front() == value);
-    REQUIRE(rig.machine.counters().live_graphs <= 2 + 3);
+    REQUIRE(rig.machine.counters().live_graphs <= 2);
     return rig.machine.counters().captured_calls == captured;
   };
   for (int value = 0; value < 10; ++value) CHECK_FALSE(replays(1, value));
-  CHECK(rig.machine.counters().graph_instantiations == 1);
+  CHECK(rig.machine.counters().graph_instantiations == 0);
 
   for (int fills = 2; fills < 10; ++fills) {
     for (int time = 0; time < 3; ++time) CHECK(replays(fills, 1) == (time == 2 && fills < 4));

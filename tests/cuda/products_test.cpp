@@ -124,6 +124,43 @@ TEST_CASE("an FP8 product without an algorithm is decoded with one warning and a
                     mentions("no algorithm for the product of e4m3 [16, 16]"));
 }
 
+/// 16 × 16 ones in FP8, whose matmul with itself is 16 everywhere.
+Tensor fp8_ones(const Bench& bench, Scaling scaling) {
+  const Tensor ones = Tensor::from_host(bench.device, {16, 16}, std::vector(256, 1.0F));
+  Tensor out = bench.fp8(ones.shape(), scaling);
+  backend_of(ones).run(op::Quantize{.in = ones, .amax = ones.reshape({-1}).slice(0, 1), .out = out});
+  return out;
+}
+
+TEST_CASE("a cuBLASLt that is too old for block scales multiplies them in BF16 and says so") {
+  Bench bench;
+  bench.watch.version = 120405;
+  for (const Scaling scaling : {Scaling::PerTensor, Scaling::Block}) {
+    const Tensor ones = fp8_ones(bench, scaling);
+    const Tensor out = bench.zeros({16, 16}, DType::BF16);
+    bench.run({.a = ones, .b = ones, .out = out});
+    CHECK(out.to_floats() == std::vector(256, 16.0F));
+    CHECK(bench.watch.products.back().a.is_fp8() == (scaling == Scaling::PerTensor));
+  }
+  CHECK_THAT(backend_of(bench.device).take_warnings().at(0), mentions("cuBLASLt 12.9"));
+}
+
+TEST_CASE("a launch that cuBLASLt refuses takes its next algorithm") {
+  Bench bench;
+  const Tensor ones = fp8_ones(bench, Scaling::PerTensor);
+  const op::Matmul op{.a = ones, .b = ones, .out = bench.zeros({16, 16}, DType::BF16)};
+  bench.watch.refused_algorithms = 1;
+  {
+    std::optional<WorkSpan> span;
+    if (GENERATE(false, true)) span.emplace(backend_of(bench.device));
+    bench.run(op);
+  }
+  CHECK(op.out.to_floats() == std::vector(256, 16.0F));
+  CHECK(bench.watch.fp8_products_run == 1);
+  bench.watch.refused_algorithms = 2;
+  CHECK_THROWS_WITH(bench.run(op), mentions("could not queue a matmul"));
+}
+
 TEST_CASE("algorithms are remembered up to a bound and the ones in use stay") {
   const Bench bench;
   const Tensor weight = bench.zeros({4, 4}, DType::F32);

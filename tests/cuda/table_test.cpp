@@ -76,11 +76,14 @@ TEST_CASE("the table passes on sm_90: part 4 of 6") { check_part(4); }
 TEST_CASE("the table passes on sm_90: part 5 of 6") { check_part(5); }
 TEST_CASE("the table passes on sm_90: part 6 of 6") { check_part(6); }
 
+TEST_CASE("the table's attention passes without wgmma") { check_cases({"attention bf16 "}, 89); }
 TEST_CASE("the table's products pass on sm_80") { check_cases({"matmul "}, 80); }
 TEST_CASE("the table's products pass on sm_89") { check_cases({"matmul "}, 89); }
 TEST_CASE("the table's products pass on sm_100") { check_cases({"matmul "}, 100); }
 TEST_CASE("the table's products pass on sm_120") { check_cases({"matmul "}, 120); }
-TEST_CASE("the table's products pass without cuBLASLt") { check_cases({"matmul "}, 90, {.plain_matmul = true}); }
+TEST_CASE("the table's products pass without cuBLASLt") {
+  check_cases({"matmul "}, 90, {.slow_matmuls = MatmulFamilies::all()});
+}
 
 }  // namespace
 }  // namespace fp8train

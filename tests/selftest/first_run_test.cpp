@@ -44,8 +44,9 @@ class FaultyBackend final : public test::WatchedBackend {
     if (in_span_ && faults_.contains(Fault::Graphs)) return true;
     if (std::holds_alternative<op::Attention>(operation))
       return faults_.contains(kernels_.plain_attention ? Fault::PlainAttention : Fault::FastAttention);
-    if (std::holds_alternative<op::Matmul>(operation))
-      return faults_.contains(kernels_.plain_matmul ? Fault::PlainProducts : Fault::FastProducts);
+    if (const auto* matmul = std::get_if<op::Matmul>(&operation); matmul != nullptr && matmul->a.dtype() == DType::F16)
+      return faults_.contains(kernels_.slow_matmuls.contains(MatmulFamily::F16) ? Fault::PlainProducts
+                                                                                : Fault::FastProducts);
     return std::holds_alternative<op::Add>(operation) && faults_.contains(Fault::Add);
   }
 
@@ -75,17 +76,21 @@ struct Card {
     for (const Suite& suite : suites) verdicts().record(suite.name, "");
   }
 
+  void trust_matmuls() const {
+    for (const Suite& suite : kFastProducts) trust({suite});
+  }
+
   test::TempDir folder;
   int suites_run = 0;
 };
 
 TEST_CASE("a sound card keeps its fast kernels and is checked once") {
   Card card;
-  for (const int suites : {5, 0}) {
+  for (const int suites : {9, 0}) {
     const KernelChoice choice = card.run();
     CHECK(card.suites_run == suites);
     CHECK_FALSE(choice.kernels.plain_attention);
-    CHECK_FALSE(choice.kernels.plain_matmul);
+    CHECK(choice.kernels.slow_matmuls == MatmulFamilies());
     CHECK_FALSE(choice.kernels.plain_launches);
     CHECK(choice.warnings.empty());
   }
@@ -97,11 +102,12 @@ TEST_CASE("a fast kernel that fails gives way with a warning on every run") {
                                        std::pair(Fault::FastProducts, "such as 'matmul "));
   const bool of_products = fault == Fault::FastProducts;
   Card card;
-  card.trust({kStreaming, of_products ? kFastAttention : kFastProducts});
+  card.trust({kStreaming});
+  of_products ? card.trust({kFastAttention}) : card.trust_matmuls();
   for (const bool first : {true, false}) {
     const KernelChoice choice = card.run({fault});
     CHECK((card.suites_run > 0) == first);
-    CHECK(choice.kernels.plain_matmul == of_products);
+    CHECK(choice.kernels.slow_matmuls == (of_products ? MatmulFamilies().with(MatmulFamily::F16) : MatmulFamilies()));
     CHECK(choice.kernels.plain_attention == !of_products);
     REQUIRE(choice.warnings.size() == 1);
     CHECK_THAT(choice.warnings[0], mentions(named) && mentions(card.verdicts().file().string()));
@@ -110,7 +116,8 @@ TEST_CASE("a fast kernel that fails gives way with a warning on every run") {
 
 TEST_CASE("graphs that give other bits give way to plain launches") {
   Card card;
-  card.trust({kStreaming, kFastAttention, kFastProducts});
+  card.trust({kStreaming, kFastAttention});
+  card.trust_matmuls();
   const KernelChoice choice = card.run({Fault::Graphs});
   CHECK(choice.kernels.plain_launches);
   REQUIRE(choice.warnings.size() == 1);
@@ -119,7 +126,7 @@ TEST_CASE("graphs that give other bits give way to plain launches") {
 
 TEST_CASE("a run is refused if an operation has no kernel that passes") {
   Card card;
-  card.trust({kFastProducts});
+  card.trust_matmuls();
   for (int run = 0; run < 2; ++run) {
     CHECK_THROWS_WITH(card.run({Fault::Add}), mentions("refused") && mentions("such as 'add "));
     CHECK(card.suites_run == 1);
@@ -131,7 +138,8 @@ TEST_CASE("a run is refused if an operation has no kernel that passes") {
 
 TEST_CASE("a fast kernel that crashes gives way in the next run") {
   Card card;
-  card.trust({kStreaming, kFastProducts});
+  card.trust({kStreaming});
+  card.trust_matmuls();
   const Faults faults{Fault::FastAttention, Fault::Crash};
   CHECK_THROWS_WITH(card.run(faults), mentions("illegal address") && mentions("run again"));
   CHECK(card.run(faults).kernels.plain_attention);

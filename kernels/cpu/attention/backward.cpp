@@ -49,13 +49,15 @@ void sum_products(const Operand& a, const Operand& b, Range rows, std::int64_t c
 }
 
 /// Turns the scores into P, and `grads` from dO Vᵀ into dS without the scale. `factors` is null without dropout.
-void differentiate_softmax(Range keys, Range queries, float scale, const float* log_sums, const float* deltas,
-                           const float* factors, float* scores, float* grads) {
+void differentiate_softmax(Range keys, Range queries, const AttentionBlocks& blocks, const float* log_sums,
+                           const float* deltas, const float* factors, float* scores, float* grads) {
+  const float scale = blocks.problem.scale;
+  const std::int64_t window = blocks.window;
   for (std::int64_t lane = 0; lane < kPanelQueries; lane += kLanes) {
     const Floats log_sum = load(log_sums + lane);
     const Floats delta = load(deltas + lane);
     for (std::int64_t key = keys.begin, i = lane; key < keys.end; ++key, i += kPanelQueries) {
-      const Ints hidden = is_future(key, queries.begin + lane);
+      const Ints hidden = is_hidden(key, queries.begin + lane, window);
       const Floats factor = factors != nullptr ? load(factors + i) : broadcast(1);
       const Floats probability = exp(load(scores + i) * scale - log_sum);
       store(scores + i, hidden ? Floats{} : probability * factor);
@@ -115,7 +117,8 @@ class Backward {
     }
     for (Head head = task.head; head.index < task.head.index + blocks_.group; ++head.index) {
       for (std::int64_t first = task.queries.begin; first < task.queries.end; first += kSpanLength) {
-        run_span(chunk, task, head, task.queries.part(first, kSpanLength));
+        const Range span = task.queries.part(first, kSpanLength);
+        if (sees_any(span, task.keys, blocks_.window)) run_span(chunk, task, head, span);
       }
     }
     if (!task.key_gradients) return;
@@ -134,10 +137,12 @@ class Backward {
     const Range seen = seen_by(span, task.keys);
     for (std::int64_t first_key = seen.begin; first_key < seen.end; first_key += kBlockKeys) {
       const Range keys = seen.part(first_key, kBlockKeys);
+      if (!sees_any(span, keys, blocks_.window)) continue;
       pack_block(chunk, task, head, keys);
       for (std::int64_t panel = 0; panel < panels; ++panel) {
         const Range queries = panel_of(span, panel);
-        if (queries.end > keys.begin) run_block(chunk, task, head, seen_by(queries, keys), queries, panel, terms);
+        if (!sees_any(queries, keys, blocks_.window)) continue;
+        run_block(chunk, task, head, seen_by(queries, keys), queries, panel, terms);
       }
     }
     for (std::int64_t panel = 0; panel < panels && task.query_gradients; ++panel) {
@@ -190,8 +195,8 @@ class Backward {
     const bool dropout = op_.problem.dropout.rate > 0;
     if (dropout) blocks_.draw_dropout(head, keys, queries, spare);
     const std::int64_t first = panel * kPanelQueries;
-    differentiate_softmax(keys, queries, op_.problem.scale, terms.log_sum + first, terms.delta + first,
-                          dropout ? spare : nullptr, scores, grads);
+    differentiate_softmax(keys, queries, blocks_, terms.log_sum + first, terms.delta + first, dropout ? spare : nullptr,
+                          scores, grads);
 
     if (task.query_gradients) {
       blocks_.add_weighted(keys, transposed_keys_.of(chunk), grads, spare, query_grads_of(chunk, panel));

@@ -20,6 +20,7 @@ AttentionBlocks::AttentionBlocks(const op::AttentionProblem& attention)
       tokens(rows_of(problem.qkv)),
       sequences(problem.offsets.numel() - 1),
       longest(longest_sequence(problem.offsets)),
+      window(problem.window > 0 ? std::min(problem.window, longest) : longest),
       group(problem.heads / problem.key_value_heads),
       features{0, columns_of(problem.qkv) / (problem.heads + 2 * problem.key_value_heads)},
       feature_words(words_for(packing, features.size())),

@@ -22,15 +22,17 @@ void scale_lanes(float* sums, std::int64_t features, Floats factors) {
 }
 
 /// Turns scores[keys, panel] into exp(scaled score - largest), and rescales the earlier `sums` to match.
-void update_softmax(Softmax& softmax, Range keys, Range queries, float scale, float* scores, float* sums,
-                    std::int64_t features) {
+void update_softmax(Softmax& softmax, Range keys, Range queries, const AttentionBlocks& blocks, float* scores,
+                    float* sums) {
+  const float scale = blocks.problem.scale;
+  const std::int64_t window = blocks.window;
   const Floats hidden = broadcast(-std::numeric_limits<float>::infinity());
   for (std::int64_t v = 0; v < kPanelVectors; ++v) {
     float* const column = scores + v * kLanes;
     Floats largest = softmax.largest[v];
     for (std::int64_t row = 0; row < keys.size(); ++row) {
       const Floats scaled = load(column + row * kPanelQueries) * scale;
-      const Floats score = is_future(keys.begin + row, queries.begin + v * kLanes) ? hidden : scaled;
+      const Floats score = is_hidden(keys.begin + row, queries.begin + v * kLanes, window) ? hidden : scaled;
       store(column + row * kPanelQueries, score);
       largest = max(score, largest);
     }
@@ -43,7 +45,7 @@ void update_softmax(Softmax& softmax, Range keys, Range queries, float scale, fl
     const Floats shrink = exp(softmax.largest[v] - largest);
     softmax.largest[v] = largest;
     softmax.total[v] = multiply_add(softmax.total[v], shrink, total);
-    if (keys.begin > 0) scale_lanes(sums + v * kLanes, features, shrink);
+    if (keys.begin > 0) scale_lanes(sums + v * kLanes, blocks.features.size(), shrink);
   }
 }
 
@@ -87,10 +89,12 @@ class Forward {
 
     for (std::int64_t first_key = 0; first_key < span.end; first_key += kBlockKeys) {
       const Range keys = Range{0, span.end}.part(first_key, kBlockKeys);
+      if (!sees_any(span, keys, blocks_.window)) continue;
       pack_block(chunk, head, keys);
       for (std::int64_t panel = 0; panel < panels; ++panel) {
         const Range queries = panel_of(span, panel);
-        if (queries.end > keys.begin) attend_block(chunk, head, seen_by(queries, keys), queries, panel, softmax[panel]);
+        if (!sees_any(queries, keys, blocks_.window)) continue;
+        attend_block(chunk, head, seen_by(queries, keys), queries, panel, softmax[panel]);
       }
     }
     for (std::int64_t panel = 0; panel < panels; ++panel) {
@@ -113,7 +117,7 @@ class Forward {
     float* const spare = spare_.of(chunk);
     if (keys.end == queries.end) blocks_.prefetch(blocks_.slot(op_.out, head, head.index), queries);
     blocks_.score(keys, keys_.of(chunk), query_panels(chunk)[panel], scores);
-    update_softmax(softmax, keys, queries, op_.problem.scale, scores, sums_of(chunk, panel), blocks_.features.size());
+    update_softmax(softmax, keys, queries, blocks_, scores, sums_of(chunk, panel));
     if (op_.problem.dropout.rate > 0) {
       blocks_.draw_dropout(head, keys, queries, spare);
       for (std::int64_t i = 0; i < keys.size() * kPanelQueries; i += kLanes) {

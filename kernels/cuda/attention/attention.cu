@@ -1,8 +1,10 @@
 // Chooses between the flash and the plain kernels, and prepares the backward pass of both.
 #include <algorithm>
 #include <initializer_list>
+#include <string>
 
 #include "kernels/cuda/attention/problem.cuh"
+#include "kernels/cuda/fallbacks.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/pieces.cuh"
 #include "kernels/cuda/reduce.cuh"
@@ -39,19 +41,31 @@ __global__ void __launch_bounds__(kThreads) gather_query_facts(Problem problem, 
   facts[index] = {log_sum[index], sum, problem.mask.row_key(token).with(head)};
 }
 
+/// Why 16-bit tensors cannot take the flash kernels; empty if they can.
+std::string obstacle_to_flash(const Problem& problem, std::initializer_list<const void*> pointers) {
+  const auto is_aligned = [](const void* pointer) {
+    return reinterpret_cast<std::uintptr_t>(pointer) % kAccessBytes == 0;
+  };
+  if (problem.head_size % kPackSize<format::BF16> != 0 || problem.head_size > attention::kLargestFlashHead) {
+    return "the head size is " + std::to_string(problem.head_size) + ", and not a multiple of 8 up to " +
+           std::to_string(attention::kLargestFlashHead);
+  }
+  if (!(problem.scale > 0)) return "its scale is not positive";
+  return std::all_of(pointers.begin(), pointers.end(), is_aligned) ? "" : "a tensor is not aligned to 16 bytes";
+}
+
 template <class Format, class Data>
 void attend(const Context& context, const op::AttentionProblem& source, const Data& data,
             std::initializer_list<const void*> pointers) {
   const Problem problem(source);
-  if constexpr (sizeof(CodeOf<Format>) == 2) {
-    const auto is_aligned = [](const void* pointer) {
-      return reinterpret_cast<std::uintptr_t>(pointer) % kAccessBytes == 0;
-    };
-    if (!context.plain_attention && problem.head_size % kPackSize<Format> == 0 &&
-        problem.head_size <= attention::kLargestFlashHead &&
-        std::all_of(pointers.begin(), pointers.end(), is_aligned)) {
-      return attention::flash<Format>(context, problem, static_cast<int>(source.max_length), data);
+  if (problem.tokens == 0) return;
+  if (!context.plain_attention) {
+    std::string obstacle = "its inputs are FP32";
+    if constexpr (sizeof(CodeOf<Format>) == 2) {
+      obstacle = obstacle_to_flash(problem, pointers);
+      if (obstacle.empty()) return attention::flash<Format>(context, problem, data);
     }
+    context.fallbacks->note("attention runs without tensor cores, which is much slower, because " + obstacle);
   }
   attention::plain<Format>(context, problem, data);
 }

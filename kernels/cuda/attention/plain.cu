@@ -97,17 +97,19 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) plain_forward(Problem probl
     return dot<Format>(query, problem.keys(data.qkv, place.start, group)[key], problem.head_size) * problem.scale;
   };
 
+  const int first_key = problem.first_key(place.position);
   float peak = -INFINITY;
-  for (int key = lane; key <= place.position; key += kWarpSize) peak = fmaxf(peak, score(key));
+  for (int key = first_key + lane; key <= place.position; key += kWarpSize) peak = fmaxf(peak, score(key));
   peak = warp_max(peak);
   float sum = 0;
-  for (int key = lane; key <= place.position; key += kWarpSize) sum += expf(score(key) - peak);
+  for (int key = first_key + lane; key <= place.position; key += kWarpSize) sum += expf(score(key) - peak);
   sum = warp_sum(sum);
   if (lane == 0) data.log_sum[problem.query_index(token, place.head)] = peak + logf(sum);
 
   const RandomKey dropout_key = problem.mask.row_key(token).with(place.head);
   write_weighted_sum<Format>(problem.outputs(data.out, token, place.head).first, problem.head_size, data.amax,
-                             place.position + 1, [&](int key) {
+                             place.position + 1 - first_key, [&](int i) {
+                               const int key = first_key + i;
                                return Term<Code>{expf(score(key) - peak) / sum * problem.mask.factor(dropout_key, key),
                                                  problem.values(data.qkv, place.start, group)[key]};
                              });
@@ -146,18 +148,19 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) plain_backward(Problem prob
   const bool is_query = place.head < problem.heads;
   const bool is_key = !is_query && place.head < problem.heads + problem.key_value_heads;
   const int first_head = (place.head - problem.heads) % problem.key_value_heads * problem.group_size();
-  const int later = place.length - place.position;
+  const int first_key = problem.first_key(place.position);
+  const int later = problem.count_seeing(place.position, place.length);
 
-  write_weighted_sum<Format>(problem.queries(data.qkv_grad, place.start, place.head)[place.position], problem.head_size,
-                             data.amax, is_query ? place.position + 1 : later * problem.group_size(), [&](int i) {
-                               const PairTerms<Code> terms = differentiate<Format>(
-                                   problem, data, place.start, is_query ? place.head : first_head + i / later,
-                                   is_query ? place.position : place.position + i % later,
-                                   is_query ? i : place.position);
-                               if (is_query) return terms.to_query;
-                               if (is_key) return terms.to_key;
-                               return terms.to_value;
-                             });
+  write_weighted_sum<Format>(
+      problem.queries(data.qkv_grad, place.start, place.head)[place.position], problem.head_size, data.amax,
+      is_query ? place.position + 1 - first_key : later * problem.group_size(), [&](int i) {
+        const PairTerms<Code> terms = differentiate<Format>(
+            problem, data, place.start, is_query ? place.head : first_head + i / later,
+            is_query ? place.position : place.position + i % later, is_query ? first_key + i : place.position);
+        if (is_query) return terms.to_query;
+        if (is_key) return terms.to_key;
+        return terms.to_value;
+      });
 }
 
 Launch warp_for_each(const Problem& problem, int heads) {

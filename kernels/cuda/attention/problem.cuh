@@ -26,12 +26,26 @@ struct Problem {
         heads(problem.heads),
         key_value_heads(problem.key_value_heads),
         head_size(static_cast<int>(columns_of(problem.qkv)) / (heads + 2 * key_value_heads)),
+        max_length(static_cast<int>(problem.max_length)),
+        window(static_cast<int>(problem.window > 0 ? smaller(problem.window, problem.max_length) : problem.max_length)),
         scale(problem.scale),
         mask(problem.dropout) {}
 
   __host__ __device__ int qkv_heads() const { return heads + 2 * key_value_heads; }
   /// Query heads that share a key and value head.
-  __device__ int group_size() const { return heads / key_value_heads; }
+  __host__ __device__ int group_size() const { return heads / key_value_heads; }
+
+  // Of positions in one sequence.
+  __device__ bool sees(int query, int key) const {
+    return static_cast<unsigned>(query - key) < static_cast<unsigned>(window);
+  }
+  __device__ int first_key(int query) const { return larger(query - window + 1, 0); }
+  /// Of the queries from `key` on, in a sequence of `length`.
+  __device__ int count_seeing(int key, int length) const { return smaller(length - key, window); }
+  /// Whether each of the queries sees each of the keys.
+  __device__ bool sees_all(int query, int queries, int key, int keys) const {
+    return sees(query, key + keys - 1) && sees(query + queries - 1, key);
+  }
 
   // One head from token `start` on, in a tensor shaped like qkv or like the output.
   template <class Code>
@@ -60,6 +74,8 @@ struct Problem {
   int heads;
   int key_value_heads;
   int head_size;
+  int max_length;
+  int window;  ///< The most keys that a query sees.
   float scale;
   Mask mask;
 
@@ -97,13 +113,14 @@ struct Backward {
 
 // Each is defined for format::BF16 and format::F16, and the plain ones also for format::F32.
 
-/// The flash kernels take aligned tensors with heads of a multiple of 8 elements, up to this many.
-inline constexpr int kLargestFlashHead = 128;
+/// The flash kernels take a positive scale, and aligned tensors with heads of a multiple of 8 elements, up to this
+/// many.
+inline constexpr int kLargestFlashHead = 256;
 
 template <class Format>
-void flash(const Context& context, const Problem& problem, int max_length, const Forward<typename Format::Code>& data);
+void flash(const Context& context, const Problem& problem, const Forward<typename Format::Code>& data);
 template <class Format>
-void flash(const Context& context, const Problem& problem, int max_length, const Backward<typename Format::Code>& data);
+void flash(const Context& context, const Problem& problem, const Backward<typename Format::Code>& data);
 template <class Format>
 void plain(const Context& context, const Problem& problem, const Forward<typename Format::Code>& data);
 template <class Format>

@@ -75,6 +75,7 @@ class Sum {
     peak_ = std::max(peak_, std::abs(value_));
     inherited_ += term.error;
     ++terms_;
+    lean_ += (term.value > 0 ? 1 : 0) - (term.value < 0 ? 1 : 0);
   }
 
   /// Matrix instructions may flush subnormals to zero.
@@ -83,13 +84,17 @@ class Sum {
     return {value_, inherited_ + roundings * kRoundoff * magnitude_ + (magnitude_ == 0 ? 0 : kMinNormal)};
   }
 
-  /// On matrix units that keep `bits` as MatrixAccuracy describes. Cutting off is biased, so this is the worst case.
+  /// On matrix units that keep `bits` as MatrixAccuracy describes. Cutting off moves a term towards zero, so the
+  /// errors of opposite signs cancel like a random walk. Those of the partial sums, one for each instruction, add up.
   /// The root of the squares covers the largest term, and the partial sums of other orders.
   Estimate total(int bits) const {
     Estimate sum = total();
     if (bits == 0 || magnitude_ == 0) return sum;
     const double each = std::ldexp(peak_ + std::sqrt(squares_), -bits) + kNegligible;
-    sum.error += static_cast<double>(terms_ + 2) * each;
+    constexpr double kTermsPerInstruction = 32;
+    const auto terms = static_cast<double>(terms_);
+    sum.error +=
+        (std::abs(static_cast<double>(lean_)) / 2 + std::sqrt(terms) + terms / kTermsPerInstruction + 2) * each;
     return sum;
   }
 
@@ -100,6 +105,7 @@ class Sum {
   double peak_ = 0;  ///< Of the partial sums.
   double inherited_ = 0;
   std::int64_t terms_ = 0;
+  std::int64_t lean_ = 0;  ///< Positive terms less negative ones.
 };
 
 using Sums = std::vector<Sum>;

@@ -21,6 +21,8 @@ class CpuBackend final : public Backend {
 
   std::string name() const override { return "cpu"; }
 
+  int host_threads() const override { return context_.threads; }
+
   std::string description() const override {
     return fmt::format("cpu ({}, {} thread{})", kernels_name_, context_.threads, context_.threads == 1 ? "" : "s");
   }

@@ -3,9 +3,10 @@
 #include "backend/cuda/cublaslt.hpp"
 
 #include <algorithm>
+#include <array>
 #include <compare>
 #include <map>
-#include <optional>
+#include <span>
 #include <string_view>
 #include <type_traits>
 
@@ -14,12 +15,10 @@
 #include "kernels/cuda/held_launches.hpp"
 #include "kernels/cuda/matmul.hpp"
 
-#define FP8TRAIN_LT_HAS_BLOCK_SCALES (CUBLAS_VERSION >= 120900)
+#define FP8TRAIN_LT_WITH_BLOCK_SCALES 120900
 
 namespace fp8train::cuda {
 namespace {
-
-constexpr int kHopper = 90;
 
 std::uint64_t most_workspace_bytes(int capability) { return std::uint64_t{capability >= kHopper ? 32U : 4U} << 20; }
 
@@ -109,13 +108,17 @@ struct Descriptors {
   OwnedHandle<cublasLtMatrixLayout_t> out;
 };
 
-struct Algorithm {
-  cublasLtMatmulAlgo_t choice;
-  std::size_t workspace_bytes;
+/// The heuristic's choices, best first.
+struct Algorithms {
+  static constexpr int kMost = 3;
+
+  std::array<cublasLtMatmulAlgo_t, kMost> choices{};
+  int count = 0;
+  std::size_t workspace_bytes = 0;  ///< Enough for each.
 };
 
 struct Plan {
-  std::optional<Algorithm> algorithm;
+  Algorithms algorithms;
   std::int64_t last_use = 0;
 };
 
@@ -134,13 +137,17 @@ class CublasLt::Impl {
     }
   }
 
+  bool has_block_scales() const {
+    return std::min<std::size_t>(CUBLAS_VERSION, api_.version()) >= FP8TRAIN_LT_WITH_BLOCK_SCALES;
+  }
+
   bool multiply(const Context& context, const PlainProduct& product) {
-    const std::optional<Algorithm> algorithm = plan_for(product).algorithm;
-    if (!algorithm) return false;
+    const Algorithms algorithms = plan_for(product).algorithms;
+    if (algorithms.count == 0) return false;
     const Tensor workspace =
-        Tensor::empty(context.device, {static_cast<std::int64_t>(algorithm->workspace_bytes)}, DType::U8);
-    const auto launch = [this, product, chosen = *algorithm, scratch = workspace.data()](cudaStream_t stream) {
-      queue(product, chosen, scratch, stream);
+        Tensor::empty(context.device, {static_cast<std::int64_t>(algorithms.workspace_bytes)}, DType::U8);
+    const auto launch = [this, product, algorithms, scratch = workspace.data()](cudaStream_t stream) {
+      queue(product, algorithms, scratch, stream);
     };
     context.held != nullptr ? context.held->add(launch) : launch(context.stream);
     return true;
@@ -182,7 +189,7 @@ class CublasLt::Impl {
   void set_scales(const Descriptors& descriptors, const PlainProduct& product) const {
     set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scales);
     set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scales);
-#if FP8TRAIN_LT_HAS_BLOCK_SCALES
+#if CUBLAS_VERSION >= FP8TRAIN_LT_WITH_BLOCK_SCALES
     if (product.key.a.scaling == Scaling::PerTensor) return;
     const auto mode = [](const MatrixKey& matrix) -> std::int32_t {
       return matrix.scaling == Scaling::Tile ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
@@ -212,16 +219,21 @@ class CublasLt::Impl {
     return made;
   }
 
-  std::optional<Algorithm> choose(const PlainProduct& product) const {
+  Algorithms choose(const PlainProduct& product) const {
     const auto [operation, a, b, out] = descriptors_for(product);
-    cublasLtMatmulHeuristicResult_t best{};
+    std::array<cublasLtMatmulHeuristicResult_t, Algorithms::kMost> results{};
     int found = 0;
     const cublasStatus_t status = api_.heuristic(handle_.get(), operation.get(), b.get(), a.get(), out.get(), out.get(),
-                                                 preference_.get(), 1, &best, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+                                                 preference_.get(), Algorithms::kMost, results.data(), &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
     check(status, "choose an algorithm");
-    if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
-    return Algorithm{.choice = best.algo, .workspace_bytes = best.workspaceSize};
+    Algorithms algorithms;
+    for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(found)) {
+      if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+      algorithms.choices.at(algorithms.count++) = result.algo;
+      algorithms.workspace_bytes = std::max(algorithms.workspace_bytes, result.workspaceSize);
+    }
+    return algorithms;
   }
 
   const Plan& plan_for(const PlainProduct& product) {
@@ -230,22 +242,26 @@ class CublasLt::Impl {
       if (plans_.size() == kMostPlans) {
         plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
-      found = plans_.emplace(product.key, Plan{.algorithm = choose(product)}).first;
+      found = plans_.emplace(product.key, Plan{.algorithms = choose(product)}).first;
     }
     found->second.last_use = ++uses_;
     return found->second;
   }
 
-  void queue(const PlainProduct& product, const Algorithm& algorithm, void* workspace, cudaStream_t stream) const {
+  void queue(const PlainProduct& product, const Algorithms& algorithms, void* workspace, cudaStream_t stream) const {
     const auto [operation, a, b, out] = descriptors_for(product);
     const float one = 1;
     const float kept = product.accumulate ? 1 : 0;
     const void* alpha = product.key.factors_on_device ? product.alpha : &one;
     const void* beta = product.key.factors_on_device ? product.beta : &kept;
-    check(
-        api_.matmul(handle_.get(), operation.get(), alpha, product.b, b.get(), product.a, a.get(), beta, product.out,
-                    out.get(), product.out, out.get(), &algorithm.choice, workspace, algorithm.workspace_bytes, stream),
-        "queue a product");
+    cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
+    for (int i = 0; i < algorithms.count && status != CUBLAS_STATUS_SUCCESS; ++i) {
+      if (i > 0) cudaGetLastError();  // Of the refused launch.
+      status = api_.matmul(handle_.get(), operation.get(), alpha, product.b, b.get(), product.a, a.get(), beta,
+                           product.out, out.get(), product.out, out.get(), &algorithms.choices.at(i), workspace,
+                           algorithms.workspace_bytes, stream);
+    }
+    check(status, "queue a matmul");
   }
 
   CublasLtApi api_;
@@ -255,11 +271,11 @@ class CublasLt::Impl {
   std::int64_t uses_ = 0;
 };
 
-bool has_block_scales(int capability) { return FP8TRAIN_LT_HAS_BLOCK_SCALES && capability == kHopper; }
-
 CublasLt::CublasLt(int capability) : impl_(std::make_unique<Impl>(capability)) {}
 
 CublasLt::~CublasLt() = default;
+
+bool CublasLt::has_block_scales() const { return impl_->has_block_scales(); }
 
 bool CublasLt::multiply(const Context& context, const LtProduct& product) {
   return impl_->multiply(context, PlainProduct(product));

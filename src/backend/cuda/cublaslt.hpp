@@ -9,8 +9,7 @@
 
 namespace fp8train::cuda {
 
-/// Whether FP8 products take block and tile scales on this GPU.
-bool has_block_scales(int capability);
+inline constexpr int kHopper = 90;
 
 /// Its address and the length of its rows are multiples of kRowAlignment bytes.
 struct LtOperand {
@@ -50,8 +49,12 @@ class CublasLt {
   explicit CublasLt(int capability);
   ~CublasLt();
 
-  /// Queues the product, or returns false if cuBLASLt has no algorithm for it. The algorithm depends on the product
-  /// alone and not on earlier ones, so a run repeats exactly. A held product must be queued while this object lives.
+  /// Whether both the library that is loaded and the one that this was built with know block and tile scales.
+  bool has_block_scales() const;
+
+  /// Queues the product, or returns false if cuBLASLt has no algorithm for it. If it refuses a launch, its next
+  /// algorithm is tried. The algorithm depends on the product alone and not on earlier ones, so a run repeats exactly.
+  /// A held product must be queued while this object lives.
   [[nodiscard]] bool multiply(const Context& context, const LtProduct& product);
 
  private:

@@ -14,6 +14,7 @@ void* find_cublaslt_function(const char* name);
 struct CublasLtApi {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a declarator.
 #define FP8TRAIN_MEMBER(member, name) decltype(&(name)) member = FP8TRAIN_CUBLASLT_FUNCTION(name)
+  FP8TRAIN_MEMBER(version, cublasLtGetVersion);
   FP8TRAIN_MEMBER(create, cublasLtCreate);
   FP8TRAIN_MEMBER(destroy, cublasLtDestroy);
   FP8TRAIN_MEMBER(status_name, cublasLtGetStatusName);

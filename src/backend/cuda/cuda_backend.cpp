@@ -3,6 +3,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "backend/backend.hpp"
+#include "backend/cpu/cores.hpp"
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/cuda/convolution.hpp"
 #include "backend/cuda/cublaslt_api.hpp"
@@ -11,6 +12,7 @@
 #include "backend/cuda/stream.hpp"
 #include "backend/operation_names.hpp"
 #include "core/check.hpp"
+#include "kernels/cuda/fallbacks.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/ptx_probes.hpp"
 #include "kernels/cuda/status.hpp"
@@ -41,10 +43,10 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   std::string description() const override {
     std::string notes = stream_->uses_graphs() ? "" : "; no CUDA graphs";
-    if (options_.plain_matmul) {
-      notes += "; products without tensor cores";
-    } else if (!has_fp8_units(gpu_.capability)) {
-      notes += "; no FP8 units, so FP8 values are multiplied in BF16";
+    if (!has_fp8_units(gpu_.capability)) notes += "; no FP8 units, so FP8 values are multiplied in BF16";
+    for (std::size_t i = 0; i < kMatmulFamilyNames.size(); ++i) {
+      if (!options_.slow_matmuls.contains(static_cast<MatmulFamily>(i))) continue;
+      notes += fmt::format("; slower {} matmuls", kMatmulFamilyNames.at(i));
     }
     if (options_.plain_attention) notes += "; attention without tensor cores";
     return fmt::format("cuda ({}, sm_{}, {:.0f} GiB{})", gpu_.name, gpu_.capability,
@@ -55,13 +57,13 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     if (!has_fp8_units(gpu_.capability)) return {.row_multiple = kFp8Multiple, .fuses_casts = true};
     return {.prefers_copies = true,
             .row_multiple = kFp8Multiple,
-            .block_scales = has_block_scales(gpu_.capability),
+            .block_scales = gpu_.capability == kHopper,
             .fuses_casts = true};
   }
 
   MatrixAccuracy matrix_accuracy() const override {
     MatrixAccuracy accuracy{.attention_bits = options_.plain_attention ? 0 : kTensorCoreBits};
-    if (options_.plain_matmul) return accuracy;
+    if (options_.slow_matmuls == MatmulFamilies::all()) return accuracy;
     accuracy.fp8_bits = has_fp8_units(gpu_.capability) ? kFp8UnitBits : kTensorCoreBits;
     accuracy.half_bits = kTensorCoreBits;
     accuracy.narrow_bias = true;
@@ -70,10 +72,12 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   std::optional<Device> open_host() override { return make_cpu_device({.threads = options_.host_threads}); }
 
+  int host_threads() const override { return options_.host_threads > 0 ? options_.host_threads : usable_cores(); }
+
   std::int64_t rows_per_weight_pass() const override { return kGpuRowsPerWeightPass; }
 
   std::vector<std::string> take_warnings() override {
-    std::vector<std::string> warnings = products_.take_warnings();
+    std::vector<std::string> warnings = fallbacks_.take_warnings();
     for (std::string& warning : stream_->take_warnings()) warnings.push_back(std::move(warning));
     return warnings;
   }
@@ -121,7 +125,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
             .device = Device(shared_from_this()),
             .capability = gpu_.capability,
             .plain_attention = options_.plain_attention,
-            .plain_matmul = options_.plain_matmul,
+            .fallbacks = &fallbacks_,
             .held = held};
   }
 
@@ -133,7 +137,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   GpuInfo gpu_;
   CudaOptions options_;
   std::shared_ptr<Stream> stream_;  ///< The pool outlives this class, and needs it too.
-  Products products_;
+  Products products_{options_.slow_matmuls};
+  Fallbacks fallbacks_;
 };
 
 CudaBackend& cuda_backend_of(const Device& gpu) {

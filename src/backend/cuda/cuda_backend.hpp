@@ -2,9 +2,11 @@
 // CUDA links an alternative that finds no GPU.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "fp8train/device.hpp"
 
@@ -42,13 +44,35 @@ int current_gpu_ordinal();
 /// 130100 for 13.1.0. Loads the library, or throws Error.
 std::int64_t cublaslt_version();
 
+/// The kinds of matmul for which cuBLASLt has kernels of their own, by their operands.
+enum class MatmulFamily : std::uint8_t { F32, F16, BF16, Fp8, BlockFp8 };
+
+inline constexpr std::array<std::string_view, 5> kMatmulFamilyNames{"fp32", "fp16", "bf16", "fp8", "blockwise fp8"};
+
+class MatmulFamilies {
+ public:
+  static constexpr MatmulFamilies all() { return MatmulFamilies((1U << kMatmulFamilyNames.size()) - 1); }
+
+  constexpr MatmulFamilies() = default;
+  constexpr MatmulFamilies with(MatmulFamily family) const { return MatmulFamilies(bits_ | bit(family)); }
+  constexpr bool contains(MatmulFamily family) const { return (bits_ & bit(family)) != 0; }
+  bool operator==(const MatmulFamilies&) const = default;
+
+ private:
+  constexpr explicit MatmulFamilies(unsigned bits) : bits_(bits) {}
+  static constexpr unsigned bit(MatmulFamily family) { return 1U << static_cast<unsigned>(family); }
+
+  unsigned bits_ = 0;
+};
+
 struct CudaOptions {
   int ordinal = 0;
   bool plain_attention = false;  ///< Attention without tensor cores.
-  bool plain_matmul = false;     ///< Products without cuBLASLt.
-  bool plain_launches = false;   ///< No CUDA graphs.
-  void* stream = nullptr;        ///< A host program's cudaStream_t, to use instead of a new one.
-  int host_threads = 0;          ///< For the CPU beside it; 0 takes all cores.
+  /// These avoid their kernels in cuBLASLt: FP8 is multiplied as BF16 is, and the others by our plain kernel.
+  MatmulFamilies slow_matmuls;
+  bool plain_launches = false;  ///< No CUDA graphs.
+  void* stream = nullptr;       ///< A host program's cudaStream_t, to use instead of a new one.
+  int host_threads = 0;         ///< For the CPU beside it; 0 takes all cores.
 };
 
 /// Throws InputError with the problem that probe_gpu() finds.

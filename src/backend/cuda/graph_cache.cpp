@@ -1,7 +1,5 @@
 #include "backend/cuda/graph_cache.hpp"
 
-#include <utility>
-
 namespace fp8train::cuda {
 
 cudaGraphExec_t GraphCache::graph_for(const HeldLaunches& launches) {
@@ -12,25 +10,9 @@ cudaGraphExec_t GraphCache::graph_for(const HeldLaunches& launches) {
     return found->second.graph.get();
   }
 
-  const Graph graph = capture(launches, capturing_.get());
   const bool is_new = seen_.insert(std::hash<std::string>()(bytes)).second;
-  if (is_new || replayed_.size() == limits_.replayed) return bucket_for(graph);
-  return replayed_.emplace(bytes, Replayed{instantiate(graph)}).first->second.graph.get();
-}
-
-void GraphCache::clear() {
-  replayed_.clear();
-  buckets_.clear();
-}
-
-cudaGraphExec_t GraphCache::bucket_for(const Graph& graph) {
-  Outline outline = outline_of(graph);
-  if (const auto found = buckets_.find(outline); found != buckets_.end()) {
-    if (update(found->second, graph)) return found->second.get();
-    buckets_.erase(found);
-  }
-  if (buckets_.size() == limits_.buckets) buckets_.clear();
-  return buckets_.emplace(std::move(outline), instantiate(graph)).first->second.get();
+  if (is_new || replayed_.size() == limits_.replayed) return nullptr;
+  return replayed_.emplace(bytes, Replayed{instantiate(capture(launches, capturing_.get()))}).first->second.graph.get();
 }
 
 void GraphCache::sweep() {

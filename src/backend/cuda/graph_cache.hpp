@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -12,7 +11,6 @@ namespace fp8train::cuda {
 
 struct GraphLimits {
   std::size_t replayed = 1024;  ///< Graphs for launches that recur byte for byte.
-  std::size_t buckets = 256;    ///< Graphs that are updated for the others. When they run out, all are dropped.
   /// After this many spans, the graphs that none of them replayed make room, and launches that came once are forgotten.
   std::size_t spans_per_sweep = 16384;
 };
@@ -20,18 +18,18 @@ struct GraphLimits {
 /// Finds the graph that does exactly what some launches would.
 ///
 /// Launches that come a second time, byte for byte, get a graph of their own, and from then on cost the host one call.
-/// Others are captured anew and update the graph of their bucket, which all launches with the same outline share: any
-/// unit of one kind, at any token count for which cuBLASLt chooses the same kernels.
+/// No graph is ever updated: that costs the host as much as plain launches, and drivers have miscomputed after it.
 class GraphCache {
  public:
   /// On the current GPU.
   explicit GraphCache(const GraphLimits& limits = {}) : limits_(limits) {}
 
-  /// To be launched before the next call. Throws Error if CUDA refuses.
+  /// To be launched before the next call; null if the launches are new, or the cache is full. Throws Error if CUDA
+  /// refuses.
   cudaGraphExec_t graph_for(const HeldLaunches& launches);
 
   /// Queued launches of the graphs still run.
-  void clear();
+  void clear() { replayed_.clear(); }
 
  private:
   struct Replayed {
@@ -39,14 +37,12 @@ class GraphCache {
     bool used = true;  ///< Since the last sweep.
   };
 
-  cudaGraphExec_t bucket_for(const Graph& graph);
   void sweep();
 
   GraphLimits limits_;
   OwnedStream capturing_ = make_stream();  ///< Never given work, so a capture that fails spoils none.
   std::unordered_map<std::string, Replayed> replayed_;
   std::unordered_set<std::size_t> seen_;  ///< Hashes. A collision only keeps a graph that is not needed.
-  std::map<Outline, Executable> buckets_;
   std::size_t spans_ = 0;
 };
 

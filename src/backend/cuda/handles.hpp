@@ -21,10 +21,13 @@ inline Event make_event() {
   return {event, cudaEventDestroy};
 }
 
+/// CUDA takes lower numbers first, and brings this one into the GPU's range.
+inline constexpr int kHighestPriority = -100;
+
 /// On the current GPU. It does not wait for the default stream.
-inline OwnedStream make_stream() {
+inline OwnedStream make_stream(int priority = 0) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "create a stream");
   return {stream, cudaStreamDestroy};
 }
 

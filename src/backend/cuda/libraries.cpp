@@ -2,18 +2,23 @@
 
 #include <dlfcn.h>
 
+#include <array>
+#include <utility>
+
 #include "core/check.hpp"
 
 namespace fp8train::cuda {
 namespace {
 
 void load(const Library& library) {
-  std::string first_problem;
-  for (const char* folder : {"", FP8TRAIN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"}) {
+  std::array<std::string, 3> folders{"", FP8TRAIN_CUDA_LIBRARY_DIR "/", "/usr/local/cuda/lib64/"};
+  if (library.prefers_own) std::swap(folders[0], folders[1]);
+  std::string problem;
+  for (const std::string& folder : folders) {
     if (dlopen((folder + library.file).c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr) return;
-    if (first_problem.empty()) first_problem = dlerror();
+    if (folder.empty()) problem = dlerror();
   }
-  fail<Error>("could not load {} ({}); add the folder that holds {} to LD_LIBRARY_PATH", library.name, first_problem,
+  fail<Error>("could not load {} ({}); add the folder that holds {} to LD_LIBRARY_PATH", library.name, problem,
               library.file);
 }
 

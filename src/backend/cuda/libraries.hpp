@@ -8,6 +8,7 @@ namespace fp8train::cuda {
 struct Library {
   std::string name;
   std::string file;
+  bool prefers_own = false;  ///< That of the toolkit that built this program comes before those on the library path.
 };
 
 /// Throws Error if the library or the function is missing. The library stays loaded for good.

@@ -1,7 +1,10 @@
 #include "backend/cuda/products.hpp"
 
+#include <utility>
+
 #include "core/check.hpp"
 #include "kernels/common/config.hpp"
+#include "kernels/cuda/fallbacks.hpp"
 #include "kernels/cuda/matmul.hpp"
 
 namespace fp8train::cuda {
@@ -112,10 +115,10 @@ bool attach_result(const Context& context, const op::Matmul& op, LtProduct& prod
   return true;
 }
 
-bool takes_fp8_units(const op::Matmul& op, int capability) {
-  if (!is_fp8(op.a) || !has_fp8_units(capability)) return false;
-  if (op.a.dtype() == DType::E5M2 && op.b.dtype() == DType::E5M2) return false;
-  return op.a.scaling() == Scaling::PerTensor || has_block_scales(capability);
+/// FP8 operands are decoded to BF16.
+MatmulFamily plain_family(DType dtype) {
+  if (dtype == DType::F32) return MatmulFamily::F32;
+  return dtype == DType::F16 ? MatmulFamily::F16 : MatmulFamily::BF16;
 }
 
 op::Matmul rows_of_product(op::Matmul op, std::int64_t begin, std::int64_t end) {
@@ -129,14 +132,14 @@ op::Matmul rows_of_product(op::Matmul op, std::int64_t begin, std::int64_t end) 
 void Products::run(const Context& context, const op::Matmul& op) {
   const ProductSize size(op);
   if (op.out.numel() == 0) return;
-  if (context.plain_matmul || size.depth == 0) return plain_matmul(context, op);
-  if (!takes_fp8_units(op, context.capability)) return run_plain_or_decoded(context, op);
+  if (size.depth == 0) return plain_matmul(context, op);
+  if (!takes_fp8_units(context, op)) return run_plain_or_decoded(context, op);
 
   const auto run_fp8 = [&](const op::Matmul& part) {
     if (try_fp8(context, part)) return;
     if (!std::exchange(lacked_fp8_algorithm_, true)) {
-      warnings_.push_back(
-          fmt::format("cuBLASLt has no FP8 algorithm for {} by {}; such products run in BF16, more slowly",
+      context.fallbacks->note(
+          fmt::format("cuBLASLt has no FP8 algorithm for {} by {}; such matmuls run in BF16, which is slower",
                       describe(part.a), describe(part.b)));
     }
     run_plain_or_decoded(context, part);
@@ -145,6 +148,17 @@ void Products::run(const Context& context, const op::Matmul& op) {
   if (op.a.scaling() != Scaling::Block || whole == size.rows || whole < kLeastRowsToSplit) return run_fp8(op);
   run_fp8(rows_of_product(op, 0, whole));
   run_fp8(rows_of_product(op, whole, size.rows));
+}
+
+bool Products::takes_fp8_units(const Context& context, const op::Matmul& op) {
+  if (!is_fp8(op.a) || !has_fp8_units(context.capability)) return false;
+  if (op.a.dtype() == DType::E5M2 && op.b.dtype() == DType::E5M2) return false;
+  if (op.a.scaling() == Scaling::PerTensor) return !slow_.contains(MatmulFamily::Fp8);
+  if (context.capability != kHopper || slow_.contains(MatmulFamily::BlockFp8)) return false;
+  if (library(context).has_block_scales()) return true;
+  context.fallbacks->note(
+      "blockwise FP8 matmuls run in BF16, which is slower, because they need cuBLASLt 12.9 or later");
+  return false;
 }
 
 bool Products::try_fp8(const Context& context, const op::Matmul& op) {
@@ -166,6 +180,7 @@ bool Products::try_fp8(const Context& context, const op::Matmul& op) {
 }
 
 void Products::run_plain_or_decoded(const Context& context, const op::Matmul& op) {
+  if (slow_.contains(plain_family(op.a.dtype()))) return plain_matmul(context, op);
   const ProductSize size(op);
   LtProduct product{.rows = size.rows,
                     .columns = size.columns,

@@ -2,11 +2,9 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "backend/cuda/cublaslt.hpp"
+#include "backend/cuda/cuda_backend.hpp"
 #include "kernels/operations.hpp"
 
 namespace fp8train::cuda {
@@ -19,18 +17,19 @@ inline bool has_fp8_units(int capability) { return capability >= 89; }
 /// Runs any op::Matmul. An operand or a result is copied only if cuBLASLt cannot take it as it lies.
 class Products {
  public:
+  /// As CudaOptions::slow_matmuls.
+  explicit Products(MatmulFamilies slow) : slow_(slow) {}
+
   void run(const Context& context, const op::Matmul& op);
 
-  /// As Backend::take_warnings().
-  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
-
  private:
+  bool takes_fp8_units(const Context& context, const op::Matmul& op);
   bool try_fp8(const Context& context, const op::Matmul& op);
   void run_plain_or_decoded(const Context& context, const op::Matmul& op);
   CublasLt& library(const Context& context);
 
+  MatmulFamilies slow_;
   std::optional<CublasLt> library_;
-  std::vector<std::string> warnings_;
   bool lacked_fp8_algorithm_ = false;
 };
 

@@ -111,8 +111,9 @@ void Stream::queue_held() noexcept {
 }
 
 bool Stream::queue_held_as_graph() try {
-  check(cudaGraphLaunch(graphs_->graph_for(held_), stream_), "launch a graph");
-  return true;
+  cudaGraphExec_t graph = graphs_->graph_for(held_);
+  if (graph != nullptr) check(cudaGraphLaunch(graph, stream_), "launch a graph");
+  return graph != nullptr;
 } catch (const Error& error) {
   graphs_.reset();
   warnings_.push_back(fmt::format("going on without CUDA graphs, with the same results: {}", error.what()));

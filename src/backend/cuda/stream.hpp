@@ -21,8 +21,8 @@ namespace fp8train::cuda {
 /// The one queue of a device's work, and the pinned memory through which the host's bytes enter and leave it.
 /// Transfers share the kernels' queue, because that order is what lets the pool reuse memory at once.
 ///
-/// Within a span, launches are held back and then queued as one graph. Whatever else needs the stream queues them
-/// first, so their order never changes. If CUDA refuses a held launch, the next wait throws.
+/// Within a span, launches are held back, and queued as one graph if they have come before. Whatever else needs the
+/// stream queues them first, so their order never changes. If CUDA refuses a held launch, the next wait throws.
 class Stream {
  public:
   /// A step's tokens, labels and keys take about 30 bytes a token.
@@ -79,7 +79,7 @@ class Stream {
   template <class Launch>
   void launch_or_hold(Launch launch);
   void queue_held() noexcept;
-  /// If CUDA refuses, it queues nothing, warns, and gives up graphs for good.
+  /// False if it queued nothing. If CUDA refuses, it warns and gives up graphs for good.
   bool queue_held_as_graph();
 
   int gpu_;

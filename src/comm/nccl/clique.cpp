@@ -1,5 +1,6 @@
 #include "comm/nccl/clique.hpp"
 
+#include <cstdlib>
 #include <exception>
 #include <optional>
 #include <utility>
@@ -11,6 +12,10 @@ namespace {
 
 /// Finalizing waits for the node's other ranks, which may never come.
 constexpr Seconds kTimeToFinalize{5};
+
+/// NCCL's kernels run beside the matmuls, and each block takes a multiprocessor and buffers. NCCL_MAX_CTAS overrides
+/// it.
+constexpr int kMostBlocks = 16;
 
 Api load(Communicator& ranks) {
   std::optional<Api> api;
@@ -27,6 +32,7 @@ Clique::Clique(MpiCommunicator& ranks) : ranks_(ranks), api_(load(ranks)) {
   id = ranks.all_gather_value(kPurpose, id).front();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
+  config.maxCTAs = kMostBlocks;
   try {
     const Wait wait{ranks.begin_call(), kPurpose};
     require(api_.create(&comm_, ranks.size(), id, ranks.rank(), &config));
@@ -63,8 +69,9 @@ std::string Clique::description() const {
 
 void Clique::require(ncclResult_t result) const {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  fail<Error>("NCCL failed on {}: {} ({}); NCCL_DEBUG=WARN shows more", ranks_.name_of(ranks_.rank()),
-              api_.error_text(result), api_.last_error(nullptr));
+  fail<Error>("NCCL failed on {}: {} ({}); NCCL_DEBUG=WARN shows more{}", ranks_.name_of(ranks_.rank()),
+              api_.error_text(result), api_.last_error(nullptr),
+              std::getenv("SLURM_JOB_ID") != nullptr ? "; under Slurm, srun needs --gpu-bind=none" : "");
 }
 
 void Clique::queue(const Calls& calls, const Wait& wait) {

@@ -70,6 +70,23 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
     return ranks_->all_gather(purpose, bytes);
   }
 
+  /// Collective. NCCL takes memory for a connection at its first use, which should not be the middle of a backward
+  /// pass.
+  void connect() {
+    const Tensor words = Tensor::zeros(gpu_, {std::int64_t{size()}}, DType::F32);
+    std::vector<Message> sends;
+    std::vector<Message> receives;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer == rank()) continue;
+      sends.push_back({peer, words.slice(rank(), rank() + 1)});
+      receives.push_back({peer, words.slice(peer, peer + 1)});
+    }
+    start_exchange(sends, receives)->wait();
+    start_gather({{{0, words}}})->wait();
+    run_maximize(words);
+    compute_.synchronize();
+  }
+
  private:
   std::unique_ptr<Transfer> start_exchange(std::span<const Message> sends, std::span<const Message> receives) override {
     std::vector<Message> all = to_move(sends, gpu_);
@@ -127,7 +144,7 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
   std::shared_ptr<MpiCommunicator> ranks_;
   Device gpu_;
   cuda::Stream& compute_ = cuda::stream_of(gpu_);
-  cuda::OwnedStream stream_ = cuda::make_stream();
+  cuda::OwnedStream stream_ = cuda::make_stream(cuda::kHighestPriority);  ///< Other ranks wait for its kernels.
   Clique clique_;
   Watchdog watchdog_;
 };
@@ -137,7 +154,9 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
 
 std::shared_ptr<Communicator> make_nccl_communicator(std::shared_ptr<MpiCommunicator> ranks, const Device& gpu) {
   cuda::stream_of(gpu).select_gpu();
-  return std::make_shared<nccl::NcclCommunicator>(std::move(ranks), gpu);
+  const auto communicator = std::make_shared<nccl::NcclCommunicator>(std::move(ranks), gpu);
+  communicator->connect();
+  return communicator;
 }
 
 std::optional<std::string> nccl_build_version() { return fmt::format("{}.{}.{}", NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH); }

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <bit>
 #include <cstring>
 #include <stdexcept>
 
@@ -20,7 +19,7 @@ LtWatch* watch = nullptr;
 
 constexpr std::uint64_t kWorkspaceBytes = 4096;
 constexpr std::uintptr_t kWorkspaceAlignment = 256;
-constexpr std::int64_t kDepthWithoutClusters = 64;
+constexpr int kAlgorithms = 2;
 
 template <class Value, class Get, class Handle, class Attribute>
 Value attribute(Get get, Handle handle, Attribute name) {
@@ -96,6 +95,7 @@ LtCall read_call(cublasLtMatmulDesc_t operation, const std::array<cublasLtMatrix
 struct Algorithm {
   std::uint64_t problem;  ///< It suits no other.
   std::uint64_t workspace_bytes;
+  std::int64_t place;                       ///< Among the results.
   std::array<std::uint32_t, 4> alignments;  ///< Of A to D: as much as it was allowed to assume.
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
@@ -151,15 +151,6 @@ cublasStatus_t refuse(const std::string& rule) {
   return CUBLAS_STATUS_INVALID_VALUE;
 }
 
-/// Like the real library, it has other kernels for other types and counts of columns, and other clusters for other
-/// depths.
-Kernel kernel_for(const LtCall& call) {
-  static constexpr std::array<std::array<char, 2>, 64> kFunctions{};
-  const auto range = std::bit_width(static_cast<std::uint64_t>(call.n() - 1));
-  return {.function = &kFunctions[range][call.a.is_fp8() ? 1 : 0],
-          .cluster = call.k() > kDepthWithoutClusters ? 2U : 1U};
-}
-
 /// Reads a host factor now, and a device factor when the product runs.
 std::function<float()> factor_at(const void* address, cublasLtPointerMode_t mode) {
   const auto* value = static_cast<const float*>(address);
@@ -178,6 +169,8 @@ using namespace fp8train::emulator;
 
 // The header's own names for the parameters are not in this project's style.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+std::size_t cublasLtGetVersion() { return watch != nullptr ? watch->version : CUBLAS_VERSION; }
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   if (is_capturing()) return refuse("a handle cannot be made during a capture");
@@ -200,22 +193,24 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (wanted <= 0) return refuse("no algorithm was asked for");
   const LtCall call = read_call(operation, {a, b, c, d});
   if (const std::string rule = broken_rule(call, current_gpu().capability); !rule.empty()) return refuse(rule);
+  if (call.a.scale_mode != LtScaleMode::Scalar && cublasLtGetVersion() < 120900) return refuse("no block scales yet");
   *found = 0;
   if (watch != nullptr) {
     ++watch->heuristics;
     if (watch->has_algorithm && !watch->has_algorithm(call)) return CUBLAS_STATUS_SUCCESS;
   }
-  const Algorithm algorithm{
-      .problem = fingerprint(call),
-      .workspace_bytes =
-          std::min(kWorkspaceBytes, get<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)),
-      .alignments = {get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
-                     get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
-                     get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),
-                     get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)}};
-  results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
-  std::memcpy(&results[0].algo, &algorithm, sizeof(algorithm));
-  *found = 1;
+  Algorithm algorithm{.problem = fingerprint(call),
+                      .workspace_bytes = std::min(
+                          kWorkspaceBytes, get<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)),
+                      .alignments = {get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
+                                     get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
+                                     get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),
+                                     get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES)}};
+  for (; *found < std::min(wanted, kAlgorithms); ++*found) {
+    algorithm.place = *found;
+    results[*found] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
+    std::memcpy(&results[*found].algo, &algorithm, sizeof(algorithm));
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -243,14 +238,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     }
   }
 
+  if (watch != nullptr && algorithm.place < watch->refused_algorithms) return CUBLAS_STATUS_NOT_SUPPORTED;
   if (watch != nullptr) watch->products.push_back(call);
   const auto work = [=, alpha = factor_at(alpha, call.pointer_mode), beta = factor_at(beta, call.pointer_mode)] {
     if (workspace_bytes > 0) std::memset(workspace, 0xff, workspace_bytes);
-    compute(call, alpha(), beta());
+    const bool is_wrong = watch != nullptr && watch->miscomputes && watch->miscomputes(call);
+    compute(call, is_wrong ? -alpha() : alpha(), beta());
     if (watch != nullptr && call.a.is_fp8()) ++watch->fp8_products_run;
   };
-  return enqueue(stream, "cublasLtMatmul", work, kernel_for(call)) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
-                                                                                  : CUBLAS_STATUS_EXECUTION_FAILED;
+  return enqueue(stream, "cublasLtMatmul", work) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
+                                                                : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,5 +1,5 @@
-// A stand-in for the four cuBLASLt functions that need a GPU. Descriptors remain those of the real library, which thus
-// checks the name and size of every attribute.
+// A stand-in for the cuBLASLt functions that need a GPU, and for its version. Descriptors remain those of the real
+// library, which thus checks the name and size of every attribute.
 #pragma once
 
 #include <cublasLt.h>
@@ -72,6 +72,9 @@ struct LtWatch {
   std::string refusal;  ///< The rule that the last refused call broke.
   /// Where this is false the heuristic succeeds with no result, as the real one may.
   std::function<bool(const LtCall&)> has_algorithm;
+  std::function<bool(const LtCall&)> miscomputes;
+  int refused_algorithms = 0;  ///< A launch with one of the heuristic's first so many is refused. It offers two.
+  std::size_t version = CUBLAS_VERSION;
 };
 
 }  // namespace fp8train::emulator

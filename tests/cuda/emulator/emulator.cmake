@@ -25,7 +25,7 @@ function(fp8train_emulate_sources)
 endfunction()
 
 set(emulator_sources
-  computer.cpp fiber.cpp grid.cpp memory.cpp pages.cpp ptx.cpp queues.cpp runtime_devices.cpp runtime_launch.cpp
+  computer.cpp fiber.cpp grid.cpp memory.cpp pages.cpp ptx.cpp queues.cpp wgmma.cpp runtime_devices.cpp runtime_launch.cpp
   runtime_memory.cpp runtime_streams.cpp shared_memory.cpp symbols.cpp tensor_bounds.cpp traps.cpp warp.cpp
   watched_pool.cpp runtime_capture.cpp runtime_graphs.cpp)
 list(TRANSFORM emulator_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
@@ -45,10 +45,6 @@ set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/watched_pool.cpp PROPERTIE
 target_link_options(fp8train_emulated INTERFACE LINKER:--wrap=${make_gpu_memory})
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/backend/cuda/gpu_memory.cpp TARGET_DIRECTORY fp8train_cuda_host
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # The linker wraps only calls from other objects.
-
-set(driver_function cuGraphKernelNodeGetParams_v2) # The backend looks it up by name.
-target_link_options(fp8train_emulated INTERFACE
-  LINKER:--undefined=${driver_function},--export-dynamic-symbol=${driver_function})
 
 # Links a program with the emulated backend instead of the real one.
 function(fp8train_use_emulator target)

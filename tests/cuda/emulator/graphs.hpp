@@ -16,9 +16,7 @@ namespace fp8train::emulator {
 struct Node {
   cudaGraphNodeType type;
   Work work;
-  Kernel kernel;                       ///< Of a kernel node.
   std::vector<const void*> addresses;  ///< Those that the runtime can see.
-  std::size_t fill_bytes = 0;          ///< Of a fill. In an executable graph, the most that it has resources for.
 };
 
 /// One chain of nodes, since the stand-in lacks events within a capture.

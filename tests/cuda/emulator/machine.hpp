@@ -45,19 +45,10 @@ struct Counters {
   std::int64_t captured_calls = 0;  ///< Calls that give a capture one instead.
   std::int64_t graph_launches = 0;
   std::int64_t graph_instantiations = 0;
-  std::int64_t graph_updates = 0;
   std::int64_t live_graphs = 0;  ///< Executable or not.
 };
 
-enum class GraphCall : std::uint8_t { Capture, Instantiate, Update, Launch };
-
-/// What a graph's node says of its kernel.
-struct Kernel {
-  const void* function = nullptr;
-  unsigned cluster = 0;  ///< Blocks in each; 0 for a launch without attributes.
-
-  bool operator==(const Kernel&) const = default;
-};
+enum class GraphCall : std::uint8_t { Capture, Instantiate, Launch };
 
 /// The computer that the CUDA runtime sees while this object lives; without one it finds no driver. There is one at a
 /// time, and it must outlive every Device and Tensor on it.
@@ -87,7 +78,7 @@ bool is_device_memory(const void* address, std::size_t bytes);
 
 /// Queues a host function on a stream as if it were a kernel: it may touch device memory, and what it throws is a
 /// fault.
-cudaError_t enqueue(cudaStream_t stream, std::string name, std::function<void()> work, const Kernel& kernel = {});
+cudaError_t enqueue(cudaStream_t stream, std::string name, std::function<void()> work);
 
 /// Whether any stream is being captured.
 bool is_capturing();

@@ -87,6 +87,13 @@ float fast_exp2(float x) {
   return result < std::numeric_limits<float>::min() ? 0 : result;
 }
 
+float fast_reciprocal(float x) {
+  const auto flushed = [](float value) { return std::fpclassify(value) == FP_SUBNORMAL ? value * 0 : value; };
+  return flushed(1 / flushed(x));
+}
+
+float max_magnitude(float a, float b) { return from_magnitude(larger(magnitude(a), magnitude(b))); }
+
 template <class Format>
 std::uint32_t pack(float first, float second) {
   return Format::encode(first) | std::uint32_t{Format::encode(second)} << 16;

@@ -29,17 +29,19 @@ void require_kernel_image() {
           "no kernel was compiled for this GPU");
 }
 
+std::size_t dynamic_shared_limit(const void* kernel) {
+  const auto& limits = computer().dynamic_shared_limits;
+  if (const auto limit = limits.find({current_ordinal(), kernel}); limit != limits.end()) return limit->second;
+  require_shared_bytes(symbols_of(kernel).static_shared_bytes, kDefaultSharedBytes);
+  return kDefaultSharedBytes - symbols_of(kernel).static_shared_bytes;
+}
+
 void check_limits(const cudaLaunchConfig_t& config, const void* kernel) {
   require_within(config.gridDim, kLargestGrid, "grid");
   require_within(config.blockDim, kLargestBlock, "block");
   require(config.blockDim.x * config.blockDim.y * config.blockDim.z <= kMostThreads, cudaErrorInvalidConfiguration,
           "a block has at most 1024 threads");
-  const auto& limits = computer().dynamic_shared_limits;
-  if (const auto limit = limits.find({current_ordinal(), kernel}); limit != limits.end()) {
-    require_shared_bytes(config.dynamicSmemBytes, limit->second);
-  } else {
-    require_shared_bytes(symbols_of(kernel).static_shared_bytes + config.dynamicSmemBytes, kDefaultSharedBytes);
-  }
+  require_shared_bytes(config.dynamicSmemBytes, dynamic_shared_limit(kernel));
 }
 
 void check_pointer(const void* pointer) {
@@ -49,16 +51,16 @@ void check_pointer(const void* pointer) {
           "an argument points to memory that this GPU cannot reach");
 }
 
-void submit_kernel(cudaStream_t handle, Work work, const Kernel& kernel, std::vector<const void*> addresses) {
+void submit_kernel(cudaStream_t handle, Work work, std::vector<const void*> addresses) {
   Stream& stream = stream_of(handle);
   require(stream.gpu == current_ordinal(), cudaErrorInvalidResourceHandle, "the stream is not the current GPU's");
-  submit(stream, {cudaGraphNodeTypeKernel, std::move(work), kernel, std::move(addresses)});
+  submit(stream, {cudaGraphNodeTypeKernel, std::move(work), std::move(addresses)});
 }
 
 }  // namespace
 
-cudaError_t enqueue(cudaStream_t stream, std::string name, std::function<void()> work, const Kernel& kernel) {
-  return runtime_call([&] { submit_kernel(stream, {.name = std::move(name), .run = std::move(work)}, kernel, {}); });
+cudaError_t enqueue(cudaStream_t stream, std::string name, std::function<void()> work) {
+  return runtime_call([&] { submit_kernel(stream, {.name = std::move(name), .run = std::move(work)}, {}); });
 }
 
 cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* kernel, std::function<void()> thread,
@@ -77,7 +79,7 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* kernel, s
                        computer().counters.captured_calls) *
                       kGoldenRatio};
     Work work{.name = "kernel " + symbols.name, .run = [grid = std::move(grid)] { run_grid(grid); }};
-    submit_kernel(config.stream, std::move(work), {.function = kernel}, pointers);
+    submit_kernel(config.stream, std::move(work), pointers);
   });
 }
 
@@ -86,6 +88,14 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* kernel, s
 using namespace fp8train::emulator;
 
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name): CUDA's names.
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  return runtime_call([&] {
+    require_kernel_image();
+    *attributes = {};
+    attributes->maxDynamicSharedSizeBytes = static_cast<int>(dynamic_shared_limit(kernel));
+  });
+}
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   return runtime_call([&] {

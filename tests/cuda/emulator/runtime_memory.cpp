@@ -109,8 +109,7 @@ cudaError_t cudaMemsetAsync(void* address, int value, std::size_t bytes, cudaStr
     require(place_of(address, bytes) != Place::Pageable, cudaErrorInvalidValue, "the address is not the device's");
     submit(stream_of(stream), {.type = cudaGraphNodeTypeMemset,
                                .work = {.name = "a fill", .run = [=] { std::memset(address, value, bytes); }},
-                               .addresses = {address},
-                               .fill_bytes = bytes});
+                               .addresses = {address}});
   });
 }
 

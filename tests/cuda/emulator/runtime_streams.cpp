@@ -41,6 +41,11 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   });
 }
 
+// The stand-in's streams take no notice of their priority.
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(stream, flags);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return runtime_call([&] {
     require(stream != nullptr, cudaErrorInvalidResourceHandle, "the default stream cannot be destroyed");

@@ -44,7 +44,7 @@ void copy_async(void* shared, const void* global, int bytes, int source_bytes) {
     fault(fmt::format("cp.async cannot copy {} of {} bytes", source_bytes, bytes));
   }
   require_shared(shared, bytes, bytes);
-  require_global(global, source_bytes, bytes);
+  if (source_bytes > 0) require_global(global, source_bytes, bytes);
   async_copies().add(shared, global, bytes, source_bytes);
 }
 

@@ -14,14 +14,17 @@ struct Setup {
   int heads = 1;
   int key_value_heads = 1;
   std::int64_t head_size = 16;
+  std::int64_t window = 0;
   float dropout = 0;
   Fill fill = kNormal;  ///< Its special value takes the whole first token of the second sequence.
   bool bare = false;
 };
 
 std::string label(const Setup& setup) {
-  return fmt::format("{} heads {}:{}x{} dropout {} {}{}", check::label(setup.lengths), setup.heads,
-                     setup.key_value_heads, setup.head_size, setup.dropout, setup.fill.name, setup.bare ? " bare" : "");
+  return fmt::format("{} heads {}:{}x{}{} dropout {} {}{}", check::label(setup.lengths), setup.heads,
+                     setup.key_value_heads, setup.head_size,
+                     setup.window > 0 ? fmt::format(" window {}", setup.window) : "", setup.dropout, setup.fill.name,
+                     setup.bare ? " bare" : "");
 }
 
 /// One head of one token, as indices into the operation's tensors.
@@ -29,6 +32,7 @@ struct Query {
   std::int64_t token;
   int head;
   std::int64_t keys;         ///< How many it sees.
+  std::int64_t skipped;      ///< Keys that have left its window.
   std::int64_t query;        ///< In qkv.
   std::int64_t first_key;    ///< In qkv.
   std::int64_t first_value;  ///< In qkv.
@@ -53,6 +57,7 @@ class Problem {
     argument_ = {.qkv = qkv_,
                  .offsets = trial.indices(offsets_),
                  .max_length = *std::max_element(setup.lengths.begin(), setup.lengths.end()),
+                 .window = setup.window,
                  .heads = setup.heads,
                  .key_value_heads = setup.key_value_heads,
                  .scale = 1 / std::sqrt(static_cast<float>(setup.head_size)),
@@ -113,12 +118,14 @@ class Problem {
     std::vector<Query> all;
     for (std::int64_t token = 0; token < tokens_; ++token) {
       const std::int64_t start = *(std::upper_bound(offsets_.begin(), offsets_.end(), token) - 1);
+      const std::int64_t skipped = setup_.window > 0 ? std::max<std::int64_t>(token - start + 1 - setup_.window, 0) : 0;
       for (int head = 0; head < setup_.heads; ++head) {
         const int group = head / (setup_.heads / setup_.key_value_heads);
-        const std::int64_t first_key = start * width_ + (setup_.heads + group) * size;
+        const std::int64_t first_key = (start + skipped) * width_ + (setup_.heads + group) * size;
         all.push_back({.token = token,
                        .head = head,
-                       .keys = token - start + 1,
+                       .keys = token - start + 1 - skipped,
+                       .skipped = skipped,
                        .query = token * width_ + head * size,
                        .first_key = first_key,
                        .first_value = first_key + setup_.key_value_heads * size,
@@ -139,7 +146,7 @@ class Problem {
   }
 
   Estimate kept(const Query& q, std::int64_t key) const {
-    return mask_.factor(mask_.row_key(q.token).with(q.head), key);
+    return mask_.factor(mask_.row_key(q.token).with(q.head), q.skipped + key);
   }
 
   /// Allows for a rounding to the inputs' dtype.
@@ -210,6 +217,12 @@ void add_attention_cases(Table& table) {
       {.lengths = {70, 0, 9, 65}, .heads = 4, .key_value_heads = 2, .head_size = 64, .dropout = 0.1F},
       {.lengths = {131, 13}, .heads = 2, .head_size = 128, .dropout = 0.25F, .bare = true},
       {.lengths = {67, 13}, .head_size = 80},
+      {.lengths = {100, 12}, .heads = 2, .head_size = 256, .dropout = 0.1F},
+      {.lengths = {75, 5}, .head_size = 136, .window = 20},
+      {.lengths = {8, 440}, .heads = 2, .head_size = 8, .window = 200, .dropout = 0.1F},
+      {.lengths = {198, 10}, .head_size = 128, .window = 33},
+      {.lengths = {130, 14}, .window = 1},
+      {.lengths = {9, 39}, .window = 1000},
       {.lengths = {4, 140}, .head_size = 8, .fill = {.name = "peaked", .reach = 25}},
   };
   for (const std::int64_t size : {1, 17, 32, 80, 128}) setups.push_back({.lengths = {35, 2}, .head_size = size});
