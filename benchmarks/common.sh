@@ -22,11 +22,12 @@ peer() {
   }
 }
 
-# random_rows COUNT LENGTH prints rows of random token ids.
+# random_rows COUNT LONGEST [SHORTEST] prints rows of random token ids.
 random_rows() {
-  awk -v count="$1" -v tokens="$2" 'BEGIN {
+  awk -v count="$1" -v longest="$2" -v shortest="${3:-$2}" 'BEGIN {
     srand(1)
     for (row = 0; row < count; ++row) {
+      tokens = shortest == longest ? longest : shortest + int(rand() * (longest - shortest + 1))
       printf "{\"input_ids\": ["
       for (i = 0; i < tokens; ++i) printf "%s%d", i ? ", " : "", 3 + int(rand() * 40000)
       print "]}"

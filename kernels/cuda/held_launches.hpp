@@ -24,7 +24,8 @@ class HeldLaunches {
   static constexpr bool kClearsPadding = false;
 #endif
 
-  /// `launch(stream)` queues one kernel, product, copy or fill, or throws. It captures all that it needs by value.
+  /// `launch(stream)` queues one kernel, product, copy or fill, or throws. It captures all that it needs by value, but
+  /// no array of structs: after a long one, GCC 12 clears bytes that are not padding.
   template <class Launch>
   void add(Launch launch) {
     static_assert(std::is_trivially_copyable_v<Launch>);

@@ -178,10 +178,15 @@ __global__ void __launch_bounds__(kMostThreads) add_norm(Layout layout, Forward<
 
 // ---- Backward
 
-/// Each block leaves two rows of partial sums. So it takes at least this many rows, and there are only as many blocks
-/// as keep a large GPU busy. The order of the sums depends on both numbers, so neither may follow the GPU at hand.
+/// Each block leaves two rows of partial sums, so it takes at least this many rows.
 constexpr int kBackwardRows = 8;
-constexpr int kBackwardThreads = 1 << 16;
+
+/// As many as run at once, since a second wave of a few blocks would take as long as the first. The kernel's launch
+/// bounds let a multiprocessor hold kMostThreads. The order of the sums follows this number, and so the kind of GPU.
+std::int64_t backward_blocks(const Context& context, const Layout& layout) {
+  const int wave = context.multiprocessors * (kMostThreads / layout.threads);
+  return std::min<std::int64_t>(ceil_div(layout.rows, kBackwardRows), std::max(wave / layout.spans, 1));
+}
 
 template <class Format, class Code = CodeOf<Format>>
 struct Backward {
@@ -232,9 +237,8 @@ __global__ void __launch_bounds__(kMostThreads) add_norm_backward(Layout layout,
       sums = {sums.x + grad.sum(), add_products(sums.y, grad, normalised)};
     } while (span != own_span);
 
-    sums = across_warps(float2{warp_sum(sums.x), warp_sum(sums.y)}, [](float2 a, float2 b) {
-      return float2{a.x + b.x, a.y + b.y};
-    });
+    sums = across_warps(float2{warp_sum(sums.x), warp_sum(sums.y)},
+                        [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
     const float mean = data.centred ? sums.x / size : 0;
     const float along = sums.y / size;
     Values result = decode(sum_grad);
@@ -275,8 +279,7 @@ void run(const Context& context, const op::AddNorm& op) {
 
 void run(const Context& context, const op::AddNormBackward& op) {
   const Layout layout(op.sum);
-  const std::int64_t blocks =
-      std::min<std::int64_t>(ceil_div(layout.rows, kBackwardRows), kBackwardThreads / layout.threads);
+  const std::int64_t blocks = backward_blocks(context, layout);
   const auto parts_for = [&](const Tensor& total) {
     return total.defined() ? Tensor::empty(context.device, {blocks, layout.columns}, DType::F32) : Tensor();
   };

@@ -75,18 +75,28 @@ __global__ void __launch_bounds__(kThreads, 2)
     values.row[i] = encode<Format>(value_row);
   }
   Tally tally{};
-  cast.write<PerTensor, true>(gates, top, left, tally);
+  if constexpr (PerTensor) {
+    cast.write<true, true>(gates, top, left, tally);
+  } else {
+    // Block scales take the registers in which the second tile would wait.
+    __shared__ __align__(16) CodeOf<Format> waiting[kPatch][kThreads][kPatch];
+#pragma unroll
+    for (int i = 0; i < kPatch; ++i) values.row[i].store_shared(waiting[i][threadIdx.x]);
+    cast.write<false, true>(gates, top, left, tally);
+#pragma unroll
+    for (int i = 0; i < kPatch; ++i) values.row[i] = Pack<Format, kPatch>::load_whole(waiting[i][threadIdx.x]);
+  }
   cast.write<PerTensor, true>(values, top, left + in.gates.columns, tally);
   cast.count(tally);
 }
 
-/// Returns false, having queued nothing, if a tensor is not aligned.
+/// Returns false, having queued nothing, if only the general cast kernel takes these tensors.
 template <class Format>
 bool run_in_one_pass(const Context& context, const op::QuantizeSwiglu& op) {
   const Halves<Format> in(op.cast.in);
   const Matrix<Format> out_grad(op.out_grad);
   const Cast cast(op.cast, in.gates.rows, columns_of(op.cast.out));
-  if (!in.gates.is_aligned() || !out_grad.is_aligned() || !cast.is_aligned()) return false;
+  if (!in.gates.is_aligned() || !out_grad.is_aligned() || !cast.suits_aligned_kernels()) return false;
   const unsigned across = Cast::tiles_along(in.gates.columns);
   const Launch shape{.grid = cast.tiles_down() * across, .block = kThreads};
   if (op.out_grad.defined()) {
@@ -111,7 +121,7 @@ void run(const Context& context, const op::Quantize& op) {
     const auto aligned = cast.is_per_tensor() ? quantize<Format, true, true> : quantize<Format, false, true>;
     const auto general = cast.is_per_tensor() ? quantize<Format, true, false> : quantize<Format, false, false>;
     launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
-           in.is_aligned() && cast.is_aligned() ? aligned : general, in, across, cast);
+           in.is_aligned() && cast.suits_aligned_kernels() ? aligned : general, in, across, cast);
   });
 }
 

@@ -133,7 +133,10 @@ class Cast {
   /// With the transposed copy's padding.
   std::int64_t tiles_down() const { return tiles_down_; }
   bool is_per_tensor() const { return amax_ != nullptr; }
-  bool is_aligned() const { return out_.is_aligned() && transposed_.is_aligned(); }
+  /// Whether the `Aligned` kernels can write it. With block scales they know only E4M3, the format of training.
+  bool suits_aligned_kernels() const {
+    return out_.is_aligned() && transposed_.is_aligned() && (is_per_tensor() || dtype_ == DType::E4M3);
+  }
 
   /// By the whole block. This thread's patch starts at (top, left).
   template <bool PerTensor, bool Aligned, class Format>
@@ -195,6 +198,7 @@ class Cast {
     if (thread_index() == 0 && transposed_scales_ != nullptr) *transposed_scales_ = scale.scale;
 
     Codes codes;
+    float saturated = 0;  // A float counts in two instructions, and an integer in three.
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) {
       const Floats<kPatch> values = decode(patch.row[i]);
@@ -203,8 +207,9 @@ class Cast {
       tally.amax = larger(tally.amax, largest);
       if (largest <= magnitude(limit)) continue;
 #pragma unroll
-      for (int j = 0; j < kPatch; ++j) tally.saturated += fabsf(values[j]) > limit ? 1 : 0;
+      for (int j = 0; j < kPatch; ++j) saturated += fabsf(values[j]) > limit ? 1.0F : 0.0F;
     }
+    tally.saturated += static_cast<int>(saturated);
     out_.write<Aligned>(top, left, codes);
     transposed_.write<Aligned>(left, top, transpose(codes));
     tally.underflowed += count_nonzero(patch) - count_nonzero(codes);
@@ -217,6 +222,7 @@ class Cast {
     __shared__ Magnitude amaxes[2 * kSide];  // Of the rows and then of the columns, one for each thread.
     __shared__ float inverses[2 * kSide];
     static_assert(kThreads == 2 * kSide);
+    tally.underflowed += count_nonzero(patch);
     amaxes[threadIdx.x] = 0;
     __syncthreads();
     raise_amaxes(patch, amaxes);
@@ -234,6 +240,9 @@ class Cast {
     }
     __syncthreads();
 
+    const auto to_block = [&](const Floats<kPatch>& scaled) {
+      return Aligned ? encode<format::E4M3>(scaled) : to_fp8(scaled);
+    };
     Codes codes{};
     if (transposed_scales_ != nullptr) {
 #pragma unroll
@@ -241,16 +250,16 @@ class Cast {
         Floats<kPatch> values = decode(patch.row[i]);
 #pragma unroll
         for (int j = 0; j < kPatch; ++j) values[j] *= inverses[kSide + patch_column() + j];
-        codes.row[i] = to_fp8(values);
+        codes.row[i] = to_block(values);
       }
       transposed_.write<Aligned>(left, top, transpose(codes));
     }
     if (out_scales_ != nullptr) {
 #pragma unroll
-      for (int i = 0; i < kPatch; ++i) codes.row[i] = to_fp8(decode(patch.row[i]) * inverses[patch_row() + i]);
+      for (int i = 0; i < kPatch; ++i) codes.row[i] = to_block(decode(patch.row[i]) * inverses[patch_row() + i]);
       out_.write<Aligned>(top, left, codes);
     }
-    tally.underflowed += count_nonzero(patch) - count_nonzero(codes);
+    tally.underflowed -= count_nonzero(codes);
   }
 
   template <class Format>

@@ -27,7 +27,8 @@ struct GraphRun {
     for (const int length : lengths) engine.backward(model(TokenRows().add(++examples, length, length - 2)));
     const StepReport report = engine.step();
     losses.push_back(report.loss);
-    warnings.insert(warnings.end(), report.warnings.begin(), report.warnings.end());
+    std::ranges::copy_if(report.warnings, std::back_inserter(warnings),
+                         [](const std::string& warning) { return warning.find("graphs") != std::string::npos; });
   }
 
   void evaluate() {

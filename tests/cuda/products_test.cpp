@@ -55,7 +55,7 @@ TEST_CASE("operands that tensor cores take as they lie are not copied") {
   CHECK_FALSE(bench.watch.products.back().fast_accumulation);
 }
 
-TEST_CASE("an odd vocabulary reaches cuBLASLt with aligned rows and without a copy of the weight") {
+TEST_CASE("an odd vocabulary reaches cuBLASLt split at a multiple of 8, aligned, and without a copy of the weight") {
   const Bench bench;
   const Tensor x = bench.zeros({3, 8}, DType::BF16);
   const Tensor weight = bench.zeros({50257, 8}, DType::BF16);
@@ -66,10 +66,12 @@ TEST_CASE("an odd vocabulary reaches cuBLASLt with aligned rows and without a co
   bench.run({.a = logits_grad, .b = x, .a_transposed = true, .b_transposed = true, .out = weight_grad});
 
   const std::vector<LtCall>& calls = bench.watch.products;
-  REQUIRE(calls.size() == 3);
+  REQUIRE(calls.size() == 6);
   CHECK(calls[0].a.data == weight.data());
-  CHECK(calls[1].a.data == weight.data());
-  CHECK(calls[2].d.data == weight_grad.data());
+  CHECK(calls[2].a.data == weight.data());
+  CHECK(calls[4].d.data == weight_grad.data());
+  CHECK(std::vector{calls[0].m(), calls[1].m(), calls[2].k(), calls[3].k(), calls[4].n(), calls[5].n()} ==
+        std::vector<std::int64_t>{50256, 1, 50256, 1, 50256, 1});
   for (const LtCall& call : calls) {
     for (const emulator::LtMatrix& matrix : std::vector<emulator::LtMatrix>{call.a, call.b, call.d}) {
       CHECK(matrix.leading * matrix.element_bytes() % 16 == 0);

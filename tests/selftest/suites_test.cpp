@@ -29,7 +29,7 @@ TEST_CASE("the short form checks FP8 products with and without the narrower sums
     }
     real.run(operation);
   });
-  run_suite(kFastProducts, device, {.short_form = true, .only = {"e4m3/tensor bf16"}});
+  run_suite(kPlainProducts, device, {.short_form = true, .only = {"e4m3/tensor bf16"}});
   CHECK(is_gradient.size() == 2);
 }
 

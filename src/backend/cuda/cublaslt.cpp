@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <compare>
+#include <cstring>
 #include <map>
 #include <span>
 #include <string_view>
@@ -69,19 +70,27 @@ struct PlanKey {
   bool fast_accumulation;
 };
 
-const void* address_of(const Tensor& tensor) { return tensor.defined() ? tensor.data() : nullptr; }
+void* address_of(const Tensor& matrix, std::int64_t row = 0, std::int64_t column = 0) {
+  if (!matrix.defined()) return nullptr;
+  return static_cast<std::byte*>(matrix.data()) + (row * columns_of(matrix) + column) * size_of(matrix.dtype());
+}
+
+void* address_of(const LtOperand& operand, std::int64_t along_length, std::int64_t along_depth) {
+  return operand.transposed ? address_of(operand.matrix, along_depth, along_length)
+                            : address_of(operand.matrix, along_length, along_depth);
+}
 
 /// A product as plain values, which can wait among the held launches. cuBLASLt's descriptors cannot: they have bytes
 /// that nothing initialises, and their size is that of the library that is loaded, not of the header.
 struct PlainProduct {
   explicit PlainProduct(const LtProduct& product)
       : key(product),
-        a(product.a.matrix.data()),
-        b(product.b.matrix.data()),
-        out(product.out.data()),
+        a(address_of(product.a, product.first_row, product.first_depth)),
+        b(address_of(product.b, product.first_column, product.first_depth)),
+        out(address_of(product.out, product.first_row, product.first_column)),
         a_scales(address_of(product.a.scales)),
         b_scales(address_of(product.b.scales)),
-        bias(address_of(product.bias)),
+        bias(address_of(product.bias, 0, product.first_column)),
         alpha(address_of(product.alpha)),
         beta(address_of(product.beta)),
         accumulate(product.accumulate) {}
@@ -112,7 +121,18 @@ struct Descriptors {
 struct Algorithms {
   static constexpr int kMost = 3;
 
-  std::array<cublasLtMatmulAlgo_t, kMost> choices{};
+  void add(const cublasLtMatmulHeuristicResult_t& result) {
+    std::memcpy(&choices.at(count++ * sizeof(result.algo)), &result.algo, sizeof(result.algo));
+    workspace_bytes = std::max(workspace_bytes, result.workspaceSize);
+  }
+
+  cublasLtMatmulAlgo_t operator[](int i) const {
+    cublasLtMatmulAlgo_t choice;
+    std::memcpy(&choice, &choices.at(i * sizeof(choice)), sizeof(choice));
+    return choice;
+  }
+
+  std::array<std::byte, kMost * sizeof(cublasLtMatmulAlgo_t)> choices{};  ///< HeldLaunches takes no array of structs.
   int count = 0;
   std::size_t workspace_bytes = 0;  ///< Enough for each.
 };
@@ -229,9 +249,7 @@ class CublasLt::Impl {
     check(status, "choose an algorithm");
     Algorithms algorithms;
     for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(found)) {
-      if (result.state != CUBLAS_STATUS_SUCCESS) continue;
-      algorithms.choices.at(algorithms.count++) = result.algo;
-      algorithms.workspace_bytes = std::max(algorithms.workspace_bytes, result.workspaceSize);
+      if (result.state == CUBLAS_STATUS_SUCCESS) algorithms.add(result);
     }
     return algorithms;
   }
@@ -257,9 +275,10 @@ class CublasLt::Impl {
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     for (int i = 0; i < algorithms.count && status != CUBLAS_STATUS_SUCCESS; ++i) {
       if (i > 0) cudaGetLastError();  // Of the refused launch.
-      status = api_.matmul(handle_.get(), operation.get(), alpha, product.b, b.get(), product.a, a.get(), beta,
-                           product.out, out.get(), product.out, out.get(), &algorithms.choices.at(i), workspace,
-                           algorithms.workspace_bytes, stream);
+      const cublasLtMatmulAlgo_t algorithm = algorithms[i];
+      status =
+          api_.matmul(handle_.get(), operation.get(), alpha, product.b, b.get(), product.a, a.get(), beta, product.out,
+                      out.get(), product.out, out.get(), &algorithm, workspace, algorithms.workspace_bytes, stream);
     }
     check(status, "queue a matmul");
   }

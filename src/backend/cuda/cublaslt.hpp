@@ -23,11 +23,15 @@ struct LtOperand {
 
 inline constexpr std::int64_t kTileScaleMultiple = 4;
 
-/// out[r, c] = Σₖ a[r, k] · b[c, k] + bias[c], over the first `rows`, `columns` and `depth` indices.
+/// out[r, c] = Σₖ a[r, k] · b[c, k] + bias[c], over `rows`, `columns` and `depth` indices from the first of each.
 struct LtProduct {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
+  /// Each keeps the matrices aligned, and is 0 with scales.
+  std::int64_t first_row = 0;
+  std::int64_t first_column = 0;
+  std::int64_t first_depth = 0;
   LtOperand a;
   LtOperand b;
   Tensor out;

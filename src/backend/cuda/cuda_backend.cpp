@@ -124,6 +124,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     return {.stream = held == nullptr ? stream_->get() : nullptr,
             .device = Device(shared_from_this()),
             .capability = gpu_.capability,
+            .multiprocessors = gpu_.multiprocessors,
             .plain_attention = options_.plain_attention,
             .fallbacks = &fallbacks_,
             .held = held};

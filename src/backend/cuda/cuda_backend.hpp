@@ -27,6 +27,7 @@ struct GpuInfo {
   int capability = 0;      ///< 90 for sm_90.
   int driver_version = 0;  ///< The newest CUDA that the driver runs: 13000 for 13.0.
   std::int64_t memory_bytes = 0;
+  int multiprocessors = 0;
 };
 
 struct GpuProbe {

@@ -113,7 +113,8 @@ GpuProbe probe_gpu(int ordinal) {
               .uuid = to_text(properties.uuid),
               .capability = 10 * properties.major + properties.minor,
               .driver_version = driver_version,
-              .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem)};
+              .memory_bytes = static_cast<std::int64_t>(properties.totalGlobalMem),
+              .multiprocessors = properties.multiProcessorCount};
   if (std::string problem = problem_with(gpu); !problem.empty()) return {.problem = std::move(problem)};
   return {.gpu = std::move(gpu)};
 }

@@ -1,5 +1,6 @@
 #include "backend/cuda/products.hpp"
 
+#include <optional>
 #include <utility>
 
 #include "core/check.hpp"
@@ -12,8 +13,10 @@ namespace {
 
 /// Under block scales the result's rows must be a multiple of this.
 constexpr std::int64_t kBlockRowMultiple = 8;
-/// From here on, a second product for the last few rows is cheaper than padded copies of all the others.
-constexpr std::int64_t kLeastRowsToSplit = 1024;
+/// From here on, a second matmul for the last few indices is cheaper than slowing down or copying all the others.
+constexpr std::int64_t kLeastToSplit = 1024;
+/// cuBLASLt's fastest 16-bit kernels need this to divide each length along which a matrix is contiguous.
+constexpr std::int64_t kHalfMultiple = 8;
 
 bool is_fp8(const Tensor& tensor) { return size_of(tensor.dtype()) == 1; }
 
@@ -89,6 +92,33 @@ LtOperand fp8_operand(const Context& context, const Tensor& matrix, bool transpo
   return operand;
 }
 
+// ---- Splitting
+
+bool is_worth_splitting(const op::Matmul& op, std::int64_t length) {
+  return size_of(op.a.dtype()) == 2 && length > kLeastToSplit && length % kHalfMultiple != 0;
+}
+
+bool splits_depth(const op::Matmul& op, const LtProduct& product) {
+  return !(op.a_transposed && op.b_transposed) && is_worth_splitting(op, product.depth);
+}
+
+/// Takes the last few indices of an odd vocabulary off `product`, and returns them as a matmul to run after it.
+std::optional<LtProduct> split_off_tail(const op::Matmul& op, LtProduct& product) {
+  LtProduct tail = product;
+  const auto split = [&](std::int64_t LtProduct::* length, std::int64_t LtProduct::* first) {
+    tail.*length %= kHalfMultiple;
+    tail.*first = product.*length -= tail.*length;
+    return tail;
+  };
+  if (splits_depth(op, product)) {
+    tail.accumulate = true;
+    return split(&LtProduct::depth, &LtProduct::first_depth);
+  }
+  if (is_worth_splitting(op, product.columns)) return split(&LtProduct::columns, &LtProduct::first_column);
+  if (op.a_transposed && is_worth_splitting(op, product.rows)) return split(&LtProduct::rows, &LtProduct::first_row);
+  return std::nullopt;
+}
+
 // ---- The result
 
 /// Whether cuBLASLt can write `op.out` itself.
@@ -96,6 +126,7 @@ bool writes_directly(const op::Matmul& op, const LtProduct& product) {
   const DType in = product.a.matrix.dtype();
   const DType out = op.out.dtype();
   if (columns_of(op.out) != product.columns || !fits(op.out, product.rows, product.columns)) return false;
+  if (out != DType::F32 && splits_depth(op, product)) return false;  // It would be rounded twice.
   if (out == in) return true;
   // Beside an FP32 result of narrower operands there is no FP32 bias.
   return out == DType::F32 ? !op.bias.defined() : is_fp8(product.a.matrix);
@@ -145,7 +176,7 @@ void Products::run(const Context& context, const op::Matmul& op) {
     run_plain_or_decoded(context, part);
   };
   const std::int64_t whole = size.rows - size.rows % kBlockRowMultiple;
-  if (op.a.scaling() != Scaling::Block || whole == size.rows || whole < kLeastRowsToSplit) return run_fp8(op);
+  if (op.a.scaling() != Scaling::Block || whole == size.rows || whole < kLeastToSplit) return run_fp8(op);
   run_fp8(rows_of_product(op, 0, whole));
   run_fp8(rows_of_product(op, whole, size.rows));
 }
@@ -193,7 +224,8 @@ void Products::run_plain_or_decoded(const Context& context, const op::Matmul& op
     product.beta = empty_like(product.alpha);
     write_factors(context, op.a, op.b, product.accumulate, product.alpha, product.beta);
   }
-  if (!library(context).multiply(context, product)) {
+  const std::optional<LtProduct> tail = split_off_tail(op, product);
+  if (!library(context).multiply(context, product) || (tail && !library(context).multiply(context, *tail))) {
     fail<Error>("cuBLASLt has no algorithm for the product of {} and {} on this GPU", describe(op.a), describe(op.b));
   }
   if (!direct) finish_product(context, product.out, op);

@@ -143,11 +143,11 @@ std::string misuse_of_memory(const LtCall& call, const Algorithm& algorithm, con
 }
 
 cublasStatus_t refuse(const std::string& rule) {
-  if (watch != nullptr) {
-    watch->refusal = rule;
-  } else {
+  if (watch == nullptr) {  // The backend would try its next algorithm, and so hide the misuse.
     fmt::print(stderr, "cuBLASLt stand-in: {}\n", rule);
+    std::abort();
   }
+  watch->refusal = rule;
   return CUBLAS_STATUS_INVALID_VALUE;
 }
 

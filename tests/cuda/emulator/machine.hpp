@@ -16,6 +16,7 @@ struct Gpu {
   std::int64_t memory_bytes = std::int64_t{2} << 30;
   std::string name = "Emulated GPU";
   int serial = 0;  ///< Its UUID is made of this and its ordinal.
+  int multiprocessors = 132;
 };
 
 /// When queued work runs. Each order is one that streams and events allow.

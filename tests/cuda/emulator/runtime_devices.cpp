@@ -69,6 +69,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int ordinal) {
     properties->major = attribute_of(gpu, cudaDevAttrComputeCapabilityMajor);
     properties->minor = attribute_of(gpu, cudaDevAttrComputeCapabilityMinor);
     properties->totalGlobalMem = gpu.memory_bytes;
+    properties->multiProcessorCount = gpu.multiprocessors;
     properties->sharedMemPerBlock = kDefaultSharedBytes;
     properties->sharedMemPerBlockOptin = shared_memory_limit(gpu);
   });

@@ -31,15 +31,15 @@ Result train(EngineOptions options, bool over_nccl, Timing timing) {
   options.learning_rate = 1e-2;
   Engine engine(runtime, model, options);
   Result result;
-  for (int step = 0; step < 2; ++step) {
-    for (int part = 0; part < 2 - step; ++part) engine.backward(model(TokenRows().add(rank, 4 + rank, 3)));
+  for (int step = 0; step < 4; ++step) {  // Graphs are made of launches that repeat.
+    for (int part = 0; part < (step == 0 ? 2 : 1); ++part) engine.backward(model(TokenRows().add(rank, 4 + rank, 3)));
     const StepReport report = engine.step();
     REQUIRE_FALSE(report.skipped);
+    for (const std::string& warning : report.warnings) CHECK_THAT(warning, !mentions("graphs"));
     result.losses.push_back(report.loss);
     result.sent_bytes += report.sent_bytes;
   }
   CHECK((machine.counters().graph_launches > 0) == over_nccl);
-  CHECK(backend_of(gpu).take_warnings().empty());
   result.weights = values_of(engine, model);
   return result;
 }

@@ -30,7 +30,7 @@ TEST_CASE("a step under the defaults has its known launches and bytes") {
   const Job job = short_job({});
   const Trace trace = trace_step(job);
   CHECK(trace.host_waits == 1);
-  CHECK(trace.launches() == 465);
+  CHECK(trace.launches() == 477);
   CHECK(launches_of(trace, "transpose_bytes") == 4 * job.layers);
   CHECK(launches_of(trace, "find_amax") == 0);
   CHECK(launches_of(trace, "copy_chunks") == 0);
@@ -41,8 +41,9 @@ TEST_CASE("a step with delayed scales and FP32 gradients has its known launches 
   const Job job = short_job({.recipe = Recipe::Delayed, .grad_dtype = GradientStorage::FP32});
   const Trace trace = trace_step(job);
   CHECK(trace.host_waits == 1);
-  CHECK(trace.launches() == 415);
-  CHECK(launches_of(trace, "quantize_swiglu") == 2 * job.layers * job.micro_batches);
+  CHECK(trace.launches() == 427);
+  CHECK(launches_of(trace, "quantize_swiglu") == job.layers * job.micro_batches);
+  CHECK(launches_of(trace, "quantize_swiglu_backward") == job.layers * job.micro_batches);
   CHECK(launches_of(trace, "store_state") == 0);
   check_excess(job, trace, {8402, 364, 478, 171, 5047, 0, 820, 808});
 }
@@ -51,8 +52,9 @@ TEST_CASE("the copies for a product count as traffic") {
   const Job job{.layers = 1, .vocabulary = 50257, .sequences = 1, .micro_batches = 1};
   Job aligned = job;
   aligned.vocabulary = 50264;
-  // The logits pass through one copy in FP32, and their gradient through two in BF16.
-  const auto copied = static_cast<double>(job.targets() * job.vocabulary * 2 * (4 + 2 + 2));
+  // The logits pass through one copy in FP32, and their gradient through two in BF16. The input's gradient is summed
+  // in FP32, since its depth is split.
+  const auto copied = static_cast<double>(job.targets() * 2 * (job.vocabulary * (4 + 2 + 2) + job.width * 4));
   const std::int64_t extra = trace_step(job).moved_bytes(kProducts) - trace_step(aligned).moved_bytes(kProducts);
   CHECK(static_cast<double>(extra) == Approx(copied).epsilon(0.01));
 }

@@ -65,7 +65,7 @@ CastStats expect_cast(Trial& trial, std::string_view name, const Tensor& out, co
 }
 
 void expect_stats(Trial& trial, const CastStats& got, const CastStats& before, const CastStats& added) {
-  const auto expect_count = [&](std::string_view name, std::int64_t CastStats::*count) {
+  const auto expect_count = [&](std::string_view name, std::int64_t CastStats::* count) {
     trial.expect(name, static_cast<double>(got.*count), static_cast<double>(before.*count + added.*count));
   };
   trial.expect("stats.amax", got.amax, raise_amax(before.amax, added.amax));
@@ -173,7 +173,7 @@ void add_quantize_cases(Table& table, DType from, Storage to) {
     table.add("quantize", quantize, from, to, cast, crosses_blocks_both_ways);
   }
   const Sample aligned_both_ways{{144, 136}, kWide};
-  if (to.dtype == DType::E4M3) table.add("quantize", quantize, from, to, kBoth, aligned_both_ways);
+  table.add("quantize", quantize, from, to, kBoth, aligned_both_ways);
   if (to.scaling != Scaling::PerTensor) return;
   for (const Cast& cast : {kStaleAmax, kAfterAJump}) table.add("quantize", quantize, from, to, cast, Sample{{10, 150}});
 }

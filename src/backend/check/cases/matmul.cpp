@@ -134,6 +134,8 @@ void add_matmul_cases(Table& table) {
     for (const Product& product : layer) {
       add_small_cases(table, product);
       add_product(table, product, {32, 48, 80});
+      if (dtype != DType::F32)
+        add_rotations(table, product, {3, 16, 1029});  // As an odd vocabulary, which a GPU splits.
     }
     add_product(table, layer[static_cast<std::size_t>(dtype)], crosses_cache_blocks);
   }
