@@ -1,30 +1,44 @@
 #!/usr/bin/env bash
-# Instructions an element in the FP8 casts of BF16 tensors, from the program's SASS. It needs cuobjdump and no GPU.
+# Instructions for each element in the streaming kernels of a BF16 step, from the program's SASS. It needs cuobjdump.
 #
 #     benchmarks/sass.sh [ARCHITECTURE]    (sm_90a by default)
 #
-# These kernels have no loops, and a thread takes a patch of 8 × 8 elements. So a kernel's length divided by 64 is an
-# upper bound: it includes both FP8 formats, saturated values and the edges, of which a thread runs only some. It
-# leaves out the subroutines at the kernel's end, which divide numbers of extreme exponents for the scale.
+# A kernel's length, divided by the elements that a thread takes in one pass through it, is an upper bound: a thread
+# skips the branches for other formats, and loops repeat only a part. Two things that aligned tensors never run are left
+# out: blocks with 8-bit or 16-bit accesses, and the subroutines that divide extreme numbers.
 set -euo pipefail
 # shellcheck source=benchmarks/common.sh
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
-echo '| Kernel | Scales | Instructions | For each element |'
-echo '|---|---|---|---|'
-cuobjdump --dump-sass --gpu-architecture "${1:-sm_90a}" "$program" | c++filt | awk '
-  function finish() {
-    if (name != "") printf "| `%s` | %s | %d | %.1f |\n", name, scales, count, count / 64
-    found += name != ""
-    name = ""
+# A kernel's name as far as it tells them apart, the elements of a pass, and a label.
+kernels='quantize<BF16, true, true>|64|cast with transpose
+quantize<BF16, false, true>|64|cast with transpose, blockwise
+quantize_norm<BF16, true>|64|norm and cast
+quantize_norm<BF16, false>|64|norm and cast, blockwise
+quantize_swiglu<BF16, true>|64|SwiGLU and cast
+quantize_swiglu<BF16, false>|64|SwiGLU and cast, blockwise
+quantize_swiglu_backward<BF16, true>|64|SwiGLU backward and cast
+quantize_swiglu_backward<BF16, false>|64|SwiGLU backward and cast, blockwise
+swiglu<BF16|8|SwiGLU
+swiglu_backward<BF16|8|SwiGLU backward
+add_norm<BF16|16|norm
+add_norm_backward<BF16|16|norm backward
+rotate<BF16|16|rotary
+rotate_backward<BF16, false>|16|rotary backward
+cross_entropy<F32|16|cross-entropy
+store_state<BF16|8|gradient into BF16
+store_state<Narrow<unsigned char, Layout{4, 3|16|gradient into E4M3'
+
+cuobjdump --dump-sass --gpu-architecture "${1:-sm_90a}" "$program" | c++filt | KERNELS=$kernels awk '
+  function end_block() {
+    if (!is_narrow) length_of[name] += block
+    block = is_narrow = 0
   }
   /Function :/ {
-    finish()
-    if (!match($0, /quantize[a-z_]*<fp8train::format::BF16, (true|false)(, true)?>/)) next
-    split(substr($0, RSTART, RLENGTH), words, /[<>,] */)
-    name = words[1]
-    scales = words[3] == "true" ? "per tensor" : "blockwise"
-    count = in_subroutines = 0
+    end_block()
+    name = $0
+    gsub(/.*Function : (void )?|fp8train::(cuda|format)::|\(anonymous namespace\)::/, "", name)
+    in_subroutines = 0
     split("", called)
   }
   $1 ~ /^\/\*[0-9a-f]+\*\/$/ {
@@ -32,9 +46,22 @@ cuobjdump --dump-sass --gpu-architecture "${1:-sm_90a}" "$program" | c++filt | a
     gsub(/^\/\*0*|\*\/$/, "", address)
     if (address in called) in_subroutines = 1
     if (/CALL/ && match($0, /0x[0-9a-f]+/)) called[substr($0, RSTART + 2, RLENGTH - 2)]
-    if (!in_subroutines && $2 !~ /^NOP/) ++count
+    if (!in_subroutines && $2 !~ /^NOP/) ++block
+    if (/(LDG|STG)\.E\.[US](8|16)/) is_narrow = 1
+    if (/BRA|BSYNC|EXIT/) end_block()
   }
   END {
-    finish()
-    exit found == 0
-  }' | sort
+    end_block()
+    print "| Kernel | Instructions | For each element |\n|---|---|---|"
+    count = split(ENVIRON["KERNELS"], rows, "\n")
+    for (i = 1; i <= count; ++i) {
+      split(rows[i], row, "|")
+      found = 0
+      for (name in length_of) if (index(name, row[1]) == 1) found = length_of[name]
+      if (!found) {
+        print "sass.sh: the program has no kernel " row[1] > "/dev/stderr"
+        exit 1
+      }
+      printf "| %s | %d | %.1f |\n", row[3], found, found / row[2]
+    }
+  }'

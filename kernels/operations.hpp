@@ -151,6 +151,12 @@ struct AddNorm {
   Tensor amax;     ///< Of `out`.
 };
 
+/// Runs `norm`, and then `cast`, whose `in` is the norm's `out` as a matrix. That tensor may be left unwritten.
+struct QuantizeNorm {
+  AddNorm norm;
+  Quantize cast;
+};
+
 /// in_grad = the norm's gradient for `out_grad`, plus `sum_grad`.
 struct AddNormBackward {
   Tensor sum;  ///< What was normalised.
@@ -375,6 +381,6 @@ using Operation = std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add,
                                SwigluBackward, Dropout, AddNorm, AddNormBackward, Rotate, RotateBackward, Attention,
                                AttentionBackward, CachedAttention, GatherRows, ScatterAddRows, CrossEntropy, Convolve,
                                ConvolveBackward, MaxPool, MaxPoolBackward, StoreState, SumStates, SumSquares, AdamW,
-                               MasterAmax, CastWeight, Transpose, QuantizeSwiglu>;
+                               MasterAmax, CastWeight, Transpose, QuantizeSwiglu, QuantizeNorm>;
 
 }  // namespace fp8train::op

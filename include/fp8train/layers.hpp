@@ -113,6 +113,7 @@ class RmsNorm : public Module<RmsNorm> {
   Residual forward(const Residual& x);
 
   const Parameter& weight() const { return weight_; }
+  float epsilon() const { return epsilon_; }
 
  private:
   Parameter weight_;

@@ -107,6 +107,11 @@ void run(const Context& context, const op::QuantizeSwiglu& op) {
   run_in_two_passes(op, [&](const auto& pass) { run(context, pass); });
 }
 
+void run(const Context& context, const op::QuantizeNorm& op) {
+  run(context, op.norm);
+  run(context, op.cast);
+}
+
 void run(const Context& context, const op::Dropout& op) {
   const Elements in(op.in);
   const Output out(op.out, op.amax);

@@ -19,6 +19,7 @@ void run(const Context& context, const op::ActivateBackward& op);
 void run(const Context& context, const op::Swiglu& op);
 void run(const Context& context, const op::SwigluBackward& op);
 void run(const Context& context, const op::QuantizeSwiglu& op);
+void run(const Context& context, const op::QuantizeNorm& op);
 void run(const Context& context, const op::Dropout& op);
 
 // rows.cpp

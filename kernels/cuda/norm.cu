@@ -108,7 +108,7 @@ struct Forward {
   float epsilon;
   bool centred;
   Code* sum;
-  Code* out;
+  Code* out;  ///< Null if a cast computes it again.
   Moments* moments;
   Magnitude* amax;
 };
@@ -151,6 +151,7 @@ __device__ __forceinline__ Magnitude normalise_row(const Layout& layout, const F
   }
   const float inverse_deviation = 1 / sqrtf(block_sum(squares) / size + data.epsilon);
   if (threadIdx.x == 0) data.moments[row] = {mean, inverse_deviation};
+  if (data.out == nullptr && data.amax == nullptr) return 0;
 
   Magnitude largest = 0;
   for (int span = 0; span < layout.spans; ++span) {
@@ -160,7 +161,7 @@ __device__ __forceinline__ Magnitude normalise_row(const Layout& layout, const F
     Values x = centred(share) * inverse_deviation;
 #pragma unroll
     for (int i = 0; i < kShare; ++i) x[i] = fmaf(x[i], gain[i], bias[i]);
-    share.write(data.out, start, encode<Format>(x));
+    if (data.out != nullptr) share.write(data.out, start, encode<Format>(x));
     share.trim(x);
     largest = larger(largest, x.amax());
   }
@@ -269,7 +270,7 @@ void run(const Context& context, const op::AddNorm& op) {
                                .epsilon = op.epsilon,
                                .centred = op.centred,
                                .sum = data_if_defined<Code>(op.sum),
-                               .out = op.out.data<Code>(),
+                               .out = data_if_defined<Code>(op.out),
                                .moments = op.moments.data<Moments>(),
                                .amax = begin_amax(op.amax)};
     launch(context, {.grid = ceil_div(layout.rows, kForwardRows), .block = layout.threads}, add_norm<Format>, layout,

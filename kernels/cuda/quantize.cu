@@ -1,4 +1,4 @@
-// Quantize and QuantizeSwiglu. A block loads or computes a tile in its threads' registers, and casts it from there.
+// Quantize and its fused forms. A block loads or computes a tile in its threads' registers, and casts it from there.
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/tile_cast.cuh"
@@ -29,6 +29,29 @@ __global__ void __launch_bounds__(kThreads) quantize(Matrix<Format> in, unsigned
   const auto [top, left] = Corner(across);
   Tally tally{};
   cast.write<PerTensor, Aligned>(in.template read<Aligned>(top, left), top, left, tally);
+  cast.count(tally);
+}
+
+/// Repeats the last step of the RMS norm of norm.cu, from its moments.
+template <class Format, bool PerTensor>
+__global__ void __launch_bounds__(kThreads, 2)
+    quantize_norm(Matrix<Format> in, const float* moments, const float* gain, unsigned across, Cast cast) {
+  const auto [top, left] = Corner(across);
+  Patch<Format> patch = in.template read<true>(top, left);
+  const Floats<kPatch> gains = decode(load<format::F32, kPatch>(gain, left, count_within<kPatch>(in.columns - left)));
+  const int rows = count_within<kPatch>(in.rows - top);
+  Floats<kPatch> inverse_deviations;
+#pragma unroll
+  for (int i = 0; i < kPatch; ++i) inverse_deviations[i] = i < rows ? moments[2 * (top + i) + 1] : 0.0F;
+#pragma unroll
+  for (int i = 0; i < kPatch; ++i) {
+    Floats<kPatch> x = decode(patch.row[i]) * inverse_deviations[i];
+#pragma unroll
+    for (int j = 0; j < kPatch; ++j) x[j] = fmaf(x[j], gains[j], 0);
+    if (i < rows) patch.row[i] = encode<Format>(x);
+  }
+  Tally tally{};
+  cast.write<PerTensor, true>(patch, top, left, tally);
   cast.count(tally);
 }
 
@@ -110,6 +133,21 @@ bool run_in_one_pass(const Context& context, const op::QuantizeSwiglu& op) {
   return true;
 }
 
+template <class Format>
+bool run_without_storing(const Context& context, const op::QuantizeNorm& op) {
+  const Matrix<Format> in(op.norm.stream.defined() ? op.norm.sum : op.norm.in);
+  const Cast cast(op.cast, in.rows, in.columns);
+  if (!in.is_aligned() || !cast.suits_aligned_kernels()) return false;
+  op::AddNorm norm = op.norm;
+  norm.out = {};
+  run(context, norm);
+  const unsigned across = Cast::tiles_along(in.columns);
+  launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
+         cast.is_per_tensor() ? quantize_norm<Format, true> : quantize_norm<Format, false>, in,
+         norm.moments.data<const float>(), norm.gain.data<const float>(), across, cast);
+  return true;
+}
+
 }  // namespace
 
 void run(const Context& context, const op::Quantize& op) {
@@ -130,6 +168,14 @@ void run(const Context& context, const op::QuantizeSwiglu& op) {
       op.cast.in.dtype() == DType::BF16 ? run_in_one_pass<format::BF16> : run_in_one_pass<format::F16>;
   if (fits_one_pass(op) && one_pass(context, op)) return;
   run_in_two_passes(op, [&](const auto& pass) { run(context, pass); });
+}
+
+void run(const Context& context, const op::QuantizeNorm& op) {
+  // FP8 training computes in BF16, and the families with an RMS norm are the large ones.
+  const bool fuses = op.norm.in.dtype() == DType::BF16 && !op.norm.centred && !op.norm.bias.defined();
+  if (fuses && run_without_storing<format::BF16>(context, op)) return;
+  run(context, op.norm);
+  run(context, op.cast);
 }
 
 }  // namespace fp8train::cuda

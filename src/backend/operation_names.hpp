@@ -39,7 +39,8 @@ inline constexpr std::array kOperationNames{"Convert",
                                             "MasterAmax",
                                             "CastWeight",
                                             "Transpose",
-                                            "QuantizeSwiglu"};
+                                            "QuantizeSwiglu",
+                                            "QuantizeNorm"};
 static_assert(kOperationNames.size() == std::variant_size_v<op::Operation>);
 
 }  // namespace fp8train

@@ -114,6 +114,12 @@ void measure_norm(const Harness& harness) {
                             .amax = scalar(harness, 0)};
   const Work work = traffic({forward.in, forward.stream, forward.sum, forward.out});
   harness.measure("layer norm forward", work, forward);
+  op::QuantizeNorm with_cast{.norm = forward, .cast = {.in = forward.out, .amax = forward.amax}};
+  with_cast.norm.bias = {};
+  with_cast.norm.centred = false;
+  with_cast.cast.out = Tensor::empty(forward.out.device(), forward.out.shape(), DType::E4M3, Scaling::PerTensor);
+  harness.measure("rms norm and cast", traffic({forward.in, forward.stream, forward.sum, with_cast.cast.out}),
+                  with_cast);
   harness.measure("layer norm backward", work,
                   op::AddNormBackward{.sum = forward.sum,
                                       .moments = forward.moments,

@@ -1,7 +1,7 @@
 #include "models/llama.hpp"
 
 #include "models/family.hpp"
-#include "nn/gated_mlp.hpp"
+#include "nn/fused.hpp"
 
 namespace fp8train {
 namespace {
@@ -24,8 +24,8 @@ class LlamaAttention : public Module<LlamaAttention> {
     initialize(out_, hyper.initial_deviation);
   }
 
-  Tensor forward(const Tensor& x, const Sequences& sequences) {
-    return out_(attend_(rotate_(qkv_(x), sequences), sequences));
+  Tensor forward(const LayerInput& x, const Sequences& sequences) {
+    return out_(attend_(rotate_(apply_linear(qkv_, x), sequences), sequences));
   }
 
  private:
@@ -46,7 +46,7 @@ class LlamaMlp : public Module<LlamaMlp> {
     initialize(down_, hyper.initial_deviation);
   }
 
-  Tensor forward(const Tensor& x) { return gated_mlp(gate_up_, down_, x); }
+  Tensor forward(const LayerInput& x) { return gated_mlp(gate_up_, down_, x); }
 
  private:
   Linear gate_up_;
@@ -66,12 +66,10 @@ class LlamaBlock : public Module<LlamaBlock> {
     register_module("mlp", mlp_);
   }
 
-  Residual forward(Residual x, const Sequences& sequences) {
-    x = attention_norm_(x);
-    x.branch = attention_(x.branch, sequences);
-    x = mlp_norm_(x);
-    x.branch = mlp_(x.branch);
-    return x;
+  Residual forward(const Residual& x, const Sequences& sequences) {
+    PendingResidual normed = pending_norm(attention_norm_, x);
+    normed = pending_norm(mlp_norm_, {.stream = normed.stream, .branch = attention_(normed.branch, sequences)});
+    return {.stream = normed.stream, .branch = mlp_(normed.branch)};
   }
 
  private:

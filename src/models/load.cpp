@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "core/tensor_impl.hpp"
 #include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/hub.hpp"

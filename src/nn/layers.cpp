@@ -5,6 +5,7 @@
 
 #include "core/check.hpp"
 #include "kernels/common/rotation.hpp"
+#include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/module_impl.hpp"
 #include "ops/differentiable.hpp"
@@ -30,7 +31,7 @@ void check_heads(std::string_view layer, int heads, std::optional<int> key_value
   }
 }
 
-Residual normalise(const ModuleBase& layer, const Norm& norm, const Residual& x) {
+PendingResidual normalise(const ModuleBase& layer, const Norm& norm, const Residual& x) {
   Residual input{.branch = input_of(layer, x.branch)};
   require_features(name_of(layer), input.branch, norm.gain->shape()[0]);
   if (x.stream.defined()) {
@@ -39,6 +40,8 @@ Residual normalise(const ModuleBase& layer, const Norm& norm, const Residual& x)
   }
   return add_norm(tape_of(layer), norm, input);
 }
+
+Residual computed(const PendingResidual& x) { return {.stream = x.stream, .branch = x.branch.computed()}; }
 
 }  // namespace
 
@@ -66,7 +69,7 @@ LayerNorm::LayerNorm(std::int64_t features, float epsilon)
 Tensor LayerNorm::forward(const Tensor& x) { return forward(Residual{.branch = x}).branch; }
 
 Residual LayerNorm::forward(const Residual& x) {
-  return normalise(*this, {.gain = weight_of(weight_), .bias = weight_of(bias_), .epsilon = epsilon_}, x);
+  return computed(normalise(*this, {.gain = weight_of(weight_), .bias = weight_of(bias_), .epsilon = epsilon_}, x));
 }
 
 RmsNorm::RmsNorm(std::int64_t features, float epsilon)
@@ -76,8 +79,10 @@ RmsNorm::RmsNorm(std::int64_t features, float epsilon)
 
 Tensor RmsNorm::forward(const Tensor& x) { return forward(Residual{.branch = x}).branch; }
 
-Residual RmsNorm::forward(const Residual& x) {
-  return normalise(*this, {.gain = weight_of(weight_), .epsilon = epsilon_, .centred = false}, x);
+Residual RmsNorm::forward(const Residual& x) { return computed(pending_norm(*this, x)); }
+
+PendingResidual pending_norm(const RmsNorm& norm, const Residual& x) {
+  return normalise(norm, {.gain = weight_of(norm.weight()), .epsilon = norm.epsilon(), .centred = false}, x);
 }
 
 Dropout::Dropout(float rate) : rate_(checked_rate(rate)) {}

@@ -1,7 +1,7 @@
 #include "core/check.hpp"
 #include "fp8train/layers.hpp"
 #include "nn/adapter.hpp"
-#include "nn/gated_mlp.hpp"
+#include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/module_impl.hpp"
 #include "ops/differentiable.hpp"
@@ -18,9 +18,10 @@ Projection projection_of(const Linear& layer) {
           .fp8_layer = fp8_layer.value_or(0)};
 }
 
-Projection projection_of(const Linear& layer, const Tensor& x) {
+Tensor checked_input(const Linear& layer, const Tensor& x) {
+  Tensor input = input_of(layer, x);
   require_features(name_of(layer), x, layer.weight().shape()[1]);
-  return projection_of(layer);
+  return input;
 }
 
 }  // namespace
@@ -38,22 +39,25 @@ Linear::Linear(const Parameter& tied_weight) : weight_(tied_weight) {
   register_parameter("weight", weight_);
 }
 
-Tensor Linear::forward(const Tensor& x) {
-  Tape& tape = tape_of(*this);
-  const Tensor input = input_of(*this, x);
-  const Tensor out = linear(tape, projection_of(*this, x), input);
-  return impl().adapter ? add(out, (*impl().adapter)(input)) : out;
+Tensor Linear::forward(const Tensor& x) { return apply_linear(*this, {checked_input(*this, x)}); }
+
+Tensor apply_linear(const Linear& layer, const LayerInput& x) {
+  const Projection projection = projection_of(layer);
+  if (!layer.impl().adapter) return linear(tape_of(layer), projection, x);
+  const Tensor input = x.computed();
+  const Tensor out = linear(tape_of(layer), projection, {input});
+  return add(out, (*layer.impl().adapter)(input));
 }
 
 Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels) {
   if (impl().adapter) fail<UsageError>("{}: cross_entropy() cannot apply an adapter", name_of(*this));
   const Call call(*this);
-  return linear_cross_entropy(tape_of(*this), projection_of(*this, x), input_of(*this, x), labels);
+  return linear_cross_entropy(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
 }
 
-Tensor gated_mlp(Linear& gate_up, Linear& down, const Tensor& x) {
-  if (gate_up.impl().adapter || down.impl().adapter) return down(swiglu(gate_up(x)));
-  return gated_mlp(tape_of(gate_up), projection_of(gate_up, x), projection_of(down), input_of(gate_up, x));
+Tensor gated_mlp(Linear& gate_up, Linear& down, const LayerInput& x) {
+  if (gate_up.impl().adapter || down.impl().adapter) return down(swiglu(apply_linear(gate_up, x)));
+  return gated_mlp(tape_of(gate_up), projection_of(gate_up), projection_of(down), x);
 }
 
 }  // namespace fp8train

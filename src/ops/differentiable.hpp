@@ -13,11 +13,11 @@
 
 namespace fp8train {
 
-Tensor linear(Tape& tape, const Projection& layer, const Tensor& x);
+Tensor linear(Tape& tape, const Projection& layer, const LayerInput& x);
 
 /// linear(down, swiglu(linear(gate_up, x))). Where the casts can compute the SwiGLU and its gradient, neither is ever
 /// stored in the compute dtype. The bits are the same.
-Tensor gated_mlp(Tape& tape, const Projection& gate_up, const Projection& down, const Tensor& x);
+Tensor gated_mlp(Tape& tape, const Projection& gate_up, const Projection& down, const LayerInput& x);
 
 /// The loss of linear(x) without ever holding all logits. Rows labelled kIgnoreLabel are not computed.
 Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, std::span<const std::int32_t> labels);
@@ -32,8 +32,14 @@ struct Norm {
   bool centred = true;  ///< The layer norm is, and the RMS norm is not.
 };
 
+/// Neither tensor is written until the branch is computed, or given to a layer.
+struct PendingResidual {
+  Tensor stream;
+  LayerInput branch;
+};
+
 /// The result's stream is x.stream + x.branch, and its branch the norm of that.
-Residual add_norm(Tape& tape, const Norm& norm, const Residual& x);
+PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x);
 
 Tensor dropout(const Tensor& x, const op::DropoutMask& mask);
 

@@ -9,6 +9,11 @@
 
 namespace fp8train {
 
+Tensor LayerInput::computed() const {
+  if (norm) backend_of(tensor).run(*norm);
+  return tensor;
+}
+
 Fp8Casts::Fp8Casts(const Device& device, const Fp8Options& options, std::vector<std::string> layers)
     : recipe_(options.recipe),
       gradient_dtype_(options.format == Fp8Format::Hybrid && recipe_ != Recipe::Blockwise ? DType::E5M2 : DType::E4M3),
@@ -17,9 +22,16 @@ Fp8Casts::Fp8Casts(const Device& device, const Fp8Options& options, std::vector<
       pending_(device, std::ssize(histories_)),
       ranges_(Tensor::zeros(device, {std::ssize(histories_)}, DType::F32)) {}
 
-Operand Fp8Casts::cast(const Tensor& matrix, int layer, Role role, const CastRequest& request) const {
+Operand Fp8Casts::cast(const LayerInput& x, int layer, Role role, const CastRequest& request) const {
+  const Tensor matrix = as_matrix(x.tensor);
   const op::Quantize quantize = plan(matrix, matrix.shape(), layer, role, request);
-  backend_of(matrix).run(quantize);
+  if (x.norm) {
+    op::QuantizeNorm both{.norm = *x.norm, .cast = quantize};
+    if (fuses(layer, role)) both.norm.amax = {};
+    backend_of(matrix).run(both);
+  } else {
+    backend_of(matrix).run(quantize);
+  }
   return {.rows = quantize.out, .transposed = quantize.transposed};
 }
 

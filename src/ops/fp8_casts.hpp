@@ -32,6 +32,16 @@ struct PendingSwiglu {
   Tensor out_grad;
 };
 
+/// What a linear layer reads. With `norm` it is that norm's result, which nothing else reads and which has yet to be
+/// computed, so that the layer's cast can do that without storing it.
+struct LayerInput {
+  /// Runs the norm, if there is one.
+  Tensor computed() const;
+
+  Tensor tensor;
+  std::optional<op::AddNorm> norm;
+};
+
 /// The FP8 casts of a model's linear layers under one recipe. Each layer has two sites, its input and its output's
 /// gradient. Their statistics and scales lie in two device arrays, so a step moves each once.
 class Fp8Casts {
@@ -42,7 +52,7 @@ class Fp8Casts {
 
   const std::vector<std::string>& layers() const { return layers_; }
 
-  Operand cast(const Tensor& matrix, int layer, Role role, const CastRequest& request) const;
+  Operand cast(const LayerInput& x, int layer, Role role, const CastRequest& request) const;
   /// Whether a cast that computes its own input saves a pass. That needs a scale before the values exist.
   bool fuses(int layer, Role role) const;
   /// Only where fuses().

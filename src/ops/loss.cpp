@@ -76,7 +76,7 @@ void score_in_chunks(const detail::LossImpl& loss, const Projection& layer, cons
     const std::int64_t end = rows * (chunk + 1) / chunks;
     // FP32, because real models' logits lie near ±100, where BF16 has steps of 0.5.
     const Tensor logits = Tensor::empty(x.device(), {end - begin, layer.out_features()}, DType::F32);
-    const Operand saved = layer.forward(x.slice(begin, end), logits, mode);
+    const Operand saved = layer.forward(LayerInput{x.slice(begin, end)}, logits, mode);
     const Tensor logits_grad = score(loss, logits, labels.slice(begin, end), x.dtype());
     if (!logits_grad.defined()) continue;
     layer.backward(saved, logits_grad, in_grad.defined() ? in_grad.slice(begin, end) : Tensor());

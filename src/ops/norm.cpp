@@ -4,27 +4,28 @@
 
 namespace fp8train {
 
-Residual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
+PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
   const bool adds = x.stream.defined();
   const Tensor sum = adds ? empty_like(x.branch) : x.branch;
   const Tensor out = empty_like(x.branch);
   const Tensor moments = Tensor::empty(out.device(), {rows_of(out), 2}, DType::F32);
-  backend_of(out).run(op::AddNorm{.in = x.branch,
-                                  .stream = x.stream,
-                                  .gain = plain_values(norm.gain),
-                                  .bias = plain_values(norm.bias),
-                                  .epsilon = norm.epsilon,
-                                  .centred = norm.centred,
-                                  .sum = adds ? sum : Tensor(),
-                                  .out = out,
-                                  .moments = moments,
-                                  .amax = attach_amax(out)});
-  if (!tape.recording()) return {.stream = sum, .branch = out};
+  const op::AddNorm operation{.in = x.branch,
+                              .stream = x.stream,
+                              .gain = plain_values(norm.gain),
+                              .bias = plain_values(norm.bias),
+                              .epsilon = norm.epsilon,
+                              .centred = norm.centred,
+                              .sum = adds ? sum : Tensor(),
+                              .out = out,
+                              .moments = moments,
+                              .amax = attach_amax(out)};
+  const LayerInput branch{.tensor = out, .norm = operation};
+  if (!tape.recording()) return {.stream = sum, .branch = branch};
 
   const Edge to_branch(x.branch);
   const Edge to_stream(x.stream);
   if (!to_branch && !to_stream && !is_trainable(norm.gain) && !is_trainable(norm.bias))
-    return {.stream = sum, .branch = out};
+    return {.stream = sum, .branch = branch};
 
   // The new stream has a slot of its own even when it is only the input again, so that one kernel adds both gradients.
   const Tensor stream = sum.detach();
@@ -46,7 +47,7 @@ Residual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
     to_branch.add(in_grad);
     to_stream.add(in_grad);
   });
-  return {.stream = stream, .branch = out};
+  return {.stream = stream, .branch = branch};
 }
 
 }  // namespace fp8train

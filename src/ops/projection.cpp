@@ -8,9 +8,9 @@ namespace {
 
 using Role = Fp8Casts::Role;
 
-Operand prepare(const Projection& layer, const Tensor& matrix, Role role, const CastRequest& request) {
-  if (layer.casts == nullptr) return {.rows = matrix};
-  return layer.casts->cast(matrix, layer.fp8_layer, role, request);
+Operand prepare(const Projection& layer, const LayerInput& x, Role role, const CastRequest& request) {
+  if (layer.casts == nullptr) return {.rows = as_matrix(x.computed())};
+  return layer.casts->cast(x, layer.fp8_layer, role, request);
 }
 
 Operand prepare(const Projection& layer, const PendingSwiglu& swiglu, Role role, const CastRequest& request) {
@@ -60,7 +60,7 @@ void project_back(const Projection& layer, const Operand& x, const Source& out_g
 
 }  // namespace
 
-Operand Projection::forward(const Tensor& x, const Tensor& out, Tape::Mode mode) const {
+Operand Projection::forward(const LayerInput& x, const Tensor& out, Tape::Mode mode) const {
   return project(*this, x, out, mode);
 }
 
@@ -68,7 +68,7 @@ void Projection::backward(const Operand& x, const Tensor& out_grad, const Tensor
   if (const Tensor sums = gradient_sum(bias); sums.defined()) {
     backend_of(out_grad).run(op::ColumnSums{.in = out_grad, .sums = sums});
   }
-  project_back(*this, x, out_grad, in_grad);
+  project_back(*this, x, LayerInput{out_grad}, in_grad);
 }
 
 // A bias's gradient is summed from the values before the cast.

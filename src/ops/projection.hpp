@@ -18,7 +18,7 @@ struct Projection {
   bool trainable() const { return weight->trainable() || (bias != nullptr && bias->trainable()); }
 
   /// Writes `out`. Returns the least that backward() needs of `x`: in FP8, one byte an element.
-  Operand forward(const Tensor& x, const Tensor& out, Tape::Mode mode) const;
+  Operand forward(const LayerInput& x, const Tensor& out, Tape::Mode mode) const;
 
   /// Adds to the parameters' gradients, and writes `in_grad` if it is defined.
   void backward(const Operand& x, const Tensor& out_grad, const Tensor& in_grad) const;

@@ -70,7 +70,7 @@ Fp8Product::Fp8Product(const LinearTensors& operands, const Tensor& output, cons
   LentWeight matrix(impl_->weight, /*trainable=*/true);
   LentWeight vector(bias, /*trainable=*/true);
   const Projection layer{.weight = &matrix, .bias = bias.defined() ? &vector : nullptr, .casts = &impl_->casts};
-  impl_->input = layer.forward(unmeasured_matrix(input), as_matrix(output), Tape::Mode::Record);
+  impl_->input = layer.forward(LayerInput{unmeasured_matrix(input)}, as_matrix(output), Tape::Mode::Record);
 }
 
 void Fp8Product::backward(const Tensor& output_gradient, const LinearTensors& gradients) const {

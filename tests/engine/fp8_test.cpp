@@ -136,7 +136,7 @@ TEST_CASE("delayed scaling with the hybrid format and a history of 64 and max tr
       amaxes[site].push_back(seen[site].amax);
       const float peak = std::ranges::max(std::span(amaxes[site]).last(std::min(step + 1, kHistory)));
       const auto role = static_cast<Fp8Casts::Role>(site % 2);
-      const double scale = casts.cast(probe, static_cast<int>(site / 2), role, {}).rows.scales().item();
+      const double scale = casts.cast(LayerInput{probe}, static_cast<int>(site / 2), role, {}).rows.scales().item();
       REQUIRE(scale == Approx(peak / (role == Fp8Casts::Role::Input ? 448 : 57344)).epsilon(1e-6));
       forgot_a_peak |= peak < std::ranges::max(amaxes[site]);
     }

@@ -80,7 +80,7 @@ TEST_CASE("weights that do not match the config are named") {
   const auto [changes, fault] = GENERATE(table<std::string, std::string>({
       {R"({"n_layer": 3})", "'transformer.h.2.ln_1.weight' is missing"},
       {R"({"n_layer": 1})", "no place for the weight 'transformer.h.1."},
-      {R"({"n_inner": null})", "mlp.c_fc.weight' has the shape [24,40], but config.json asks for [24,96]"},
+      {R"({"n_inner": null})", "mlp.c_fc.weight' has the shape [24, 40], but config.json asks for [24, 96]"},
       {R"({"tie_word_embeddings": false})", "'lm_head.weight' is missing"},
   }));
   const ModelCopy copy;

@@ -31,7 +31,7 @@ struct OneLayer {
 
   Operand cast(float amax, Fp8Casts::Role role, bool observe = true) const {
     const Tensor matrix = Tensor::from_host(device, {1, 2}, std::vector{-amax, amax / 4});
-    return casts.cast(matrix, 0, role, {.columns = true, .observe = observe});
+    return casts.cast(LayerInput{matrix}, 0, role, {.columns = true, .observe = observe});
   }
 
   void next_step(double loss_scale) {

@@ -18,6 +18,11 @@ std::int64_t once(const auto&... tensors) { return (stored_bytes(tensors) + ...)
 /// Read and written.
 std::int64_t twice(const auto&... tensors) { return 2 * once(tensors...); }
 
+/// `instructions` are for each of the elements, as benchmarks/sass.sh counts them.
+Cost streaming(Stage stage, std::int64_t bytes, double instructions, const Tensor& elements) {
+  return {.stage = stage, .bytes = bytes, .instructions = instructions * static_cast<double>(elements.numel())};
+}
+
 Cost count(const op::Matmul& op) {
   const std::int64_t depth = op.a_transposed ? rows_of(op.a) : columns_of(op.a);
   return {.stage = kProducts,
@@ -27,40 +32,56 @@ Cost count(const op::Matmul& op) {
 }
 
 /// For sequences of equal length. Tiles on the diagonal are computed whole.
-Cost attention_cost(const op::AttentionProblem& problem, const Tensor& out, int products, std::int64_t bytes) {
-  constexpr std::int64_t kTileRows = 64;
-  const std::int64_t twice_mean_keys = round_up(problem.max_length, kTileRows) + kTileRows;
+Cost attention_cost(const op::AttentionProblem& problem, const Tensor& out, int products, std::int64_t tile_rows,
+                    std::int64_t bytes) {
+  const std::int64_t twice_mean_keys = round_up(problem.max_length, tile_rows) + tile_rows;
   return {kAttention, bytes, Engaged::FlashKernels, static_cast<double>(products * out.numel() * twice_mean_keys)};
 }
 
 Cost count(const op::Attention& op) {
-  return attention_cost(op.problem, op.out, /*products=*/2, once(op.problem.qkv, op.out, op.log_sum));
+  return attention_cost(op.problem, op.out, /*products=*/2, /*tile_rows=*/128,
+                        once(op.problem.qkv, op.out, op.log_sum));
 }
 
 /// Both flash kernels read qkv and out_grad, and the kernel before them reads out_grad too.
 Cost count(const op::AttentionBackward& op) {
-  return attention_cost(op.problem, op.out, /*products=*/7,
+  return attention_cost(op.problem, op.out, /*products=*/7, /*tile_rows=*/64,
                         2 * once(op.problem.qkv) + 3 * once(op.out_grad) + once(op.out, op.log_sum, op.qkv_grad));
 }
 
 Cost count(const op::Amax& op) { return {kCasts, once(op.in)}; }
-Cost count(const op::Quantize& op) { return {kCasts, once(op.in, op.out, op.transposed)}; }
-Cost count(const op::QuantizeSwiglu& op) { return {kCasts, count(op.cast).bytes + once(op.out_grad)}; }
-Cost count(const op::Swiglu& op) { return {kCasts, once(op.in, op.out)}; }
-Cost count(const op::SwigluBackward& op) { return {kCasts, once(op.in, op.out_grad, op.in_grad)}; }
+Cost count(const op::Quantize& op) { return streaming(kCasts, once(op.in, op.out, op.transposed), 18, op.in); }
+Cost count(const op::QuantizeSwiglu& op) {
+  const std::int64_t bytes = count(op.cast).bytes + once(op.out_grad);
+  return op.out_grad.defined() ? streaming(kCasts, bytes, 49, op.out_grad) : streaming(kCasts, bytes, 28, op.cast.out);
+}
+Cost count(const op::Swiglu& op) { return streaming(kCasts, once(op.in, op.out), 30, op.out); }
+Cost count(const op::SwigluBackward& op) {
+  return streaming(kCasts, once(op.in, op.out_grad, op.in_grad), 40, op.out_grad);
+}
 
-Cost count(const op::AddNorm& op) { return {kNorms, once(op.in, op.stream, op.gain, op.sum, op.out, op.moments)}; }
+Cost count(const op::AddNorm& op) {
+  return streaming(kNorms, once(op.in, op.stream, op.gain, op.sum, op.out, op.moments), 68, op.in);
+}
+/// The cast reads the sum, in place of a result that is never written.
+Cost count(const op::QuantizeNorm& op) {
+  return streaming(kNorms, count(op.norm).bytes - once(op.norm.out) + count(op.cast).bytes, 68 + 23, op.norm.in);
+}
 Cost count(const op::AddNormBackward& op) {
-  return {kNorms, once(op.sum, op.moments, op.gain, op.out_grad, op.sum_grad, op.in_grad) + twice(op.gain_grad)};
+  return streaming(kNorms,
+                   once(op.sum, op.moments, op.gain, op.out_grad, op.sum_grad, op.in_grad) + twice(op.gain_grad), 56,
+                   op.sum);
 }
 
 Cost count(const op::CrossEntropy& op) {
   const std::int64_t kept = rows_of(op.logits) * cuda::kept_logit_bytes(kCapability);
-  return {kLoss, once(op.logits, op.logits_grad) + std::max<std::int64_t>(once(op.logits) - kept, 0)};
+  return streaming(kLoss, once(op.logits, op.logits_grad) + std::max<std::int64_t>(once(op.logits) - kept, 0), 84,
+                   op.logits);
 }
 
 Cost count(const op::StoreState& op) {
-  return {kGradientSums, once(op.values) + (op.accumulate ? twice(op.state) : once(op.state))};
+  return streaming(kGradientSums, once(op.values) + (op.accumulate ? twice(op.state) : once(op.state)),
+                   op.state.dtype() == DType::BF16 ? 43 : 76, op.values);
 }
 
 std::int64_t update_bytes(const op::AdamShard& shard) {
@@ -74,8 +95,10 @@ Cost count(const op::AdamW& op) {
 Cost count(const op::CastWeight& op) { return {kUpdate, once(op.master, op.out)}; }
 Cost count(const op::Transpose& op) { return {kUpdate, once(op.in, op.out)}; }
 
-Cost count(const op::Rotate& op) { return {kRest, once(op.in, op.out)}; }
-Cost count(const op::RotateBackward& op) { return {kRest, once(op.in, op.out_grad, op.in_grad)}; }
+Cost count(const op::Rotate& op) { return streaming(kRest, once(op.in, op.out), 46, op.in); }
+Cost count(const op::RotateBackward& op) {
+  return streaming(kRest, once(op.in, op.out_grad, op.in_grad), 40, op.out_grad);
+}
 Cost count(const op::ColumnSums& op) { return {kRest, once(op.in) + twice(op.sums)}; }
 Cost count(const op::GatherRows& op) { return {kRest, twice(op.out)}; }
 /// As if no index came twice.

@@ -18,6 +18,7 @@ struct Cost {
   std::int64_t bytes = 0;  ///< Of its operands and their scales, each as often as a kernel passes over it.
   Engaged engaged = Engaged::Nothing;
   double flops = 0;
+  double instructions = 0;  ///< Of all threads of a streaming kernel.
 };
 
 /// Throws std::logic_error for an operation that a Qwen2's step is not known to have.

@@ -7,7 +7,7 @@
 #include "backend/meta/meta_backend.hpp"
 #include "emulator/machine.hpp"
 #include "fp8train/fp8train.hpp"
-#include "nn/gated_mlp.hpp"
+#include "nn/fused.hpp"
 #include "support/catch.hpp"
 #include "support/tiny_lm.hpp"
 
@@ -20,16 +20,19 @@ constexpr std::int64_t kInner = 128;
 struct GatedNet : Module<GatedNet> {
   explicit GatedNet(bool fuse) : fused(fuse) {
     register_module("first", first);
+    register_module("norm", norm);
     register_module("gate_up", gate_up);
     register_module("down", down);
   }
 
   Tensor forward(const Tensor& x) {
-    return fused ? gated_mlp(gate_up, down, first(x)) : down(swiglu(gate_up(first(x))));
+    if (fused) return gated_mlp(gate_up, down, pending_norm(norm, {.branch = first(x)}).branch);
+    return down(swiglu(gate_up(norm(first(x)))));
   }
 
   bool fused;
   Linear first{kWidth, kWidth};
+  RmsNorm norm{kWidth};
   Linear gate_up{kWidth, 2 * kInner, {.bias = false}};
   Linear down{kInner, kWidth};
 };
@@ -56,12 +59,12 @@ Outcome train_gated_net(bool fused, EngineOptions options) {
   return {.weights = test::values_of(engine, net), .launches = machine.counters().launches};
 }
 
-TEST_CASE("casts that compute the SwiGLU give the same weights in fewer launches") {
-  const EngineOptions options{.fp8 = {.recipe = GENERATE(Recipe::Delayed, Recipe::Blockwise)}};
+TEST_CASE("casts that compute the norm and the SwiGLU give the same weights in fewer launches") {
+  const EngineOptions options{.fp8 = {.recipe = GENERATE(Recipe::Current, Recipe::Delayed, Recipe::Blockwise)}};
   const Outcome fused = train_gated_net(true, options);
   const Outcome apart = train_gated_net(false, options);
   CHECK((fused.weights == apart.weights));
-  CHECK(fused.launches < apart.launches);
+  CHECK((fused.launches < apart.launches) == (options.fp8.recipe != Recipe::Current));
 }
 
 TEST_CASE("kept transposes give the same weights") {

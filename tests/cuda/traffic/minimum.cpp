@@ -60,6 +60,10 @@ std::array<std::int64_t, kStages> least_bytes(const Job& job) {
   least[kAttention] = job.layers * tokens * kHalf * (2 * job.qkv_width() + 3 * width);
   // Forward: a branch and the stream in, the stream out. Backward: the stream and two gradients in, one out.
   least[kNorms] = (2 * job.layers + 1) * tokens * kHalf * 7 * width;
+  // Two of a block's casts are part of its norms.
+  const std::int64_t cast_by_norms = job.layers * tokens * 2 * 2 * kFp8 * width;
+  least[kNorms] += cast_by_norms;
+  least[kCasts] -= cast_by_norms;
   least[kLoss] = job.targets() * job.vocabulary * (kSingle + kHalf);
   // An embedding is read and written, and its gradient is read.
   least[kRest] = tokens * kHalf * 3 * width;

@@ -17,9 +17,11 @@ constexpr double kBytesPerSecond = 0.85 * 3.35e12;
 constexpr double kFp8FlopsPerSecond = 0.65 * 1979e12;
 constexpr double kHalfFlopsPerSecond = 0.70 * 989e12;
 constexpr double kFlashFlopsPerSecond = 0.25 * 989e12;
+constexpr double kInstructionsPerSecond = 0.85 * 30e12;
 constexpr double kSecondsPerLaunch = 2e-6;
 
 double arithmetic_seconds(const Cost& cost) {
+  if (cost.engaged == Engaged::Nothing) return cost.instructions / kInstructionsPerSecond;
   if (cost.engaged == Engaged::Fp8Products) return cost.flops / kFp8FlopsPerSecond;
   return cost.flops / (cost.engaged == Engaged::HalfProducts ? kHalfFlopsPerSecond : kFlashFlopsPerSecond);
 }

@@ -34,18 +34,18 @@ TEST_CASE("a step under the defaults has its known launches and bytes") {
   CHECK(launches_of(trace, "transpose_bytes") == 4 * job.layers);
   CHECK(launches_of(trace, "find_amax") == 0);
   CHECK(launches_of(trace, "copy_chunks") == 0);
-  check_excess(job, trace, {10691, 364, 3121, 171, 5047, 5609, 840, 808});
+  check_excess(job, trace, {10691, 364, 2970, 171, 5047, 5609, 840, 808});
 }
 
 TEST_CASE("a step with delayed scales and FP32 gradients has its known launches and bytes") {
   const Job job = short_job({.recipe = Recipe::Delayed, .grad_dtype = GradientStorage::FP32});
   const Trace trace = trace_step(job);
   CHECK(trace.host_waits == 1);
-  CHECK(trace.launches() == 427);
+  CHECK(trace.launches() == 415);
   CHECK(launches_of(trace, "quantize_swiglu") == job.layers * job.micro_batches);
   CHECK(launches_of(trace, "quantize_swiglu_backward") == job.layers * job.micro_batches);
   CHECK(launches_of(trace, "store_state") == 0);
-  check_excess(job, trace, {8402, 364, 478, 171, 5047, 0, 820, 808});
+  check_excess(job, trace, {8402, 364, 327, 171, 5047, 0, 820, 808});
 }
 
 TEST_CASE("the copies for a product count as traffic") {
@@ -67,6 +67,12 @@ TEST_CASE("the projection takes the slower of a kernel's arithmetic and its traf
   CHECK(projected_seconds(product) == projected_seconds(streaming));
   product.cost.flops = 1e13;
   CHECK(projected_seconds(product) > 10 * projected_seconds(streaming));
+
+  Entry busy = streaming;
+  busy.cost.instructions = 1e9;
+  CHECK(projected_seconds(busy) == projected_seconds(streaming));
+  busy.cost.instructions = 1e11;
+  CHECK(projected_seconds(busy) > 10 * projected_seconds(streaming));
 }
 
 }  // namespace

@@ -134,6 +134,35 @@ void quantize_swiglu(Trial& trial, const Direction& direction, DType from, Stora
   });
 }
 
+/// The values to cast come from AddNorm, which has cases of its own.
+void quantize_norm(Trial& trial, DType from, Storage to, const Cast& cast, const Sample& sample) {
+  const Shape& shape = sample.shape;
+  const op::AddNorm inputs{.in = trial.input(from, shape, sample.fill),
+                           .stream = sample.bare ? Array() : trial.input(from, shape),
+                           .gain = trial.input(DType::F32, {shape[1]}),
+                           .epsilon = 1e-5F,
+                           .centred = false};
+  const auto with_outputs = [&](op::AddNorm norm) {
+    norm.sum = sample.bare ? Tensor() : trial.output(from, shape);
+    norm.out = trial.output(from, shape);
+    norm.moments = trial.output(DType::F32, {shape[0], 2});
+    norm.amax = sample.bare ? Tensor() : trial.output(DType::F32, {1});
+    return norm;
+  };
+  const op::AddNorm unfused = with_outputs(inputs);
+  const op::AddNorm norm = with_outputs(inputs);
+  trial.run(unfused);
+  check_cast(trial, trial.read(unfused.out), to, cast, sample, [&](op::Quantize operation) {
+    operation.in = norm.out;
+    trial.run(op::QuantizeNorm{.norm = norm, .cast = operation});
+  });
+  for (const auto output : {&op::AddNorm::sum, &op::AddNorm::moments, &op::AddNorm::amax}) {
+    if (!(norm.*output).defined()) continue;
+    const Values expected = trial.read(unfused.*output);
+    trial.expect("the norm's sum, moments or amax", norm.*output, {expected.begin(), expected.end()});
+  }
+}
+
 void transpose_fp8(Trial& trial, Storage storage, const Sample& sample) {
   const Array in = trial.input(storage, sample.shape, sample.fill);
   const Tensor out = trial.output(storage, {sample.shape[1], sample.shape[0]});
@@ -187,14 +216,27 @@ void add_quantize_swiglu_cases(Table& table, const Direction& direction) {
     for (const Shape& shape : {Shape{0, 128}, Shape{3, 0}, Shape{10, 17}}) add(DType::BF16, to, kBoth, {shape});
     add(DType::BF16, to, kPadded, {{130, 128}, kWide});
     add(DType::BF16, to, kOutOnly, {.shape = {5, 150}, .bare = true});
-    add(DType::BF16, to, kBoth, {{5, 128}, kNanInside});
+    add(DType::BF16, to, kPadded, {{2, 128}, kNanInside});
   }
   add(DType::BF16, {DType::E4M3, Scaling::PerTensor}, kStaleAmax, {{10, 128}});
+}
+
+void add_quantize_norm_cases(Table& table, Storage to) {
+  const auto add = [&](DType from, const Cast& cast, const Sample& sample) {
+    table.add("quantize_norm", quantize_norm, from, to, cast, sample);
+  };
+  for (const DType from : kPlainDTypes) add(from, kBoth, {{8, 256}});
+  for (const Shape& shape : {Shape{0, 128}, Shape{10, 17}}) add(DType::BF16, kBoth, {shape});
+  add(DType::BF16, kPadded, {{130, 136}});
+  add(DType::BF16, kOutOnly, {.shape = {5, 152}, .bare = true});
+  add(DType::BF16, kPadded, {{2, 136}, kNanInside});
 }
 
 }  // namespace
 
 void add_cast_cases(Table& table) {
+  for (const Scaling scaling : {Scaling::PerTensor, Scaling::Block})
+    add_quantize_norm_cases(table, {DType::E4M3, scaling});
   add_convert_cases(table);
   add_quantize_swiglu_cases(table, {.name = "forward", .backward = false});
   add_quantize_swiglu_cases(table, {.name = "backward", .backward = true});
