@@ -158,5 +158,17 @@ TEST_CASE("a launch beyond the limits of the GPU is refused") {
   CHECK(rig.read(data, 1).front() == 1);
 }
 
+TEST_CASE("a smaller launch leaves a kernel's limit on shared memory, which a graph may need") {
+  constexpr int kLarger = 80 << 10;
+  const Rig rig;
+  auto* data = Rig::allocate<float>(1);
+  for (const int bytes : {kLarger, 60 << 10}) {
+    launch(rig.context, {.grid = 1, .block = 1, .shared_bytes = bytes}, touch, Access::WriteGlobal, data, 0);
+  }
+  cudaFuncAttributes attributes{};
+  REQUIRE(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(touch)) == cudaSuccess);
+  CHECK(attributes.maxDynamicSharedSizeBytes == kLarger);
+}
+
 }  // namespace
 }  // namespace fp8train::cuda

@@ -1,4 +1,4 @@
-# Tests of what nvcc and the linker made of the product. Each has a twin that shows it failing.
+# Tests of what nvcc and the linker made of the product, each with a twin that shows it failing, and of the GPU check.
 
 # fp8train_add_script_test(NAME COMMAND SCRIPT ARGUMENT... [FAILS_WITH PATTERN])
 function(fp8train_add_script_test name)
@@ -18,6 +18,8 @@ fp8train_add_script_test("the program holds nothing of the emulator"
   COMMAND product_only.sh $<TARGET_FILE:fp8train_cli>)
 fp8train_add_script_test("a program that holds the emulator is noticed"
   COMMAND product_only.sh $<TARGET_FILE:cuda_emulator_tests> FAILS_WITH "holds the emulator")
+fp8train_add_script_test("the GPU check fails on a fallback or a gap from the CPU, and keeps an unfinished job's rate"
+  COMMAND gpu_check_test.sh)
 
 if(FP8TRAIN_HAS_CUDA AND CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90a?(-real)?(;|$)")
   fp8train_add_script_test("no kernel spills registers on sm_90"

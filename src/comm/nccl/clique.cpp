@@ -13,10 +13,6 @@ namespace {
 /// Finalizing waits for the node's other ranks, which may never come.
 constexpr Seconds kTimeToFinalize{5};
 
-/// NCCL's kernels run beside the matmuls, and each block takes a multiprocessor and buffers. NCCL_MAX_CTAS overrides
-/// it.
-constexpr int kMostBlocks = 16;
-
 Api load(Communicator& ranks) {
   std::optional<Api> api;
   ranks.together("loading NCCL", [&] { api.emplace(); });
@@ -32,7 +28,10 @@ Clique::Clique(MpiCommunicator& ranks) : ranks_(ranks), api_(load(ranks)) {
   id = ranks.all_gather_value(kPurpose, id).front();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  config.maxCTAs = kMostBlocks;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 17, 0)
+  // NCCL's blocks run beside the matmuls, and each takes a multiprocessor and buffers. NCCL_MAX_CTAS overrides this.
+  config.maxCTAs = 16;
+#endif
   try {
     const Wait wait{ranks.begin_call(), kPurpose};
     require(api_.create(&comm_, ranks.size(), id, ranks.rank(), &config));
