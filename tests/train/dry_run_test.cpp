@@ -65,7 +65,8 @@ TEST_CASE("a plan that does not fit names the keys that make it fit") {
   };
   const job::DryRun tight = plan(gpus, 24);
   REQUIRE_FALSE(tight.fits(tight.memory.peak_memory_bytes));
-  CHECK(tight.available_bytes == 21'600'000'000 - 7 * std::int64_t{430'000'000});  // 90%, less NCCL's buffers.
+  // 90%, less NCCL's buffers for three other ranks.
+  CHECK(static_cast<double>(tight.available_bytes.value_or(0)) == Approx(0.9 * 0x1p30 * 24 - 3 * 430e6));
   REQUIRE(tight.remedies.size() >= 4);
   CHECK(tight.remedies.front().change == "--zero_stage 1");
   CHECK(tight.remedies.back().change == "--offload_optimizer true");
