@@ -15,9 +15,11 @@ import transformers
 IGNORED = -100
 
 
-def read_batches(file: Path, size: int) -> list[torch.Tensor]:
-    """Pads each micro-batch on the right, where causal attention needs no mask for it."""
+def read_batches(file: Path, size: int, accumulation: int) -> list[torch.Tensor]:
+    """Sorts each step's rows by length, and pads on the right, where causal attention needs no mask for it."""
     rows = [torch.tensor(json.loads(line)["input_ids"]) for line in file.read_text().splitlines()]
+    step = size * accumulation
+    rows = [row for first in range(0, len(rows), step) for row in sorted(rows[first : first + step], key=len)]
     return [
         torch.nn.utils.rnn.pad_sequence(rows[first : first + size], batch_first=True, padding_value=IGNORED)
         for first in range(0, len(rows), size)
@@ -42,7 +44,7 @@ def main() -> None:
         import peft
 
         peft.inject_adapter_in_model(peft.LoraConfig(r=options.lora_rank, target_modules="all-linear"), model)
-    batches = read_batches(options.rows, options.batch)
+    batches = read_batches(options.rows, options.batch, options.accumulation)
     dynamic = len({batch.shape for batch in batches}) > 1
     for layer in model.model.layers:  # They share one compilation.
         layer.compile(dynamic=dynamic)

@@ -81,7 +81,7 @@ __device__ __forceinline__ void* dynamic_shared_memory() {
 void* dynamic_shared_memory();
 #endif
 
-/// The block's Launch::shared_bytes, aligned to 16 bytes and uninitialised.
+/// The block's Launch::shared_bytes, uninitialised. It is aligned to 1024 bytes on a GPU, as wgmma needs.
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
   return static_cast<T*>(dynamic_shared_memory());

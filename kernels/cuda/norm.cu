@@ -238,8 +238,9 @@ __global__ void __launch_bounds__(kMostThreads) add_norm_backward(Layout layout,
       sums = {sums.x + grad.sum(), add_products(sums.y, grad, normalised)};
     } while (span != own_span);
 
-    sums = across_warps(float2{warp_sum(sums.x), warp_sum(sums.y)},
-                        [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
+    sums = across_warps(float2{warp_sum(sums.x), warp_sum(sums.y)}, [](float2 a, float2 b) {
+      return float2{a.x + b.x, a.y + b.y};
+    });
     const float mean = data.centred ? sums.x / size : 0;
     const float along = sums.y / size;
     Values result = decode(sum_grad);

@@ -197,8 +197,8 @@ inline constexpr bool kHasFp8Conversions = true;
 #endif
 
 template <class Format>
-inline constexpr bool kUsesFp8Conversions =
-    kHasFp8Conversions && (kDTypeOf<Format> == DType::E4M3 || kDTypeOf<Format> == DType::E5M2);
+inline constexpr bool kUsesFp8Conversions = kHasFp8Conversions &&
+                                            (kDTypeOf<Format> == DType::E4M3 || kDTypeOf<Format> == DType::E5M2);
 
 template <class Format>
 inline constexpr __nv_fp8_interpretation_t kFp8Kind = kDTypeOf<Format> == DType::E4M3 ? __NV_E4M3 : __NV_E5M2;

@@ -1,4 +1,4 @@
-// With wgmma.cuh, the only place with PTX. Each wrapper has an emulated twin in tests/cuda and a probe in
+// With wgmma.cuh, the only place with PTX. Each wrapper has an emulated twin in tests/cuda, and those here a probe in
 // ptx_probes.cu.
 //
 // In the layouts below, g = lane / 4 and t = lane % 4. A register holds two 16-bit numbers, the first in its low half.

@@ -145,14 +145,16 @@ std::string check_exp2(const Context& context) {
   const Matrix x = [](int row, int column) {
     return row + column == 0 ? -INFINITY : 0.43F * numbered(row, column) - 100;
   };
-  return compare(context, probe_exp2, x, [&](int row, int column) { return std::exp2(x(row, column)); }, 1e-6F);
+  return compare(
+      context, probe_exp2, x, [&](int row, int column) { return std::exp2(x(row, column)); }, 1e-6F);
 }
 
 std::string check_reciprocal(const Context& context) {
   const Matrix x = [](int row, int column) {
     return row + column == 0 ? INFINITY : std::exp2(0.43F * numbered(row, column) - 50);
   };
-  return compare(context, probe_reciprocal, x, [&](int row, int column) { return 1 / x(row, column); }, 3e-7F);
+  return compare(
+      context, probe_reciprocal, x, [&](int row, int column) { return 1 / x(row, column); }, 3e-7F);
 }
 
 std::string check_max_magnitude(const Context& context) {

@@ -46,10 +46,11 @@ __device__ __forceinline__ std::uint64_t descriptor(const void* operand) {
 template <class Format, bool Adds>
 __device__ __forceinline__ void start_matmul([[maybe_unused]] ptx::Sums* sums, [[maybe_unused]] const void* a,
                                              [[maybe_unused]] const void* b) {
-#define FP8TRAIN_FROM_SHARED(type, mode, adds)                                                               \
-  FP8TRAIN_WGMMA_ASM(FP8TRAIN_WGMMA(type) "%32, %33, " adds                                                  \
-                                          ", 1, 1, 0, 0;" : FP8TRAIN_PARTS(mode, sums) : "l"(descriptor(a)), \
-                     "l"(descriptor(b)) : "memory")
+#define FP8TRAIN_FROM_SHARED(type, mode, adds)                              \
+  FP8TRAIN_WGMMA_ASM(FP8TRAIN_WGMMA(type) "%32, %33, " adds ", 1, 1, 0, 0;" \
+                     : FP8TRAIN_PARTS(mode, sums)                           \
+                     : "l"(descriptor(a)), "l"(descriptor(b))               \
+                     : "memory")
   constexpr bool kIsBf16 = std::is_same_v<Format, format::BF16>;
   if constexpr (kIsBf16 && Adds) FP8TRAIN_FROM_SHARED("bf16", "+f", "1");
   if constexpr (kIsBf16 && !Adds) FP8TRAIN_FROM_SHARED("bf16", "=f", "0");
@@ -62,10 +63,11 @@ __device__ __forceinline__ void start_matmul([[maybe_unused]] ptx::Sums* sums, [
 template <class Format>
 __device__ __forceinline__ void start_matmul([[maybe_unused]] ptx::Sums* sums, [[maybe_unused]] const ptx::Matrices& a,
                                              [[maybe_unused]] const void* b) {
-#define FP8TRAIN_FROM_REGISTERS(type)                                                                              \
-  FP8TRAIN_WGMMA_ASM(                                                                                              \
-      FP8TRAIN_WGMMA(type) "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;" : FP8TRAIN_PARTS("+f", sums) : "r"(a.part[0]), \
-      "r"(a.part[1]), "r"(a.part[2]), "r"(a.part[3]), "l"(descriptor(b)) : "memory")
+#define FP8TRAIN_FROM_REGISTERS(type)                                                                     \
+  FP8TRAIN_WGMMA_ASM(FP8TRAIN_WGMMA(type) "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                        \
+                     : FP8TRAIN_PARTS("+f", sums)                                                         \
+                     : "r"(a.part[0]), "r"(a.part[1]), "r"(a.part[2]), "r"(a.part[3]), "l"(descriptor(b)) \
+                     : "memory")
   if constexpr (std::is_same_v<Format, format::BF16>) {
     FP8TRAIN_FROM_REGISTERS("bf16");
   } else {

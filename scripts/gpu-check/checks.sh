@@ -14,12 +14,16 @@ step_bench() {
   stage bench "${limit[$device]}" "$binary" bench --device "$device"
 }
 
-# compare_first_steps PRECISION
+# compare_first_steps PRECISION [RECIPE] trains on rows of many lengths, with heads of 128 and an odd vocabulary.
 compare_first_steps() {
-  local name="$1, first steps" side key gap verdict=FAILED
+  local name="$*, first steps" side key gap verdict=FAILED
+  from_benchmarks random_rows 8 200 20 >"$work/rows.jsonl"
   for side in "$device" cpu; do
-    attempt "$name on $side" 20 "$binary" --config "$root/configs/tiny.yaml" --device "$side" --precision "$1" \
-      --max_steps $first_steps --logging_steps 1 --output_dir "$work/first"
+    rm -rf "$work/first"
+    attempt "$name on $side" 20 "$binary" --device "$side" --precision "$1" ${2:+--fp8.recipe "$2"} \
+      --model_name_or_path "$root/benchmarks/models/tiny-qwen2" --from_scratch true --train_file "$work/rows.jsonl" \
+      --per_device_train_batch_size 4 --learning_rate 1e-4 --max_steps $first_steps --logging_steps 1 --save_steps 0 \
+      --output_dir "$work/first"
     [[ -z $fault ]] || { conclude "$name" "on $side"; return; }
     for key in loss grad_norm; do numbers $key "$work/first/metrics.jsonl"; done >"$work/first-$side"
   done
@@ -37,13 +41,17 @@ train_tiny() {
   attempt "$@" --config "$root/configs/tiny.yaml" --device "$device" --output_dir "$work/tiny"
   loss=$(numbers eval_loss "$work/tiny/summary.json")
   [[ -n $fault ]] || awk "BEGIN { exit !(${loss:-99} <= $most_loss) }" || fault="it has not learnt"
-  conclude "$1" "validation loss ${loss:-missing} (at most $most_loss)"
+  conclude "$1" "validation loss ${loss:0:6} (at most $most_loss)"
 }
 
 step_training() {
   local precision
+  if [[ $device != cpu ]]; then
+    compare_first_steps fp8 current
+    compare_first_steps fp8 delayed
+    compare_first_steps bf16
+  fi
   for precision in fp8 bf16; do
-    [[ $device == cpu ]] || compare_first_steps $precision
     train_tiny "$precision, whole run" 30 "$binary" --precision $precision
   done
 }

@@ -7,27 +7,33 @@ python=${PYTHON:-python3}
 # describe_job NAME MODEL ROWS_A_MICRO_BATCH MICRO_BATCHES STEPS LONGEST_ROW [SHORTEST_ROW]
 describe_job() {
   job=$1 model=$root/benchmarks/models/$2 batch=$3 accumulation=$4 job_steps=$5
+  rm -rf "$work/job"
   from_benchmarks random_rows $((batch * accumulation * job_steps)) "${@:6}" >"$work/rows.jsonl"
   model_keys=(--model_name_or_path "$model" --from_scratch true)
   job_keys=(--device cuda --train_file "$work/rows.jsonl" --max_length "$6"
-    --per_device_train_batch_size "$batch" --gradient_accumulation_steps "$accumulation"
+    --per_device_train_batch_size "$batch"
     --max_steps "$job_steps" --logging_steps 1 --save_steps 0 --save_dtype bf16 --output_dir "$work/job")
 }
 
-# conclude_with_rate NAME FILE gives the median of the steps that ended. It leaves out the first, which takes its
-# memory from the driver and chooses or compiles kernels.
+# conclude_with_rate NAME FILE gives the median of the steps that ended. Unless it is the only one, it leaves out the
+# first, which takes its memory from the driver and chooses or compiles kernels.
 conclude_with_rate() {
   local rate
-  rate=$(numbers tokens_per_second "$2" | tail -n +2 | from_benchmarks median)
+  rate=$(numbers tokens_per_second "$2" | awk 'NR > 1; END { if (NR == 1) print }' | from_benchmarks median)
   if [[ $rate == 0.0 ]]; then conclude "$1" "no rate"; else conclude "$1" "${rate%.*} tokens/s"; fi
 }
 
 # time_ours NAME [--KEY VALUE]... leaves the losses in $work/losses.
 time_ours() {
+  local name="$job, $1" run=("$binary" "${model_keys[@]}" "${job_keys[@]}" "${@:2}") metrics=$work/job/metrics.jsonl
   rm -rf "$work/job"
-  attempt "$job, $1" $job_limit "$binary" "${model_keys[@]}" "${job_keys[@]}" "${@:2}"
-  numbers loss "$work/job/metrics.jsonl" >"$work/losses"
-  conclude_with_rate "$job, $1" "$work/job/metrics.jsonl"
+  attempt "$name" $job_limit "${run[@]}" --gradient_accumulation_steps "$accumulation"
+  numbers loss "$metrics" >"$work/losses"
+  conclude_with_rate "$name" "$metrics"
+  [[ ! -s $work/losses && $fault == "not finished"* ]] || return 0
+  rm -rf "$work/job"
+  attempt "$name, shorter" $job_limit "${run[@]}"
+  conclude_with_rate "$name, shorter" "$metrics"
 }
 
 # time_pytorch [OPTION]...
@@ -91,7 +97,6 @@ step_profile() {
   mkdir -p "$work/two-layers"
   awk '/"num_hidden_layers"/ { sub(/[0-9]+/, 2) } 1' "$model/config.json" >"$work/two-layers/config.json"
   local run=("$binary" --model_name_or_path "$work/two-layers" --from_scratch true "${job_keys[@]}")
-  rm -rf "$work/job"
   # It leaves the verdict of the first run's check, whose kernels would otherwise be in the profile.
   FP8TRAIN_CUDA_GRAPHS=0 stage "profile, a plain run" $job_limit "${run[@]}" || return
   rm -rf "$work/job"

@@ -19,7 +19,7 @@ CoreShare share_cores(MpiCommunicator& ranks) {
   for (const int rank : ranks.neighbours()) on_node.push_back(all[rank]);
   // OpenMP's own binding narrows the mask to that of the first thread.
   const bool mask_tells = std::getenv("OMP_PROC_BIND") == nullptr && std::getenv("OMP_PLACES") == nullptr;
-  return {usable_cores(sharing_of(mine, on_node)),
+  return {usable_cores(sharing_of(mine, on_node)), static_cast<int>(mine.count()),
           mask_tells ? idle_cores_warning(on_node, allowed_cores(getppid())) : std::nullopt};
 }
 

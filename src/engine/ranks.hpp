@@ -11,6 +11,7 @@ namespace fp8train {
 
 struct CoreShare {
   int threads = 1;                     ///< This rank's share of the cores that it may use.
+  int allowed = 1;                     ///< The hardware threads that it is bound to.
   std::optional<std::string> warning;  ///< If the launcher has left most of this node idle.
 };
 

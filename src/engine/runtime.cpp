@@ -62,8 +62,8 @@ Runtime open_among(const std::shared_ptr<MpiCommunicator>& ranks, RuntimeOptions
   check_devices(*ranks, gpu ? gpu->uuid : "");
   const CoreShare share = share_cores(*ranks);
   if (options.threads == 0) options.threads = share.threads;
-  // A GPU's rank needs few cores, but on one its launches compete with NCCL's threads.
-  if (share.warning && (!gpu || share.threads == 1)) warnings.push_back(*share.warning);
+  // A GPU's rank needs few cores, but on one, with its two hardware threads, launches compete with NCCL's threads.
+  if (share.warning && (!gpu || share.allowed <= 2)) warnings.push_back(*share.warning);
 
   Device device(nullptr);
   ranks->together("opening the devices", [&] { device = open_device(gpu, options, warnings); });

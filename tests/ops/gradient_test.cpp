@@ -93,7 +93,11 @@ Loss slide(Scene& s, const Window& window, Weight* bias) {
 
 std::vector<Case> cases() {
   return {
-      {"cross_entropy", {{4, 7}}, [](Scene& s) { return cross_entropy(s.in[0].tensor, s.indices({6, -100, 0, 2})); }},
+      {"cross_entropy",
+       {{4, 7}},
+       [](Scene& s) {
+         return cross_entropy(s.in[0].tensor, s.indices({6, -100, 0, 2}));
+       }},
       {"add", {{3, 5}, {3, 5}}, [](Scene& s) { return s.score(add(s.in[0].tensor, s.in[1].tensor)); }},
       {"two uses through a view",
        {{3, 4}},
@@ -106,17 +110,25 @@ std::vector<Case> cases() {
       {"gelu_tanh", {{3, 9}}, [](Scene& s) { return s.score(activate(s.in[0].tensor, Activation::GeluTanh)); }},
       {"swiglu", {{3, 10}}, [](Scene& s) { return s.score(swiglu(s.in[0].tensor)); }},
       {"dropout", {{4, 9}}, [](Scene& s) { return s.score(dropout(s.in[0].tensor, s.mask(0.3F))); }},
-      {"embedding", {{5, 4}}, [](Scene& s) { return s.score(embedding(*s.tape, s.in[0], s.indices({3, 0, 3, 4}))); }},
+      {"embedding",
+       {{5, 4}},
+       [](Scene& s) {
+         return s.score(embedding(*s.tape, s.in[0], s.indices({3, 0, 3, 4})));
+       }},
       {"embedding from a later row",
        {{5, 4}},
-       [](Scene& s) { return s.score(embedding(*s.tape, s.in[0], s.indices({2, 0, 2}), 2)); }},
+       [](Scene& s) {
+         return s.score(embedding(*s.tape, s.in[0], s.indices({2, 0, 2}), 2));
+       }},
       {"linear",
        {{2, 3, 5}, {4, 5}, {4}},
        [](Scene& s) { return s.score(linear(*s.tape, {.weight = &s.in[1], .bias = &s.in[2]}, {s.in[0].tensor})); }},
       {"low_rank", {{2, 3, 5}, {2, 5}, {4, 2}}, [](Scene& s) { return adapt(s, {}); }},
       {"low_rank on two runs of outputs",
        {{3, 5}, {4, 5}, {3, 2}},
-       [](Scene& s) { return adapt(s, s.indices({0, -1, 1, -1, -1, -1, -1, 2})); }},
+       [](Scene& s) {
+         return adapt(s, s.indices({0, -1, 1, -1, -1, -1, -1, 2}));
+       }},
       {"linear_cross_entropy",
        {{5, 3}, {7, 3}, {7}},
        [](Scene& s) {

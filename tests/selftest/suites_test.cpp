@@ -33,6 +33,24 @@ TEST_CASE("the short form checks FP8 products with and without the narrower sums
   CHECK(is_gradient.size() == 2);
 }
 
+TEST_CASE("the short form has shapes that a GPU's fused casts take") {
+  std::set<std::string> seen;
+  const auto is_aligned = [](const op::Quantize& cast) {
+    return cast.transposed.defined() && cast.transposed.size(1) % 8 == 0 && cast.in.size(-1) % 8 == 0;
+  };
+  const Device device = test::watched_device([&](const op::Operation& operation, Backend& real) {
+    if (const auto* op = std::get_if<op::QuantizeNorm>(&operation); op != nullptr && is_aligned(op->cast)) {
+      seen.insert("norm");
+    }
+    if (const auto* op = std::get_if<op::QuantizeSwiglu>(&operation); op != nullptr && is_aligned(op->cast)) {
+      seen.insert(op->out_grad.defined() ? "backward" : "forward");
+    }
+    real.run(operation);
+  });
+  run_suite(kStreaming, device, {.short_form = true, .only = {"quantize_"}});
+  CHECK(seen.size() == 3);
+}
+
 TEST_CASE("a selection matches the names of suites and cases") {
   const Device cpu = make_cpu_device({.threads = 1});
   const auto count = [&](const Selection& selection) { return run_suite(kStreaming, cpu, selection).cases; };

@@ -105,7 +105,7 @@ bool splits_depth(const op::Matmul& op, const LtProduct& product) {
 /// Takes the last few indices of an odd vocabulary off `product`, and returns them as a matmul to run after it.
 std::optional<LtProduct> split_off_tail(const op::Matmul& op, LtProduct& product) {
   LtProduct tail = product;
-  const auto split = [&](std::int64_t LtProduct::* length, std::int64_t LtProduct::* first) {
+  const auto split = [&](std::int64_t LtProduct::*length, std::int64_t LtProduct::*first) {
     tail.*length %= kHalfMultiple;
     tail.*first = product.*length -= tail.*length;
     return tail;

@@ -65,7 +65,7 @@ CastStats expect_cast(Trial& trial, std::string_view name, const Tensor& out, co
 }
 
 void expect_stats(Trial& trial, const CastStats& got, const CastStats& before, const CastStats& added) {
-  const auto expect_count = [&](std::string_view name, std::int64_t CastStats::* count) {
+  const auto expect_count = [&](std::string_view name, std::int64_t CastStats::*count) {
     trial.expect(name, static_cast<double>(got.*count), static_cast<double>(before.*count + added.*count));
   };
   trial.expect("stats.amax", got.amax, raise_amax(before.amax, added.amax));
