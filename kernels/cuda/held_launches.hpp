@@ -24,7 +24,7 @@ class HeldLaunches {
   static constexpr bool kClearsPadding = false;
 #endif
 
-  /// `launch(stream)` queues one kernel, product, copy or fill, or throws. It captures all that it needs by value, but
+  /// `launch(stream)` queues one kernel, matmul, copy or fill, or throws. It captures all that it needs by value, but
   /// no array of structs: after a long one, GCC 12 clears bytes that are not padding.
   template <class Launch>
   void add(Launch launch) {

@@ -18,7 +18,7 @@ struct Suite {
   std::string_view name;
   enum class Subject : std::uint8_t { Streaming, Instructions, Attention, Products, Spans } subject;
   CudaOptions kernels;                 ///< What a GPU is opened with for it.
-  std::optional<MatmulFamily> family;  ///< Narrows the products to one.
+  std::optional<MatmulFamily> family;  ///< Narrows the matmuls to one.
 };
 
 /// Every operation that has only one kernel.

@@ -81,7 +81,7 @@ TEST_CASE("the table's products pass on sm_80") { check_cases({"matmul "}, 80); 
 TEST_CASE("the table's products pass on sm_89") { check_cases({"matmul "}, 89); }
 TEST_CASE("the table's products pass on sm_100") { check_cases({"matmul "}, 100); }
 TEST_CASE("the table's products pass on sm_120") { check_cases({"matmul "}, 120); }
-TEST_CASE("the table's products pass without cuBLASLt") {
+TEST_CASE("the table's matmuls pass without cuBLASLt") {
   check_cases({"matmul "}, 90, {.slow_matmuls = MatmulFamilies::all()});
 }
 

@@ -56,9 +56,9 @@ class CublasLt {
   /// Whether both the library that is loaded and the one that this was built with know block and tile scales.
   bool has_block_scales() const;
 
-  /// Queues the product, or returns false if cuBLASLt has no algorithm for it. If it refuses a launch, its next
-  /// algorithm is tried. The algorithm depends on the product alone and not on earlier ones, so a run repeats exactly.
-  /// A held product must be queued while this object lives.
+  /// Queues the matmul, or returns false if cuBLASLt has no algorithm for it. If it refuses a launch, its next
+  /// algorithm is tried. The algorithm depends on the matmul alone and not on earlier ones, so a run repeats exactly.
+  /// A held matmul must be queued while this object lives.
   [[nodiscard]] bool multiply(const Context& context, const LtProduct& product);
 
  private:
