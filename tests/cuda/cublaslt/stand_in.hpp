@@ -1,4 +1,4 @@
-// A stand-in for the cuBLASLt functions that need a GPU, and for its version. Descriptors remain those of the real
+// A mock of the cuBLASLt functions that need a GPU, and for its version. Descriptors remain those of the real
 // library, which thus checks the name and size of every attribute.
 #pragma once
 

@@ -41,7 +41,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   });
 }
 
-// The stand-in's streams take no notice of their priority.
+// The mock's streams take no notice of their priority.
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
   return cudaStreamCreateWithFlags(stream, flags);
 }
