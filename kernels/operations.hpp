@@ -137,11 +137,11 @@ struct Dropout {
   Tensor amax;
 };
 
-/// sum = in + stream, rounded; out = (sum - mean) / √(variance + epsilon) · gain + bias over each row.
+/// sum = in + stream, rounded; out = (sum - mean) / √(variance + epsilon) · weight + bias over each row.
 struct AddNorm {
   Tensor in;
   Tensor stream;  ///< Optional. Without it `in` is normalised and there is no `sum`.
-  Tensor gain;    ///< F32.
+  Tensor weight;  ///< F32.
   Tensor bias;    ///< Optional, F32.
   float epsilon = 0;
   bool centred = true;  ///< Without it the mean counts as 0, which gives the RMS norm.
@@ -161,13 +161,13 @@ struct QuantizeNorm {
 struct AddNormBackward {
   Tensor sum;  ///< What was normalised.
   Tensor moments;
-  Tensor gain;
+  Tensor weight;
   bool centred = true;
   Tensor out_grad;
   Tensor sum_grad;  ///< Optional.
   Tensor in_grad;
-  Tensor gain_grad;  ///< Optional, F32; added to.
-  Tensor bias_grad;  ///< Optional, F32; added to.
+  Tensor weight_grad;  ///< Optional, F32; added to.
+  Tensor bias_grad;    ///< Optional, F32; added to.
   Tensor amax;
 };
 
@@ -178,8 +178,9 @@ struct Rotation {
   Tensor frequencies;  ///< I64 [head size / 2], in 2^-64 of a turn. A head has 2 to kLargestRotaryHead features.
   int heads = 1;
   int key_value_heads = 1;
-  Tensor query_gain;  ///< Optional, F32 [head size]: each head first becomes head / √(mean square + epsilon) · gain.
-  Tensor key_gain;    ///< Present with `query_gain`.
+  Tensor
+      query_weight;  ///< Optional, F32 [head size]: each head first becomes head / √(mean square + epsilon) · weight.
+  Tensor key_weight;  ///< Present with `query_weight`.
   float epsilon = 0;
 };
 
@@ -192,11 +193,11 @@ struct Rotate {
 
 struct RotateBackward {
   Rotation rotation;
-  Tensor in;  ///< Present with the gains.
+  Tensor in;  ///< Present with the weights.
   Tensor out_grad;
   Tensor in_grad;
-  Tensor query_gain_grad;  ///< Optional, F32; added to.
-  Tensor key_gain_grad;    ///< Optional, F32; added to.
+  Tensor query_weight_grad;  ///< Optional, F32; added to.
+  Tensor key_weight_grad;    ///< Optional, F32; added to.
   Tensor amax;
 };
 

@@ -2,8 +2,8 @@
 
 #include "apps/fp8train/text.hpp"
 #include "backend/backend.hpp"
-#include "train/open_runtime.hpp"
-#include "train/wording.hpp"
+#include "trainer/open_runtime.hpp"
+#include "trainer/wording.hpp"
 
 namespace fp8train::cli {
 namespace {

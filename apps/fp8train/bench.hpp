@@ -1,7 +1,7 @@
 #pragma once
 
 #include "apps/fp8train/console.hpp"
-#include "bench/bench.hpp"
+#include "diagnostics/bench/bench.hpp"
 
 namespace fp8train::cli {
 

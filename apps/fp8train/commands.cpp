@@ -6,9 +6,9 @@
 
 #include "apps/fp8train/signals.hpp"
 #include "apps/fp8train/text.hpp"
-#include "train/evaluation.hpp"
-#include "train/trainer.hpp"
-#include "train/wording.hpp"
+#include "trainer/evaluation.hpp"
+#include "trainer/trainer.hpp"
+#include "trainer/wording.hpp"
 
 namespace fp8train::cli {
 

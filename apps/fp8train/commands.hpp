@@ -4,7 +4,7 @@
 #include <exception>
 
 #include "apps/fp8train/console.hpp"
-#include "train/config/config.hpp"
+#include "config/config.hpp"
 
 namespace fp8train::cli {
 

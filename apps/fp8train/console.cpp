@@ -12,7 +12,7 @@
 #include "apps/fp8train/signals.hpp"
 #include "apps/fp8train/text.hpp"
 #include "core/printable.hpp"
-#include "train/wording.hpp"
+#include "trainer/wording.hpp"
 
 namespace fp8train::cli {
 namespace {

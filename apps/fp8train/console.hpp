@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "train/observer.hpp"
+#include "trainer/observer.hpp"
 
 namespace spdlog {
 class logger;  // NOLINT(readability-identifier-naming)

@@ -7,9 +7,9 @@
 
 #include "apps/fp8train/text.hpp"
 #include "comm/job.hpp"
-#include "train/dry_run.hpp"
-#include "train/task.hpp"
-#include "train/wording.hpp"
+#include "trainer/dry_run.hpp"
+#include "trainer/task.hpp"
+#include "trainer/wording.hpp"
 
 namespace fp8train::cli {
 namespace {

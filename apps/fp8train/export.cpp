@@ -6,10 +6,10 @@
 #include "engine/checkpoint/attachments.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/master_weights.hpp"
+#include "hub/convert.hpp"
+#include "hub/export_folder.hpp"
 #include "io/files.hpp"
 #include "io/folder_lock.hpp"
-#include "models/convert.hpp"
-#include "models/export_folder.hpp"
 
 namespace fp8train::cli {
 namespace {

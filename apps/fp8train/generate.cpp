@@ -6,7 +6,7 @@
 
 #include "apps/fp8train/text.hpp"
 #include "core/printable.hpp"
-#include "train/inference.hpp"
+#include "trainer/inference.hpp"
 
 namespace fp8train::cli {
 namespace {

@@ -18,11 +18,11 @@
 #include "apps/fp8train/signals.hpp"
 #include "apps/fp8train/text.hpp"
 #include "comm/job.hpp"
+#include "config/faults.hpp"
 #include "core/check.hpp"
 #include "core/printable.hpp"
 #include "engine/build_info.hpp"
 #include "io/http.hpp"
-#include "train/config/faults.hpp"
 
 namespace fp8train::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 
 #include "apps/fp8train/text.hpp"
+#include "config/keys.hpp"
 #include "core/check.hpp"
-#include "train/config/keys.hpp"
 
 namespace fp8train::cli {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "train/config/config.hpp"
-#include "train/config/fields.hpp"
+#include "config/config.hpp"
+#include "config/fields.hpp"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;

@@ -7,8 +7,8 @@
 #include "apps/fp8train/text.hpp"
 #include "core/check.hpp"
 #include "core/printable.hpp"
-#include "train/inputs.hpp"
-#include "train/reports.hpp"
+#include "trainer/inputs.hpp"
+#include "trainer/reports.hpp"
 
 namespace fp8train::cli {
 namespace {

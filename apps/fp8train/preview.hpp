@@ -4,9 +4,9 @@
 #include <string>
 
 #include "apps/fp8train/console.hpp"
+#include "config/config.hpp"
 #include "data/dataset.hpp"
 #include "text/tokenizer.hpp"
-#include "train/config/config.hpp"
 
 namespace fp8train::cli {
 

@@ -9,8 +9,8 @@
 #include "backend/cpu/cpu_backend.hpp"
 #include "core/check.hpp"
 #include "engine/device_choice.hpp"
-#include "train/open_runtime.hpp"
-#include "train/wording.hpp"
+#include "trainer/open_runtime.hpp"
+#include "trainer/wording.hpp"
 
 namespace fp8train::cli {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "apps/fp8train/console.hpp"
+#include "diagnostics/selftest/suites.hpp"
 #include "fp8train/runtime.hpp"
-#include "selftest/suites.hpp"
 
 namespace fp8train::cli {
 

@@ -85,7 +85,7 @@ class Embedding : public Module<Embedding> {
   Parameter weight_;
 };
 
-/// Normalises the last dimension, then applies a gain ("weight") and a bias.
+/// Normalises the last dimension, then applies a weight and a bias.
 class LayerNorm : public Module<LayerNorm> {
  public:
   explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
@@ -103,7 +103,7 @@ class LayerNorm : public Module<LayerNorm> {
   float epsilon_;
 };
 
-/// Divides the last dimension by its root mean square, then applies a gain ("weight").
+/// Divides the last dimension by its root mean square, then applies a weight.
 class RmsNorm : public Module<RmsNorm> {
  public:
   explicit RmsNorm(std::int64_t features, float epsilon = 1e-6F);
@@ -140,7 +140,7 @@ struct RotaryOptions {
   std::optional<int> key_value_heads;  ///< As for attention.
   /// Features i and i + head size / 2 are turned by position × frequencies[i] radians. There are 1 to 256.
   std::vector<double> frequencies;
-  /// With it, each query and key head first passes an RMS norm, with the gains "q_norm.weight" and "k_norm.weight".
+  /// With it, each query and key head first passes an RMS norm, with the weights "q_norm.weight" and "k_norm.weight".
   std::optional<float> norm_epsilon;
 };
 
@@ -153,8 +153,8 @@ class Rotary : public Module<Rotary> {
 
  private:
   RotaryOptions options_;
-  Parameter query_gain_;
-  Parameter key_gain_;
+  Parameter query_weight_;
+  Parameter key_weight_;
   Tensor frequencies_;  ///< On the device, from the first call on.
 };
 

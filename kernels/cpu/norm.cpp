@@ -37,7 +37,7 @@ void run(const Context& context, const op::AddNorm& op) {
   const Elements stream(op.stream);
   const Elements sum(op.sum);
   const Output out(op.out, op.amax);
-  const auto* gain = op.gain.data<float>();
+  const auto* weight = op.weight.data<float>();
   const auto* bias = data_if_defined<float>(op.bias);
   auto* all_moments = op.moments.data<Moments>();
   const Extent extent = extent_of(op.in);
@@ -56,7 +56,7 @@ void run(const Context& context, const op::AddNorm& op) {
         sum.read(first, count, x);  // Backward sees only the rounded sum.
       }
       const Moments moments = moments_of(x, count, op.epsilon, op.centred);
-      for (std::int64_t i = 0; i < count; ++i) x[i] = (x[i] - moments.mean) * moments.inverse_deviation * gain[i];
+      for (std::int64_t i = 0; i < count; ++i) x[i] = (x[i] - moments.mean) * moments.inverse_deviation * weight[i];
       if (bias != nullptr) add_to(x, bias, count);
       out.write(first, count, x);
       all_moments[row] = moments;
@@ -69,19 +69,19 @@ void run(const Context& context, const op::AddNormBackward& op) {
   const Elements out_grad(op.out_grad);
   const Elements sum_grad(op.sum_grad);
   const Output in_grad(op.in_grad, op.amax);
-  const auto* gain = op.gain.data<float>();
+  const auto* weight = op.weight.data<float>();
   const auto* all_moments = op.moments.data<Moments>();
   const Extent extent = extent_of(op.sum);
   const WorkerRows values(context, extent.columns);
   const WorkerRows grads(context, extent.columns);
-  const ColumnTotals gain_totals(context, extent);
+  const ColumnTotals weight_totals(context, extent);
   const ColumnTotals bias_totals(context, extent);
 
-  parallel_for(context, extent.rows, gain_totals.grain(), [&](const Chunk& chunk) {
+  parallel_for(context, extent.rows, weight_totals.grain(), [&](const Chunk& chunk) {
     const std::int64_t count = extent.columns;
     float* __restrict x = values.of(chunk);
     float* __restrict grad = grads.of(chunk);
-    float* __restrict gain_grad = gain_totals.start(chunk);
+    float* __restrict weight_grad = weight_totals.start(chunk);
     float* __restrict bias_grad = bias_totals.start(chunk);
     for (std::int64_t row = chunk.begin; row < chunk.end; ++row) {
       const std::int64_t first = row * count;
@@ -91,15 +91,15 @@ void run(const Context& context, const op::AddNormBackward& op) {
       if (op.bias_grad.defined()) add_to(bias_grad, grad, count);
       for (std::int64_t i = 0; i < count; ++i) {
         x[i] = (x[i] - moments.mean) * moments.inverse_deviation;
-        gain_grad[i] += grad[i] * x[i];
-        grad[i] *= gain[i];
+        weight_grad[i] += grad[i] * x[i];
+        grad[i] *= weight[i];
       }
       pass_back(grad, x, count, moments.inverse_deviation, op.centred);
       if (sum_grad.defined()) add_to(grad, sum_grad.view(first, count, x), count);
       in_grad.write(first, count, grad);
     }
   });
-  gain_totals.add_into(op.gain_grad);
+  weight_totals.add_into(op.weight_grad);
   bias_totals.add_into(op.bias_grad);
 }
 

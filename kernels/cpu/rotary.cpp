@@ -39,12 +39,12 @@ struct Heads {
       : size(2 * rotation.frequencies.numel()),
         queries(rotation.heads),
         count(queries + rotation.key_value_heads),
-        query_gain(data_if_defined<float>(rotation.query_gain)),
-        key_gain(data_if_defined<float>(rotation.key_gain)),
+        query_weight(data_if_defined<float>(rotation.query_weight)),
+        key_weight(data_if_defined<float>(rotation.key_weight)),
         epsilon(rotation.epsilon) {}
 
-  bool normalised() const { return query_gain != nullptr; }
-  const float* gain(std::int64_t head) const { return head < queries ? query_gain : key_gain; }
+  bool normalised() const { return query_weight != nullptr; }
+  const float* weight(std::int64_t head) const { return head < queries ? query_weight : key_weight; }
 
   float inverse_rms(const float* x) const {
     const float squares = sum_over(size, [&](std::int64_t i) { return x[i] * x[i]; });
@@ -58,11 +58,11 @@ struct Heads {
 
   /// Turns the gradient of normalise()'s result into that of `x`, which it overwrites.
   void pass_back(float* __restrict grad, float* __restrict x, const float* __restrict weights,
-                 float* __restrict gain_grad) const {
+                 float* __restrict weight_grad) const {
     const float inverse = inverse_rms(x);
     for (std::int64_t i = 0; i < size; ++i) {
       x[i] *= inverse;
-      gain_grad[i] += grad[i] * x[i];
+      weight_grad[i] += grad[i] * x[i];
       grad[i] *= weights[i];
     }
     const float along = sum_over(size, [&](std::int64_t i) { return grad[i] * x[i]; }) / static_cast<float>(size);
@@ -72,8 +72,8 @@ struct Heads {
   std::int64_t size;
   std::int64_t queries;
   std::int64_t count;
-  const float* query_gain;
-  const float* key_gain;
+  const float* query_weight;
+  const float* key_weight;
   float epsilon;
 };
 
@@ -92,7 +92,7 @@ void run(const Context& context, const op::Rotate& op) {
       const Turns turns(op.rotation, token, 1);
       in.read(token * extent.columns, extent.columns, row);
       for (std::int64_t head = 0; head < heads.count; ++head) {
-        if (heads.normalised()) heads.normalise(row + head * heads.size, heads.gain(head));
+        if (heads.normalised()) heads.normalise(row + head * heads.size, heads.weight(head));
         turns.apply(row + head * heads.size);
       }
       out.write(token * extent.columns, extent.columns, row);
@@ -112,8 +112,8 @@ void run(const Context& context, const op::RotateBackward& op) {
 
   parallel_for(context, extent.rows, query_totals.grain(), [&](const Chunk& chunk) {
     float* row = grads.of(chunk);
-    float* query_gain_grad = query_totals.start(chunk);
-    float* key_gain_grad = key_totals.start(chunk);
+    float* query_weight_grad = query_totals.start(chunk);
+    float* key_weight_grad = key_totals.start(chunk);
     for (std::int64_t token = chunk.begin; token < chunk.end; ++token) {
       const Turns turns(op.rotation, token, -1);
       const std::int64_t first = token * extent.columns;
@@ -124,13 +124,13 @@ void run(const Context& context, const op::RotateBackward& op) {
         if (!heads.normalised()) continue;
         alignas(64) float x[kLargestRotaryHead];
         in.read(first + head * heads.size, heads.size, x);
-        heads.pass_back(grad, x, heads.gain(head), head < heads.queries ? query_gain_grad : key_gain_grad);
+        heads.pass_back(grad, x, heads.weight(head), head < heads.queries ? query_weight_grad : key_weight_grad);
       }
       in_grad.write(first, extent.columns, row);
     }
   });
-  query_totals.add_into(op.query_gain_grad);
-  key_totals.add_into(op.key_gain_grad);
+  query_totals.add_into(op.query_weight_grad);
+  key_totals.add_into(op.key_weight_grad);
 }
 
 FP8TRAIN_CPU_END

@@ -103,7 +103,7 @@ template <class Format, class Code = CodeOf<Format>>
 struct Forward {
   const Code* in;
   const Code* stream;
-  const float* gain;
+  const float* weight;
   const float* bias;
   float epsilon;
   bool centred;
@@ -156,11 +156,11 @@ __device__ __forceinline__ Magnitude normalise_row(const Layout& layout, const F
   Magnitude largest = 0;
   for (int span = 0; span < layout.spans; ++span) {
     const Share share(layout, span);
-    const Values gain = decode(share.read<format::F32>(data.gain));
+    const Values weight = decode(share.read<format::F32>(data.weight));
     const Values bias = data.bias != nullptr ? decode(share.read<format::F32>(data.bias)) : Values{};
     Values x = centred(share) * inverse_deviation;
 #pragma unroll
-    for (int i = 0; i < kShare; ++i) x[i] = fmaf(x[i], gain[i], bias[i]);
+    for (int i = 0; i < kShare; ++i) x[i] = fmaf(x[i], weight[i], bias[i]);
     if (data.out != nullptr) share.write(data.out, start, encode<Format>(x));
     share.trim(x);
     largest = larger(largest, x.amax());
@@ -193,12 +193,12 @@ template <class Format, class Code = CodeOf<Format>>
 struct Backward {
   const Code* sum;
   const Moments* moments;
-  const float* gain;
+  const float* weight;
   bool centred;
   const Code* out_grad;
   const Code* sum_grad;
   Code* in_grad;
-  float* gain_parts;  ///< Optional, with a row for each blockIdx.x.
+  float* weight_parts;  ///< Optional, with a row for each blockIdx.x.
   float* bias_parts;
   Magnitude* amax;
 };
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(kMostThreads) add_norm_backward(Layout layout,
   const auto own_span = static_cast<int>(blockIdx.y);
   const Share own(layout, own_span);
   const auto size = static_cast<float>(layout.columns);
-  Values gain_grad{};
+  Values weight_grad{};
   Values bias_grad{};
   Magnitude largest = 0;
   for (std::int64_t row = blockIdx.x; row < layout.rows; row += gridDim.x) {
@@ -225,16 +225,16 @@ __global__ void __launch_bounds__(kMostThreads) add_norm_backward(Layout layout,
       const Share share(layout, span);
       const auto sum = share.read<Format>(data.sum, start);
       const auto out_grad = share.read<Format>(data.out_grad, start);
-      const Values gain = decode(share.read<format::F32>(data.gain));
+      const Values weight = decode(share.read<format::F32>(data.weight));
       normalised = share.centred(decode(sum), moments.mean) * moments.inverse_deviation;
       grad = decode(out_grad);
       if (span == own_span) {
         bias_grad += grad;
 #pragma unroll
-        for (int i = 0; i < kShare; ++i) gain_grad[i] = fmaf(grad[i], normalised[i], gain_grad[i]);
+        for (int i = 0; i < kShare; ++i) weight_grad[i] = fmaf(grad[i], normalised[i], weight_grad[i]);
       }
 #pragma unroll
-      for (int i = 0; i < kShare; ++i) grad[i] *= gain[i];
+      for (int i = 0; i < kShare; ++i) grad[i] *= weight[i];
       sums = {sums.x + grad.sum(), add_products(sums.y, grad, normalised)};
     } while (span != own_span);
 
@@ -253,7 +253,7 @@ __global__ void __launch_bounds__(kMostThreads) add_norm_backward(Layout layout,
     largest = larger(largest, result.amax());
   }
   const std::int64_t start = blockIdx.x * layout.columns;
-  if (data.gain_parts != nullptr) own.write(data.gain_parts, start, encode<format::F32>(gain_grad));
+  if (data.weight_parts != nullptr) own.write(data.weight_parts, start, encode<format::F32>(weight_grad));
   if (data.bias_parts != nullptr) own.write(data.bias_parts, start, encode<format::F32>(bias_grad));
   emit_block_amax(data.amax, round_amax<Format>(largest));
 }
@@ -266,7 +266,7 @@ void run(const Context& context, const op::AddNorm& op) {
     using Code = CodeOf<Format>;
     const Forward<Format> data{.in = op.in.data<Code>(),
                                .stream = data_if_defined<Code>(op.stream),
-                               .gain = op.gain.data<float>(),
+                               .weight = op.weight.data<float>(),
                                .bias = data_if_defined<float>(op.bias),
                                .epsilon = op.epsilon,
                                .centred = op.centred,
@@ -285,23 +285,23 @@ void run(const Context& context, const op::AddNormBackward& op) {
   const auto parts_for = [&](const Tensor& total) {
     return total.defined() ? Tensor::empty(context.device, {blocks, layout.columns}, DType::F32) : Tensor();
   };
-  const Tensor gain_parts = parts_for(op.gain_grad);
+  const Tensor weight_parts = parts_for(op.weight_grad);
   const Tensor bias_parts = parts_for(op.bias_grad);
   PlainFormats::dispatch(op.sum.dtype(), [&]<class Format>(Format) {
     using Code = CodeOf<Format>;
     const Backward<Format> data{.sum = op.sum.data<Code>(),
                                 .moments = op.moments.data<Moments>(),
-                                .gain = op.gain.data<float>(),
+                                .weight = op.weight.data<float>(),
                                 .centred = op.centred,
                                 .out_grad = op.out_grad.data<Code>(),
                                 .sum_grad = data_if_defined<Code>(op.sum_grad),
                                 .in_grad = op.in_grad.data<Code>(),
-                                .gain_parts = data_if_defined<float>(gain_parts),
+                                .weight_parts = data_if_defined<float>(weight_parts),
                                 .bias_parts = data_if_defined<float>(bias_parts),
                                 .amax = begin_amax(op.amax)};
     launch(context, {.grid = {blocks, layout.spans}, .block = layout.threads}, add_norm_backward<Format>, layout, data);
   });
-  if (gain_parts.defined()) run(context, op::ColumnSums{.in = gain_parts, .sums = op.gain_grad});
+  if (weight_parts.defined()) run(context, op::ColumnSums{.in = weight_parts, .sums = op.weight_grad});
   if (bias_parts.defined()) run(context, op::ColumnSums{.in = bias_parts, .sums = op.bias_grad});
 }
 

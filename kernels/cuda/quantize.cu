@@ -35,10 +35,11 @@ __global__ void __launch_bounds__(kThreads) quantize(Matrix<Format> in, unsigned
 /// Repeats the last step of the RMS norm of norm.cu, from its moments.
 template <class Format, bool PerTensor>
 __global__ void __launch_bounds__(kThreads, 2)
-    quantize_norm(Matrix<Format> in, const float* moments, const float* gain, unsigned across, Cast cast) {
+    quantize_norm(Matrix<Format> in, const float* moments, const float* weight, unsigned across, Cast cast) {
   const auto [top, left] = Corner(across);
   Patch<Format> patch = in.template read<true>(top, left);
-  const Floats<kPatch> gains = decode(load<format::F32, kPatch>(gain, left, count_within<kPatch>(in.columns - left)));
+  const Floats<kPatch> weights =
+      decode(load<format::F32, kPatch>(weight, left, count_within<kPatch>(in.columns - left)));
   const int rows = count_within<kPatch>(in.rows - top);
   Floats<kPatch> inverse_deviations;
 #pragma unroll
@@ -47,7 +48,7 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int i = 0; i < kPatch; ++i) {
     Floats<kPatch> x = decode(patch.row[i]) * inverse_deviations[i];
 #pragma unroll
-    for (int j = 0; j < kPatch; ++j) x[j] = fmaf(x[j], gains[j], 0);
+    for (int j = 0; j < kPatch; ++j) x[j] = fmaf(x[j], weights[j], 0);
     if (i < rows) patch.row[i] = encode<Format>(x);
   }
   Tally tally{};
@@ -144,7 +145,7 @@ bool run_without_storing(const Context& context, const op::QuantizeNorm& op) {
   const unsigned across = Cast::tiles_along(in.columns);
   launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
          cast.is_per_tensor() ? quantize_norm<Format, true> : quantize_norm<Format, false>, in,
-         norm.moments.data<const float>(), norm.gain.data<const float>(), across, cast);
+         norm.moments.data<const float>(), norm.weight.data<const float>(), across, cast);
   return true;
 }
 

@@ -18,8 +18,8 @@ struct Rotation {
   explicit Rotation(const op::Rotation& rotation)
       : positions(rotation.positions.data<std::int32_t>()),
         frequencies(rotation.frequencies.data<std::uint64_t>()),
-        query_gain(data_if_defined<float>(rotation.query_gain)),
-        key_gain(data_if_defined<float>(rotation.key_gain)),
+        query_weight(data_if_defined<float>(rotation.query_weight)),
+        key_weight(data_if_defined<float>(rotation.key_weight)),
         tokens(rotation.positions.numel()),
         heads(rotation.heads),
         key_value_heads(rotation.key_value_heads),
@@ -31,8 +31,8 @@ struct Rotation {
 
   const std::int32_t* positions;
   const std::uint64_t* frequencies;
-  const float* query_gain;
-  const float* key_gain;
+  const float* query_weight;
+  const float* key_weight;
   std::int64_t tokens;
   int heads;
   int key_value_heads;
@@ -54,9 +54,9 @@ class Lane {
         count_(token < rotation.tokens ? count_within<kPairs>(rotation.pairs - feature_) : 0) {}
 
   /// Null for heads that are not normalised.
-  __device__ const float* gain() const {
+  __device__ const float* weight() const {
     if (blockIdx.y == kValues) return nullptr;
-    return blockIdx.y == kQueries ? rotation_.query_gain : rotation_.key_gain;
+    return blockIdx.y == kQueries ? rotation_.query_weight : rotation_.key_weight;
   }
 
   /// Calls body(the head's first element, whether it exists) in step with the whole warp.
@@ -151,14 +151,14 @@ template <class Format, class Code = CodeOf<Format>>
 __global__ void __launch_bounds__(kThreads) rotate(Rotation rotation, const Code* in, Code* out) {
   const Lane lane(rotation);
   const Share turns = lane.turns(1);
-  const bool normalised = lane.gain() != nullptr;
-  const Share gain = lane.read<format::F32>(lane.gain(), 0, normalised);
+  const bool normalised = lane.weight() != nullptr;
+  const Share weight = lane.read<format::F32>(lane.weight(), 0, normalised);
   lane.for_each_head([&](std::int64_t head, bool exists) {
     Share x = lane.read<Format>(in, head, exists);
     if (normalised) {
       x = x * lane.inverse_rms(x, exists);
 #pragma unroll
-      for (int i = 0; i < 2 * kPairs; ++i) x[i] *= gain[i];
+      for (int i = 0; i < 2 * kPairs; ++i) x[i] *= weight[i];
     }
     apply(turns, x);
     lane.write<Format>(out, head, exists, x);
@@ -170,7 +170,7 @@ struct Backward {
   const Code* in;
   const Code* out_grad;
   Code* in_grad;
-  float* query_parts;  ///< Optional: each token's share of the gain's gradient.
+  float* query_parts;  ///< Optional: each token's share of the weight's gradient.
   float* key_parts;
   Magnitude* amax;
 };
@@ -180,8 +180,8 @@ __global__ void __launch_bounds__(kThreads) rotate_backward(Rotation rotation, B
   const Lane lane(rotation);
   const Share turns = lane.turns(-1);
   const bool normalised = Normalised && blockIdx.y != kValues;
-  const Share gain = lane.read<format::F32>(lane.gain(), 0, normalised);
-  Share gain_grad{};
+  const Share weight = lane.read<format::F32>(lane.weight(), 0, normalised);
+  Share weight_grad{};
   Magnitude largest = 0;
   lane.for_each_head([&](std::int64_t head, bool exists) {
     Share grad = lane.read<Format>(data.out_grad, head, exists);
@@ -192,8 +192,8 @@ __global__ void __launch_bounds__(kThreads) rotate_backward(Rotation rotation, B
       x = x * inverse;
 #pragma unroll
       for (int i = 0; i < 2 * kPairs; ++i) {
-        gain_grad[i] = fmaf(grad[i], x[i], gain_grad[i]);
-        grad[i] *= gain[i];
+        weight_grad[i] = fmaf(grad[i], x[i], weight_grad[i]);
+        grad[i] *= weight[i];
       }
       const float along = lane.mean(grad, x);
 #pragma unroll
@@ -202,7 +202,7 @@ __global__ void __launch_bounds__(kThreads) rotate_backward(Rotation rotation, B
     largest = larger(largest, lane.write<Format>(data.in_grad, head, exists, grad));
   });
   float* parts = blockIdx.y == kQueries ? data.query_parts : data.key_parts;
-  if (normalised && parts != nullptr) lane.write_total(parts, gain_grad);
+  if (normalised && parts != nullptr) lane.write_total(parts, weight_grad);
   emit_block_amax(data.amax, round_amax<Format>(largest));
 }
 
@@ -221,8 +221,8 @@ void run(const Context& context, const op::RotateBackward& op) {
   const auto parts_for = [&](const Tensor& total) {
     return total.defined() ? Tensor::empty(context.device, {rotation.tokens, total.numel()}, DType::F32) : Tensor();
   };
-  const Tensor query_parts = parts_for(op.query_gain_grad);
-  const Tensor key_parts = parts_for(op.key_gain_grad);
+  const Tensor query_parts = parts_for(op.query_weight_grad);
+  const Tensor key_parts = parts_for(op.key_weight_grad);
   PlainFormats::dispatch(op.out_grad.dtype(), [&]<class Format>(Format) {
     using Code = CodeOf<Format>;
     const Backward<Code> data{.in = data_if_defined<Code>(op.in),
@@ -232,11 +232,11 @@ void run(const Context& context, const op::RotateBackward& op) {
                               .key_parts = data_if_defined<float>(key_parts),
                               .amax = begin_amax(op.amax)};
     launch(context, rotation.shape(),
-           rotation.query_gain != nullptr ? rotate_backward<Format, true> : rotate_backward<Format, false>, rotation,
+           rotation.query_weight != nullptr ? rotate_backward<Format, true> : rotate_backward<Format, false>, rotation,
            data);
   });
-  if (query_parts.defined()) run(context, op::ColumnSums{.in = query_parts, .sums = op.query_gain_grad});
-  if (key_parts.defined()) run(context, op::ColumnSums{.in = key_parts, .sums = op.key_gain_grad});
+  if (query_parts.defined()) run(context, op::ColumnSums{.in = query_parts, .sums = op.query_weight_grad});
+  if (key_parts.defined()) run(context, op::ColumnSums{.in = key_parts, .sums = op.key_weight_grad});
 }
 
 }  // namespace fp8train::cuda

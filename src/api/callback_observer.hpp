@@ -8,7 +8,7 @@
 
 #include "core/printable.hpp"
 #include "fp8train/train.hpp"
-#include "train/observer.hpp"
+#include "trainer/observer.hpp"
 
 namespace fp8train {
 

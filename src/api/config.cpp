@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "config/keys.hpp"
 #include "core/check.hpp"
 #include "core/printable.hpp"
 #include "io/files.hpp"
-#include "train/config/keys.hpp"
-#include "train/open_runtime.hpp"
-#include "train/plan.hpp"
+#include "trainer/open_runtime.hpp"
+#include "trainer/plan.hpp"
 
 namespace fp8train {
 namespace {

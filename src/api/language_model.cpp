@@ -4,9 +4,9 @@
 #include "api/examples_impl.hpp"
 #include "comm/communicator.hpp"
 #include "io/folder_lock.hpp"
-#include "train/inference.hpp"
-#include "train/model_saver.hpp"
-#include "train/task.hpp"
+#include "trainer/inference.hpp"
+#include "trainer/model_saver.hpp"
+#include "trainer/task.hpp"
 
 namespace fp8train {
 

@@ -2,7 +2,7 @@
 
 #include "api/callback_observer.hpp"
 #include "comm/job.hpp"
-#include "train/trainer.hpp"
+#include "trainer/trainer.hpp"
 
 namespace fp8train {
 

@@ -75,10 +75,10 @@ class Backend : public detail::DeviceMemory {
 
   /// Between the two lies work that tends to recur. A backend may hold it back, in its order, and queue it as one when
   /// the outermost span ends. That changes no result.
-  virtual void begin_span() noexcept {}
-  virtual void end_span() noexcept {}
+  virtual void begin_capture_region() noexcept {}
+  virtual void end_capture_region() noexcept {}
   /// Ends a part that recurs by itself, such as a unit's pass.
-  virtual void split_span() noexcept {}
+  virtual void split_capture_region() noexcept {}
 
   /// Names the work that is queued between the two, for a profiler. Ranges nest.
   virtual void begin_range(const char* /*name*/) {}
@@ -103,12 +103,12 @@ class ProfileRange {
 };
 
 /// A span of work for the length of a scope.
-class WorkSpan {
+class CaptureRegion {
  public:
-  explicit WorkSpan(Backend& backend) : backend_(backend) { backend_.begin_span(); }
-  ~WorkSpan() { backend_.end_span(); }
-  WorkSpan(const WorkSpan&) = delete;
-  WorkSpan& operator=(const WorkSpan&) = delete;
+  explicit CaptureRegion(Backend& backend) : backend_(backend) { backend_.begin_capture_region(); }
+  ~CaptureRegion() { backend_.end_capture_region(); }
+  CaptureRegion(const CaptureRegion&) = delete;
+  CaptureRegion& operator=(const CaptureRegion&) = delete;
 
  private:
   Backend& backend_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "fp8train/mnist.hpp"
-#include "io/hub.hpp"
+#include "hub/hub.hpp"
 
 namespace fp8train {
 

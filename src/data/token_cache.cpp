@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "core/check.hpp"
+#include "hub/hub.hpp"
 #include "io/file_lock.hpp"
-#include "io/hub.hpp"
 
 namespace fp8train::data {
 namespace {

@@ -88,7 +88,7 @@ class Engine::Impl {
           "since the last backward() or step()");
     }
     const ProfileRange range(backend_of(context_->device), "backward");
-    const WorkSpan span(backend_of(context_->device));
+    const CaptureRegion region(backend_of(context_->device));
     loss.seed = seed_for(options.step_targets.value_or(kNominalTargets));
     try {
       store_.begin_backward(step_key(GradientRounding).with(losses_.size()),
@@ -108,7 +108,7 @@ class Engine::Impl {
     require_training("step");
     if (losses_.empty()) fail<UsageError>("step: there has been no backward() since the last step");
     const ProfileRange range(backend_of(context_->device), "step");
-    const WorkSpan span(backend_of(context_->device));
+    const CaptureRegion region(backend_of(context_->device));
     const StepMeasurements measured = measure_step(placement_, store_, context_->casts, losses_, assumed_targets_);
     if (const auto [least, most] = measured.assumed_targets; least != most) {
       begin_step();  // The sum has weighed the ranks unequally.

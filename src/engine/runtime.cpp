@@ -8,9 +8,9 @@
 #include "backend/cuda/cuda_backend.hpp"
 #include "comm/nccl_communicator.hpp"
 #include "core/check.hpp"
+#include "diagnostics/selftest/first_run.hpp"
 #include "engine/device_choice.hpp"
 #include "engine/ranks.hpp"
-#include "selftest/first_run.hpp"
 
 namespace fp8train {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "fp8/casts.hpp"
 #include "fp8train/engine.hpp"
-#include "ops/fp8_casts.hpp"
-#include "optim/unit_store.hpp"
+#include "zero/unit_store.hpp"
 
 namespace fp8train {
 

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <vector>
 
+#include "fp8/casts.hpp"
 #include "fp8train/loss_scaler.hpp"
 #include "fp8train/options.hpp"
-#include "ops/fp8_casts.hpp"
-#include "optim/parameter_state.hpp"
+#include "zero/parameter_state.hpp"
 
 namespace fp8train {
 

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "core/check.hpp"
-#include "io/download.hpp"
+#include "hub/download.hpp"
 #include "io/files.hpp"
 
 namespace fp8train {

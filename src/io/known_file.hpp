@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/hub.hpp"
+#include "hub/hub.hpp"
 
 namespace fp8train {
 

@@ -3,8 +3,8 @@
 #include <fnmatch.h>
 
 #include "core/check.hpp"
+#include "hub/hub.hpp"
 #include "io/file_names.hpp"
-#include "io/hub.hpp"
 #include "io/json.hpp"
 #include "io/pickled_weights.hpp"
 

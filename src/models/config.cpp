@@ -4,10 +4,10 @@
 #include <set>
 
 #include "core/check.hpp"
+#include "hub/block_fp8.hpp"
+#include "hub/hub.hpp"
 #include "io/files.hpp"
-#include "io/hub.hpp"
 #include "io/json.hpp"
-#include "models/block_fp8.hpp"
 #include "models/family.hpp"
 
 namespace fp8train {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "hub/load.hpp"
 #include "models/causal_lm.hpp"
-#include "models/load.hpp"
 
 namespace fp8train {
 

@@ -36,7 +36,7 @@ struct OptHyperparameters {
 OptHyperparameters read_opt(const JsonFields& config, const ModelOptions& options) {
   if (config.get_or("layerdrop", 0.0) != 0) config.reject("layerdrop", "is not supported; set it to 0");
   if (!config.get_or("layer_norm_elementwise_affine", true))
-    config.reject("layer_norm_elementwise_affine", "is false, but norms without a gain are not supported");
+    config.reject("layer_norm_elementwise_affine", "is false, but norms without a weight are not supported");
 
   const std::int64_t width = read_size(config, "hidden_size");
   const bool norms_first = config.get<bool>("do_layer_norm_before");

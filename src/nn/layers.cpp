@@ -33,7 +33,7 @@ void check_heads(std::string_view layer, int heads, std::optional<int> key_value
 
 PendingResidual normalise(const ModuleBase& layer, const Norm& norm, const Residual& x) {
   Residual input{.branch = input_of(layer, x.branch)};
-  require_features(name_of(layer), input.branch, norm.gain->shape()[0]);
+  require_features(name_of(layer), input.branch, norm.weight->shape()[0]);
   if (x.stream.defined()) {
     input.stream = input_of(layer, x.stream);
     require_alike(name_of(layer), input.stream, input.branch);
@@ -69,7 +69,7 @@ LayerNorm::LayerNorm(std::int64_t features, float epsilon)
 Tensor LayerNorm::forward(const Tensor& x) { return forward(Residual{.branch = x}).branch; }
 
 Residual LayerNorm::forward(const Residual& x) {
-  return computed(normalise(*this, {.gain = weight_of(weight_), .bias = weight_of(bias_), .epsilon = epsilon_}, x));
+  return computed(normalise(*this, {.weight = weight_of(weight_), .bias = weight_of(bias_), .epsilon = epsilon_}, x));
 }
 
 RmsNorm::RmsNorm(std::int64_t features, float epsilon)
@@ -82,7 +82,7 @@ Tensor RmsNorm::forward(const Tensor& x) { return forward(Residual{.branch = x})
 Residual RmsNorm::forward(const Residual& x) { return computed(pending_norm(*this, x)); }
 
 PendingResidual pending_norm(const RmsNorm& norm, const Residual& x) {
-  return normalise(norm, {.gain = weight_of(norm.weight()), .epsilon = norm.epsilon(), .centred = false}, x);
+  return normalise(norm, {.weight = weight_of(norm.weight()), .epsilon = norm.epsilon(), .centred = false}, x);
 }
 
 Dropout::Dropout(float rate) : rate_(checked_rate(rate)) {}
@@ -109,10 +109,10 @@ Rotary::Rotary(RotaryOptions options) : options_(std::move(options)) {
   }
   if (!options_.norm_epsilon) return;
   checked_epsilon("Rotary", *options_.norm_epsilon);
-  query_gain_ = Parameter({head_size}, init::constant(1));
-  key_gain_ = Parameter({head_size}, init::constant(1));
-  register_parameter("q_norm.weight", query_gain_);
-  register_parameter("k_norm.weight", key_gain_);
+  query_weight_ = Parameter({head_size}, init::constant(1));
+  key_weight_ = Parameter({head_size}, init::constant(1));
+  register_parameter("q_norm.weight", query_weight_);
+  register_parameter("k_norm.weight", key_weight_);
 }
 
 Tensor Rotary::forward(const Tensor& qkv, const Sequences& sequences) {
@@ -125,8 +125,8 @@ Tensor Rotary::forward(const Tensor& qkv, const Sequences& sequences) {
                 {.frequencies = frequencies_,
                  .heads = options_.heads,
                  .key_value_heads = options_.key_value_heads.value_or(options_.heads),
-                 .query_gain = weight_of(query_gain_),
-                 .key_gain = weight_of(key_gain_),
+                 .query_weight = weight_of(query_weight_),
+                 .key_weight = weight_of(key_weight_),
                  .epsilon = options_.norm_epsilon.value_or(0)});
 }
 

@@ -84,12 +84,12 @@ ModuleBase::Call::Call(const ModuleBase& module) : module_(module.impl()) {
       store.finish_backward(unit);
     });
   }
-  backend_of(context.device).begin_span();
+  backend_of(context.device).begin_capture_region();
 }
 
 ModuleBase::Call::~Call() {
   const std::shared_ptr<ModelContext> context = module_.owner.lock();
-  backend_of(context->device).end_span();
+  backend_of(context->device).end_capture_region();
   for (const int unit : module_.place.units) {
     if (context->tape->recording()) context->tape->record([&store = context->store, unit] { store.acquire(unit); });
     context->store.release(unit);

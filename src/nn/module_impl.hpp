@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "core/device_array.hpp"
+#include "fp8/casts.hpp"
 #include "fp8train/module.hpp"
 #include "kernels/common/random.hpp"
-#include "ops/fp8_casts.hpp"
 #include "ops/tape.hpp"
 
 namespace fp8train {

@@ -26,7 +26,7 @@ Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, 
 Tensor embedding(Tape& tape, Weight& table, const Tensor& indices, std::int64_t first_row = 0);
 
 struct Norm {
-  Weight* gain = nullptr;
+  Weight* weight = nullptr;
   Weight* bias = nullptr;  ///< Optional.
   float epsilon = 0;
   bool centred = true;  ///< The layer norm is, and the RMS norm is not.
@@ -50,8 +50,8 @@ struct RotarySettings {
   Tensor frequencies;
   int heads = 1;
   int key_value_heads = 1;
-  Weight* query_gain = nullptr;  ///< Both or neither.
-  Weight* key_gain = nullptr;
+  Weight* query_weight = nullptr;  ///< Both or neither.
+  Weight* key_weight = nullptr;
   float epsilon = 0;
 };
 

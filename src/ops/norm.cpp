@@ -11,7 +11,7 @@ PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
   const Tensor moments = Tensor::empty(out.device(), {rows_of(out), 2}, DType::F32);
   const op::AddNorm operation{.in = x.branch,
                               .stream = x.stream,
-                              .gain = plain_values(norm.gain),
+                              .weight = plain_values(norm.weight),
                               .bias = plain_values(norm.bias),
                               .epsilon = norm.epsilon,
                               .centred = norm.centred,
@@ -24,7 +24,7 @@ PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
 
   const Edge to_branch(x.branch);
   const Edge to_stream(x.stream);
-  if (!to_branch && !to_stream && !is_trainable(norm.gain) && !is_trainable(norm.bias))
+  if (!to_branch && !to_stream && !is_trainable(norm.weight) && !is_trainable(norm.bias))
     return {.stream = sum, .branch = branch};
 
   // The new stream has a slot of its own even when it is only the input again, so that one kernel adds both gradients.
@@ -35,12 +35,12 @@ PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
       const Tensor sum_grad = std::exchange(in_grad, empty_like(sum));
       backend_of(sum).run(op::AddNormBackward{.sum = sum,
                                               .moments = moments,
-                                              .gain = plain_values(norm.gain),
+                                              .weight = plain_values(norm.weight),
                                               .centred = norm.centred,
                                               .out_grad = out_grad,
                                               .sum_grad = sum_grad,
                                               .in_grad = in_grad,
-                                              .gain_grad = gradient_sum(norm.gain),
+                                              .weight_grad = gradient_sum(norm.weight),
                                               .bias_grad = gradient_sum(norm.bias),
                                               .amax = attach_amax(in_grad)});
     }

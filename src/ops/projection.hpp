@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/fp8_casts.hpp"
+#include "fp8/casts.hpp"
 #include "ops/tape.hpp"
 #include "ops/weight.hpp"
 

@@ -30,25 +30,25 @@ Tensor rotate(Tape& tape, const Tensor& qkv, const Sequences& sequences, const R
                         .frequencies = settings.frequencies,
                         .heads = settings.heads,
                         .key_value_heads = settings.key_value_heads,
-                        .query_gain = plain_values(settings.query_gain),
-                        .key_gain = plain_values(settings.key_gain),
+                        .query_weight = plain_values(settings.query_weight),
+                        .key_weight = plain_values(settings.key_weight),
                         .epsilon = settings.epsilon};
   };
   Tensor out = empty_like(qkv);
   backend_of(qkv).run(op::Rotate{.rotation = rotation(), .in = qkv, .out = out});
   if (!tape.recording()) return out;
 
-  if (const Edge to_qkv(qkv); to_qkv || is_trainable(settings.query_gain) || is_trainable(settings.key_gain)) {
-    const Tensor saved = settings.query_gain != nullptr ? qkv : Tensor();
-    tape.record(out, [rotation, saved, to_qkv, query_gain = settings.query_gain,
-                      key_gain = settings.key_gain](const Tensor& out_grad) {
+  if (const Edge to_qkv(qkv); to_qkv || is_trainable(settings.query_weight) || is_trainable(settings.key_weight)) {
+    const Tensor saved = settings.query_weight != nullptr ? qkv : Tensor();
+    tape.record(out, [rotation, saved, to_qkv, query_weight = settings.query_weight,
+                      key_weight = settings.key_weight](const Tensor& out_grad) {
       const Tensor in_grad = empty_like(out_grad);
       backend_of(out_grad).run(op::RotateBackward{.rotation = rotation(),
                                                   .in = saved,
                                                   .out_grad = out_grad,
                                                   .in_grad = in_grad,
-                                                  .query_gain_grad = gradient_sum(query_gain),
-                                                  .key_gain_grad = gradient_sum(key_gain),
+                                                  .query_weight_grad = gradient_sum(query_weight),
+                                                  .key_weight_grad = gradient_sum(key_weight),
                                                   .amax = attach_amax(in_grad)});
       to_qkv.add(in_grad);
     });

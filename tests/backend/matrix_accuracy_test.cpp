@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/check/check.hpp"
 #include "backend/watched_backend.hpp"
+#include "diagnostics/check/check.hpp"
 #include "support/catch.hpp"
 
 namespace fp8train {

@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <set>
 
-#include "backend/check/check.hpp"
 #include "backend/watched_backend.hpp"
+#include "diagnostics/check/check.hpp"
 #include "support/catch.hpp"
 
 namespace fp8train {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "backend/watched_backend.hpp"
-#include "bench/harness.hpp"
+#include "diagnostics/bench/harness.hpp"
 #include "support/catch.hpp"
 
 namespace fp8train::bench {

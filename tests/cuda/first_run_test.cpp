@@ -4,13 +4,13 @@
 
 #include "backend/backend.hpp"
 #include "cublaslt/stand_in.hpp"
+#include "diagnostics/selftest/suites.hpp"
+#include "diagnostics/selftest/verdicts.hpp"
 #include "emulator/machine.hpp"
 #include "fp8train/error.hpp"
-#include "selftest/suites.hpp"
-#include "selftest/verdicts.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
-#include "train/open_runtime.hpp"
+#include "trainer/open_runtime.hpp"
 
 namespace fp8train {
 namespace {

@@ -2,11 +2,11 @@
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/cuda/graph_cache.hpp"
+#include "diagnostics/selftest/suites.hpp"
 #include "fp8train/fp8train.hpp"
-#include "io/hub.hpp"
-#include "models/load.hpp"
+#include "hub/hub.hpp"
+#include "hub/load.hpp"
 #include "rig.hpp"
-#include "selftest/suites.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 #include "support/tiny_lm.hpp"
@@ -146,7 +146,7 @@ TEST_CASE("the selftest of graphs replays them and notices their failure") {
 TEST_CASE("a lent stream gets each launch at once") {
   const Rig rig;
   const Device device = make_cuda_device({.stream = rig.context.stream});
-  const WorkSpan span(backend_of(device));
+  const CaptureRegion region(backend_of(device));
   Tensor::zeros(device, {1}, DType::F32);
   CHECK(rig.machine.counters().queueing_calls == 1);
 }
@@ -157,7 +157,7 @@ TEST_CASE("memory goes back to the driver only after the held launches and graph
   Backend& backend = backend_of(device);
   const Tensor one = Tensor::from_host(device, {1}, std::vector{1.0F});
   const Tensor copy = Tensor::zeros(device, {1}, DType::F32);
-  const WorkSpan span(backend);
+  const CaptureRegion region(backend);
   for (const std::int64_t mebibytes : {12, 14, 30, 30}) {
     const Tensor scratch = Tensor::empty(device, {mebibytes << 18}, DType::F32).slice(0, 1);
     for (const auto& [to, from] : {std::pair(scratch, one), {copy, scratch}, {scratch, copy}}) {
@@ -173,7 +173,7 @@ TEST_CASE("a held launch that CUDA refuses ends the next wait") {
   const Device device = make_cuda_device();
   float on_host = 0;
   {
-    const WorkSpan span(backend_of(device));
+    const CaptureRegion region(backend_of(device));
     for (int fill = 0; fill < 4; ++fill) backend_of(device).zero(&on_host, sizeof(on_host));
   }
   CHECK_THROWS_WITH(backend_of(device).synchronize(), mentions("could not clear memory"));

@@ -153,7 +153,7 @@ TEST_CASE("a launch that cuBLASLt refuses takes its next algorithm") {
   const op::Matmul op{.a = ones, .b = ones, .out = bench.zeros({16, 16}, DType::BF16)};
   bench.watch.refused_algorithms = 1;
   {
-    std::optional<WorkSpan> span;
+    std::optional<CaptureRegion> span;
     if (GENERATE(false, true)) span.emplace(backend_of(bench.device));
     bench.run(op);
   }

@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "backend/backend.hpp"
-#include "backend/check/check.hpp"
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
+#include "diagnostics/check/check.hpp"
 #include "emulator/machine.hpp"
 #include "support/catch.hpp"
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "hub/hub.hpp"
 #include "io/files.hpp"
-#include "io/hub.hpp"
 #include "io/loopback_server.hpp"
 #include "io/weights.hpp"
 #include "support/catch.hpp"

@@ -1,5 +1,5 @@
 // What holds with and without libcurl. download_test.cpp has the rest.
-#include "io/hub.hpp"
+#include "hub/hub.hpp"
 
 #include <cstdlib>
 #include <map>

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "fp8train/error.hpp"
+#include "hub/hub.hpp"
 #include "io/file_names.hpp"
-#include "io/hub.hpp"
 #include "io/weights.hpp"
 #include "stored_values.hpp"
 #include "support/catch.hpp"

@@ -1,4 +1,4 @@
-#include "models/export_folder.hpp"
+#include "hub/export_folder.hpp"
 
 #include "fp8train/error.hpp"
 #include "models/saving.hpp"

@@ -1,4 +1,4 @@
-#include "models/export.hpp"
+#include "hub/export.hpp"
 
 #include <cmath>
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "fp8train/error.hpp"
-#include "models/export.hpp"
+#include "hub/export.hpp"
 #include "models/pytorch_steps.hpp"
 #include "ops/kv_cache.hpp"
 #include "support/catch.hpp"

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "fp8train/engine.hpp"
-#include "io/hub.hpp"
-#include "models/load.hpp"
+#include "hub/hub.hpp"
+#include "hub/load.hpp"
 #include "support/files.hpp"
 
 namespace fp8train::test {

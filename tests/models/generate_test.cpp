@@ -1,4 +1,4 @@
-#include "models/generate.hpp"
+#include "generate/generate.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <set>
 
 #include "fp8train/error.hpp"
+#include "generate/sampling.hpp"
 #include "models/fixture.hpp"
-#include "models/sampling.hpp"
 #include "support/catch.hpp"
 
 namespace fp8train::test {

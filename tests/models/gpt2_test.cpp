@@ -2,12 +2,12 @@
 #include <numeric>
 
 #include "fp8train/error.hpp"
+#include "generate/generate.hpp"
+#include "hub/export.hpp"
 #include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
-#include "models/export.hpp"
 #include "models/fixture.hpp"
-#include "models/generate.hpp"
 #include "models/pytorch_steps.hpp"
 #include "support/catch.hpp"
 

@@ -1,13 +1,13 @@
-#include "models/lora.hpp"
+#include "hub/lora.hpp"
 
 #include "engine/checkpoint/attachments.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "fp8train/error.hpp"
+#include "hub/base_fingerprint.hpp"
+#include "hub/companion_files.hpp"
 #include "io/file_names.hpp"
 #include "io/json.hpp"
 #include "io/weights.hpp"
-#include "models/base_fingerprint.hpp"
-#include "models/companion_files.hpp"
 #include "models/saving.hpp"
 #include "support/catch.hpp"
 

@@ -1,8 +1,8 @@
 // What the tests of export and LoRA share.
 #pragma once
 
+#include "hub/convert.hpp"
 #include "io/files.hpp"
-#include "models/convert.hpp"
 #include "models/fixture.hpp"
 
 namespace fp8train::test {

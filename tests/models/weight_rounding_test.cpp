@@ -1,4 +1,4 @@
-#include "models/weight_rounding.hpp"
+#include "hub/weight_rounding.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "ops/fp8_casts.hpp"
+#include "fp8/casts.hpp"
 
 #include "fp8train/runtime.hpp"
 #include "support/catch.hpp"

@@ -66,17 +66,17 @@ Loss attend(Scene& s, int heads, int key_value_heads, float dropout) {
 }
 
 Loss normalise(Scene& s, Weight* bias, const Tensor& stream) {
-  const Norm norm{.gain = &s.in[1], .bias = bias, .epsilon = 1e-5F, .centred = bias != nullptr};
+  const Norm norm{.weight = &s.in[1], .bias = bias, .epsilon = 1e-5F, .centred = bias != nullptr};
   const PendingResidual out = add_norm(*s.tape, norm, {.stream = stream, .branch = s.in[0].tensor});
   return s.score(add(out.stream, out.branch.computed()));
 }
 
-Loss turn(Scene& s, Weight* query_gain, Weight* key_gain) {
+Loss turn(Scene& s, Weight* query_weight, Weight* key_weight) {
   return s.score(rotate(*s.tape, s.in[0].tensor, Sequences(s.device, Indices{4, 0, 7}),
                         {.frequencies = rotary_frequencies(s.device, std::vector{1.0, 0.3, 0.01}),
                          .heads = 2,
-                         .query_gain = query_gain,
-                         .key_gain = key_gain,
+                         .query_weight = query_weight,
+                         .key_weight = key_weight,
                          .epsilon = 1e-6F}));
 }
 

@@ -1,4 +1,4 @@
-#include "optim/collective_order.hpp"
+#include "zero/collective_order.hpp"
 
 #include <set>
 #include <string>

@@ -1,13 +1,13 @@
-#include "optim/shard.hpp"
+#include "zero/shard.hpp"
 
 #include <algorithm>
 
 #include "backend/backend.hpp"
 #include "fp8train/runtime.hpp"
 #include "optim/adam_step.hpp"
-#include "optim/state_tensor.hpp"
 #include "support/catch.hpp"
 #include "support/random.hpp"
+#include "zero/state_tensor.hpp"
 
 namespace fp8train {
 namespace {

@@ -57,7 +57,7 @@ VARIANTS = [
 
 
 def save_random_model(name, family, options):
-    """Biases and gains are random too, so that a mix-up of any two weights shows."""
+    """Biases and norm weights are random too, so that a mix-up of any two weights shows."""
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **SHAPE | options))
     for key, parameter in model.named_parameters():
         torch.nn.init.normal_(parameter, mean=float("norm.weight" in key), std=0.25)

@@ -41,11 +41,11 @@ VARIANTS = [
 
 
 def random_model(**options):
-    """Biases and gains are random too, so that a mix-up of any two weights shows."""
+    """Biases and norm weights are random too, so that a mix-up of any two weights shows."""
     model = GPT2LMHeadModel(GPT2Config(vocab_size=VOCABULARY, n_positions=POSITIONS, **SHAPE, **options))
     for name, parameter in model.named_parameters():
-        is_gain = "ln_" in name and name.endswith("weight")
-        torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.25)
+        is_weight = "ln_" in name and name.endswith("weight")
+        torch.nn.init.normal_(parameter, mean=float(is_weight), std=0.25)
     return model
 
 

@@ -1,12 +1,12 @@
 // The decisions of a GPU's first run, with the CPU standing in for the GPU.
-#include "selftest/first_run.hpp"
+#include "diagnostics/selftest/first_run.hpp"
 
 #include <set>
 
 #include "backend/watched_backend.hpp"
+#include "diagnostics/selftest/suites.hpp"
 #include "fp8train/error.hpp"
 #include "io/files.hpp"
-#include "selftest/suites.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 
@@ -32,8 +32,8 @@ class FaultyBackend final : public test::WatchedBackend {
     if (crashed_) throw Error("illegal address");
   }
 
-  void begin_span() noexcept override { in_span_ = true; }
-  void end_span() noexcept override { in_span_ = false; }
+  void begin_capture_region() noexcept override { in_span_ = true; }
+  void end_capture_region() noexcept override { in_span_ = false; }
 
   std::vector<Probe> instruction_probes() override {
     return {{"mma", [this] { return faults_.contains(Fault::Instruction) ? "wrong layout" : ""; }}};

@@ -1,10 +1,10 @@
-#include "selftest/suites.hpp"
+#include "diagnostics/selftest/suites.hpp"
 
 #include <set>
 
 #include "backend/watched_backend.hpp"
+#include "diagnostics/selftest/build_id.hpp"
 #include "fp8train/error.hpp"
-#include "selftest/build_id.hpp"
 #include "support/catch.hpp"
 
 namespace fp8train::selftest {

@@ -21,14 +21,14 @@ Tensor multiply(const Tensor& a, const Tensor& b) {
   });
 }
 
-/// Multiplies each element by a gain of its own, twice.
-struct SquaredGain : Module<SquaredGain> {
-  SquaredGain() { register_parameter("gain", gain); }
+/// Multiplies each element by a weight of its own, twice.
+struct SquaredWeight : Module<SquaredWeight> {
+  SquaredWeight() { register_parameter("weight", weight); }
   Tensor forward(const Tensor& x) {
-    return multiply(multiply(x, parameter_values(*this, gain)), parameter_values(*this, gain));
+    return multiply(multiply(x, parameter_values(*this, weight)), parameter_values(*this, weight));
   }
 
-  Parameter gain{{1, 2}, init::constant(3)};
+  Parameter weight{{1, 2}, init::constant(3)};
 };
 
 struct Net : Module<Net> {
@@ -38,7 +38,7 @@ struct Net : Module<Net> {
   }
   Tensor forward(const Tensor& x) { return blocks[0](x); }
 
-  ModuleList<SquaredGain> blocks;
+  ModuleList<SquaredWeight> blocks;
 };
 
 TEST_CASE("gradients flow through a user's operation and loss to a user's parameter") {
@@ -71,7 +71,7 @@ TEST_CASE("a user's backward that gives the wrong gradients is refused") {
   };
   CHECK_THROWS_WITH(train_with({x, x}), mentions("2 gradients for 1 inputs"));
   CHECK_THROWS_WITH(train_with({x.reshape({2})}), mentions("input 0 is fp32 [1, 2], but its gradient is fp32 [2]"));
-  CHECK_THROWS_WITH(parameter_values(net, net.blocks[0].gain), mentions("that registered the parameter"));
+  CHECK_THROWS_WITH(parameter_values(net, net.blocks[0].weight), mentions("that registered the parameter"));
 }
 
 }  // namespace

@@ -98,9 +98,9 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   void synchronize() override { stream().synchronize(); }
 
-  void begin_span() noexcept override { stream_->begin_span(); }
-  void end_span() noexcept override { stream_->end_span(); }
-  void split_span() noexcept override { stream_->split_span(); }
+  void begin_capture_region() noexcept override { stream_->begin_capture_region(); }
+  void end_capture_region() noexcept override { stream_->end_capture_region(); }
+  void split_capture_region() noexcept override { stream_->split_capture_region(); }
 
   void begin_range(const char* name) override { nvtxRangePushA(name); }
   void end_range() noexcept override { nvtxRangePop(); }

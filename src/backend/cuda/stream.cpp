@@ -85,7 +85,7 @@ void Stream::synchronize() {
   if (!spoiled_.empty()) throw Error(spoiled_);
 }
 
-void Stream::end_span() noexcept {
+void Stream::end_capture_region() noexcept {
   if (--open_spans_ == 0) queue_held();
 }
 

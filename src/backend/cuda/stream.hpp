@@ -50,9 +50,9 @@ class Stream {
   void synchronize();
 
   /// As Backend's.
-  void begin_span() noexcept { ++open_spans_; }
-  void end_span() noexcept;
-  void split_span() noexcept { queue_held(); }
+  void begin_capture_region() noexcept { ++open_spans_; }
+  void end_capture_region() noexcept;
+  void split_capture_region() noexcept { queue_held(); }
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
   /// Where launches go for now, or null if they go to get().

@@ -9,10 +9,10 @@
 #include <string>
 #include <string_view>
 
+#include "fp8/casts.hpp"
 #include "fp8train/dtype.hpp"
 #include "kernels/common/config.hpp"
-#include "ops/fp8_casts.hpp"
-#include "optim/parameter_state.hpp"
+#include "zero/parameter_state.hpp"
 
 namespace fp8train::checkpoint {
 

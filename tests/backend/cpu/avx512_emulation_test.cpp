@@ -1,7 +1,7 @@
 // Runs the table on the AVX-512 sources with their intrinsics computed in software. That checks their logic on any
 // CPU, but neither the machine code nor its speed.
-#include "backend/check/check.hpp"
 #include "backend/cpu/devices.hpp"
+#include "diagnostics/check/check.hpp"
 #include "support/catch.hpp"
 
 namespace fp8train {

@@ -8,7 +8,7 @@
 #include "core/tensor_impl.hpp"
 #include "kernels/common/config.hpp"
 #include "kernels/cuda/kernels.hpp"
-#include "optim/state_tensor.hpp"
+#include "zero/state_tensor.hpp"
 
 namespace fp8train::traffic {
 namespace {
@@ -61,7 +61,7 @@ Cost count(const op::SwigluBackward& op) {
 }
 
 Cost count(const op::AddNorm& op) {
-  return streaming(kNorms, once(op.in, op.stream, op.gain, op.sum, op.out, op.moments), 68, op.in);
+  return streaming(kNorms, once(op.in, op.stream, op.weight, op.sum, op.out, op.moments), 68, op.in);
 }
 /// The cast reads the sum, in place of a result that is never written.
 Cost count(const op::QuantizeNorm& op) {
@@ -69,8 +69,8 @@ Cost count(const op::QuantizeNorm& op) {
 }
 Cost count(const op::AddNormBackward& op) {
   return streaming(kNorms,
-                   once(op.sum, op.moments, op.gain, op.out_grad, op.sum_grad, op.in_grad) + twice(op.gain_grad), 56,
-                   op.sum);
+                   once(op.sum, op.moments, op.weight, op.out_grad, op.sum_grad, op.in_grad) + twice(op.weight_grad),
+                   56, op.sum);
 }
 
 Cost count(const op::CrossEntropy& op) {

@@ -1,6 +1,6 @@
 #include "traffic/minimum.hpp"
 
-#include "optim/storage_policy.hpp"
+#include "zero/storage_policy.hpp"
 
 namespace fp8train::traffic {
 namespace {

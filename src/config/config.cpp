@@ -1,0 +1,168 @@
+#include "config/config.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "config/deepspeed.hpp"
+#include "config/faults.hpp"
+#include "config/keys.hpp"
+#include "config/other_trainers.hpp"
+#include "config/source.hpp"
+#include "config/unknown_key.hpp"
+#include "config/yaml.hpp"
+#include "io/ascii.hpp"
+#include "io/files.hpp"
+
+namespace fp8train::job {
+namespace {
+
+/// Fills a config from one source after another, and goes on past every fault.
+class Assembly {
+ public:
+  explicit Assembly(Config& config) : config_(config), keys_(all_keys(config)) {}
+
+  void add_yaml(const std::string& yaml, const std::string& name, const std::filesystem::path& folder) {
+    std::vector<Setting> settings = settings_in_yaml(yaml, name, folder, keys_, faults_);
+    std::erase_if(settings, [](const Setting& setting) {
+      return setting.key != nullptr && setting.value.items.empty() && may_be_blank(setting.key->name);
+    });
+    store(settings);
+  }
+
+  void add_words(std::span<const std::string> words) { store(settings_in_words(words, keys_, faults_)); }
+
+  void add_deepspeed_file() { apply_deepspeed(config_, faults_); }
+
+  /// Judges what depends on several keys. Throws ConfigError.
+  void finish() {
+    if (config_.validation_split > 0 && !config_.validation_file.empty())
+      faults_.add(config_.origins.at("validation_split"),
+                  fmt::format("validation_split and validation_file ({}) are both set; keep one",
+                              config_.origins.at("validation_file")));
+    judge_other_keys();
+    faults_.throw_if_any();
+  }
+
+ private:
+  /// Stores the settings of one source, over those of earlier sources.
+  void store(const std::vector<Setting>& settings) {
+    for (const Setting& setting : settings)
+      std::erase_if(others_, [&](const Setting& earlier) { return earlier.name == setting.name; });
+    std::map<std::string_view, std::string_view> seen;
+    for (const Setting& setting : settings) {
+      if (setting.key == nullptr) {
+        others_.push_back(setting);
+        continue;
+      }
+      if (const auto [first, is_new] = seen.emplace(setting.key->name, setting.origin); !is_new) {
+        const std::string other = first->second == setting.origin ? "" : fmt::format(", first at {}", first->second);
+        faults_.add(setting.origin, fmt::format("{} is set twice{}; keep one", setting.key->name, other));
+      }
+      store_value(*setting.key, setting.value, setting.origin);
+    }
+  }
+
+  void store_value(const Key& key, const FieldText& value, const std::string& origin) {
+    try {
+      key.field.read(value);
+      config_.origins[std::string(key.name)] = origin;
+    } catch (const InputError& error) {
+      const std::string_view note = note_on_other_values(key.name);
+      faults_.add(origin, fmt::format("{} {}{}{}", key.name, error.what(), note.empty() ? "" : "; ", note));
+    }
+  }
+
+  void judge_other_keys() {
+    using enum Verdict::Kind;
+    std::vector<std::string_view> idle;
+    for (const Setting& other : others_) {
+      Verdict verdict = judge_their_key(ascii::lower(other.name), other.value.items, config_);
+      if (verdict.kind == Unknown) {
+        const bool asks_nothing = other.value.items.empty() && key_probably_meant(other.name, keys_).empty();
+        verdict = asks_nothing ? Verdict{WithoutEffect} : Verdict{Refused, explain_unknown_key(other.name, keys_)};
+      }
+      if (verdict.kind == Refused) faults_.add(other.origin, verdict.problem);
+      if (verdict.kind == WithoutEffect) idle.push_back(other.name);
+    }
+    if (!idle.empty())
+      config_.file_warnings.push_back(
+          fmt::format("these keys of other trainers have no effect here: {}", fmt::join(idle, ", ")));
+  }
+
+  Config& config_;
+  std::vector<Key> keys_;
+  std::vector<Setting> others_;  ///< Those that name none of our keys.
+  Faults faults_;
+};
+
+std::string shown(const Key& key) {
+  const std::vector<std::string> items = key.field.write();
+  return items.empty() ? "unset" : fmt::format("{}", fmt::join(items, ", "));
+}
+
+}  // namespace
+
+std::string Config::where(std::string_view key) const {
+  const auto origin = origins.find(key);
+  return origin == origins.end() ? std::string(key) : fmt::format("{}: {}", origin->second, key);
+}
+
+std::string Config::locate(std::string_view message) const {
+  const std::string_view key = message.substr(0, message.find(':'));
+  return where(key).append(message.substr(key.size()));
+}
+
+Config read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides) {
+  Config config;
+  Assembly assembly(config);
+  if (file) {
+    const auto [yaml, warning] = read_config_text(*file);
+    if (warning) config.file_warnings.push_back(*warning);
+    // A pipe lies in no folder that its paths could mean.
+    assembly.add_yaml(yaml, file->string(), is_file(*file) ? file->parent_path() : "");
+  }
+  assembly.add_words(overrides);
+  assembly.add_deepspeed_file();
+  assembly.finish();
+  return config;
+}
+
+Config saved_config(const std::string& saved) {
+  Config config;
+  Assembly assembly(config);
+  assembly.add_yaml(saved, "the checkpoint's config", {});
+  assembly.finish();
+  return config;
+}
+
+std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, const Config& config) {
+  Config before = saved_config(saved);
+  Config now = config;
+  const std::vector<Key> old_keys = all_keys(before);
+  const std::vector<Key> new_keys = all_keys(now);
+  std::vector<std::string> changes;
+  for (std::size_t i = 0; i < new_keys.size(); ++i) {
+    const Key& was = old_keys[i];
+    const Key& is = new_keys[i];
+    const bool never_counted = !was.idle_because.empty() && !is.idle_because.empty();
+    if (is.may_change || never_counted || was.field.write() == is.field.write()) continue;
+    changes.push_back(fmt::format("{} was {} and is now {}", is.name, shown(was), shown(is)));
+    // Neither file shows where such a value comes from.
+    if (config.deepspeed && !config.origins.contains(is.name) && was.field.write().size() == 1)
+      changes.back() += fmt::format(" by default (pass --{} {} to go on as before)", is.name, shown(was));
+  }
+  return changes;
+}
+
+std::vector<std::string> config_warnings(const Config& config) {
+  Config copy = config;
+  std::vector<std::string> warnings = config.file_warnings;
+  for (const Key& key : all_keys(copy)) {
+    if (!key.idle_because.empty() && config.origins.contains(key.name))
+      warnings.push_back(fmt::format("{} has no effect: {}", config.where(key.name), key.idle_because));
+  }
+  return warnings;
+}
+
+}  // namespace fp8train::job

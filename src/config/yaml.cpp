@@ -1,0 +1,148 @@
+#include "config/yaml.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <sstream>
+#include <vector>
+
+#include "core/check.hpp"
+#include "io/ascii.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
+
+namespace fp8train::job {
+namespace {
+
+/// Follows a parse, and throws at whatever would be left out or passes a limit.
+class Watcher final : public YAML::EventHandler {
+ public:
+  /// Returns where the last scalar starts.
+  static YAML::Mark parse(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    Watcher watcher;
+    while (parser.HandleNextDocument(watcher)) ++watcher.documents_;
+    return watcher.last_scalar_;
+  }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    // The parser does not pass a token that cannot start a document, and would start empty ones there for ever.
+    if (documents_ > 0 && mark.pos == document_start_) throw YAML::ParserException(mark, "unexpected punctuation");
+    document_start_ = mark.pos;
+  }
+  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor, const std::string& value) override {
+    open(mark, anchor);
+    size_ += value.size();
+    close();
+    last_scalar_ = mark;
+  }
+  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                       YAML::EmitterStyle::value) override {
+    open(mark, anchor);
+  }
+  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+                  YAML::EmitterStyle::value) override {
+    open(mark, anchor);
+  }
+  void OnSequenceEnd() override { close(); }
+  void OnMapEnd() override { close(); }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t anchor) override {
+    anchored_sizes_[anchor] = 1;
+    ++size_;
+  }
+  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    const auto found = anchored_sizes_.find(anchor);
+    if (found == anchored_sizes_.end()) throw YAML::ParserException(mark, "an alias lies inside what it refers to");
+    size_ += found->second;
+    if (size_ > kMaxConfigBytes) throw YAML::ParserException(mark, "the aliases make it too large for a config file");
+  }
+
+ private:
+  struct OpenNode {
+    YAML::anchor_t anchor;
+    std::size_t size_before;
+  };
+
+  void open(const YAML::Mark& mark, YAML::anchor_t anchor) {
+    if (documents_ > 0)
+      throw YAML::ParserException(mark, "a second document starts here; check the indentation and any '---'");
+    if (open_nodes_.size() > kMaxConfigDepth)
+      throw YAML::ParserException(mark, fmt::format("it is nested more than {} levels deep", kMaxConfigDepth));
+    open_nodes_.push_back({anchor, size_++});
+  }
+
+  void close() {
+    anchored_sizes_[open_nodes_.back().anchor] = size_ - open_nodes_.back().size_before;
+    open_nodes_.pop_back();
+  }
+
+  int documents_ = 0;
+  int document_start_ = 0;
+  YAML::Mark last_scalar_;
+  std::size_t size_ = 0;  ///< Nodes and their bytes so far, with aliases written out.
+  std::vector<OpenNode> open_nodes_;
+  std::map<YAML::anchor_t, std::size_t> anchored_sizes_;
+};
+
+std::string json_string(const YAML::Node& scalar) {
+  try {
+    return Json(scalar.Scalar()).dump();
+  } catch (const Json::type_error&) {
+    throw YAML::ParserException(scalar.Mark(), "a text is not UTF-8");
+  }
+}
+
+std::string json_scalar(const YAML::Node& scalar) {
+  if (scalar.Tag() != "?") return json_string(scalar);
+  const std::string word = ascii::lower(scalar.Scalar());
+  if (word == "true" || word == "yes" || word == "on") return "true";
+  if (word == "false" || word == "no" || word == "off") return "false";
+  return Json::parse(word, nullptr, false).is_number() ? word : json_string(scalar);
+}
+
+}  // namespace
+
+std::string as_json(const YAML::Node& node) {
+  if (node.IsNull()) return "null";
+  if (node.IsScalar()) return json_scalar(node);
+  std::vector<std::string> parts;
+  if (node.IsSequence()) {
+    for (const YAML::Node& item : node) parts.push_back(as_json(item));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  std::set<std::string> names;
+  for (const auto& entry : node) {
+    if (!entry.first.IsScalar()) throw YAML::ParserException(entry.first.Mark(), "expected a key before the colon");
+    if (!names.insert(entry.first.Scalar()).second)
+      throw YAML::ParserException(entry.first.Mark(), fmt::format("'{}' is set twice", entry.first.Scalar()));
+    parts.push_back(fmt::format("{}: {}", json_string(entry.first), as_json(entry.second)));
+  }
+  return fmt::format("{{{}}}", fmt::join(parts, ", "));
+}
+
+DecodedText read_config_text(const std::filesystem::path& file) {
+  return decode_text(read_file(file, kMaxConfigBytes), file.string());
+}
+
+std::string place_in(const std::string& file, const YAML::Mark& mark) {
+  return fmt::format("{}:{}", file, std::max(mark.line, 0) + 1);
+}
+
+YAML::Node load_whole_yaml(const std::string& text) {
+  const YAML::Mark last_scalar = Watcher::parse(text);
+  try {
+    Watcher::parse(text + "\n...\n");  // An open quote may run into the end of the file, but not into this.
+  } catch (const YAML::ParserException& error) {
+    if (error.msg == YAML::ErrorMsg::DOC_IN_SCALAR) throw YAML::ParserException(last_scalar, "a quote is never closed");
+  }
+  return YAML::Load(text);
+}
+
+}  // namespace fp8train::job

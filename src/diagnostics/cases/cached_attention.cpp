@@ -1,0 +1,93 @@
+// CachedAttention.
+#include <fmt/core.h>
+
+#include "diagnostics/check/table.hpp"
+
+namespace fp8train::check {
+namespace {
+
+struct Setup {
+  std::int64_t past = 0;
+  std::int64_t tokens = 1;
+  int heads = 1;
+  int key_value_heads = 1;
+  std::int64_t head_size = 16;
+  Fill fill = kNormal;
+  bool bare = false;
+};
+
+std::string label(const Setup& setup) {
+  return fmt::format("{} after {} heads {}:{}x{} {}{}", setup.tokens, setup.past, setup.heads, setup.key_value_heads,
+                     setup.head_size, setup.fill.name, setup.bare ? " bare" : "");
+}
+
+/// One head's result over `seen` rows of `width` numbers, from their first key and value on.
+Estimates attend(const Setup& setup, const double* query, const double* key, const double* value, std::int64_t seen,
+                 std::int64_t width, float scale) {
+  Estimates scores;
+  for (std::int64_t row = 0; row < seen; ++row)
+    scores.push_back(dot(query, key + row * width, setup.head_size) * scale);
+  const Estimate log_sum = log_sum_exp(scores);
+  Sums sums(setup.head_size);
+  for (std::int64_t row = 0; row < seen; ++row) {
+    const Estimate weight = exp(scores[row] - log_sum);
+    for (std::int64_t i = 0; i < setup.head_size; ++i) sums[i].add(weight * value[row * width + i]);
+  }
+  return totals(sums);
+}
+
+void cached_attention(Trial& trial, DType dtype, const Setup& setup) {
+  constexpr std::int64_t kSpareRows = 2;
+  const std::int64_t queries = setup.heads * setup.head_size;
+  const std::int64_t keys = setup.key_value_heads * setup.head_size;
+  const Array qkv = trial.input(dtype, {setup.tokens, queries + 2 * keys}, setup.fill);
+  const Shape cache_shape{setup.past + setup.tokens + kSpareRows, 2 * keys};
+  Values rows = trial.draw({setup.past, 2 * keys}, {.reach = setup.fill.reach});
+  rows.resize(numel_of(cache_shape), kNan);
+  Array cache = trial.in_out(dtype, cache_shape, rows);
+  const op::CachedAttention operation{.qkv = qkv,
+                                      .cache = cache,
+                                      .past = setup.past,
+                                      .heads = setup.heads,
+                                      .key_value_heads = setup.key_value_heads,
+                                      .scale = 1 / std::sqrt(static_cast<float>(setup.head_size)),
+                                      .out = setup.bare ? Tensor() : trial.output(dtype, {setup.tokens, queries})};
+  trial.run(operation);
+
+  Estimates out;
+  for (std::int64_t token = 0; token < setup.tokens; ++token) {
+    const double* row = &qkv.values[token * (queries + 2 * keys)];
+    std::copy_n(row + queries, 2 * keys, &cache.values[(setup.past + token) * 2 * keys]);
+    for (int head = 0; head < setup.heads; ++head) {
+      const double* key = &cache.values[head / (setup.heads / setup.key_value_heads) * setup.head_size];
+      const Estimates result = attend(setup, row + head * setup.head_size, key, key + keys, setup.past + token + 1,
+                                      2 * keys, operation.scale);
+      out.insert(out.end(), result.begin(), result.end());
+    }
+  }
+  trial.expect("cache", cache, cache.exact());
+  if (!setup.bare) trial.expect("out", operation.out, out);
+}
+
+}  // namespace
+
+void add_cached_attention_cases(Table& table) {
+  const std::vector<Setup> setups{
+      {.past = 3, .tokens = 0},
+      {.past = 0},
+      {.past = 0, .tokens = 9, .heads = 4, .key_value_heads = 2, .bare = true},
+      {.past = 37, .tokens = 3, .heads = 6, .key_value_heads = 2, .head_size = 20},
+      {.past = 37, .heads = 2, .key_value_heads = 2, .head_size = 128},
+      {.past = 300, .heads = 2, .head_size = 1},
+      {.past = 600, .tokens = 2, .heads = 4, .key_value_heads = 2, .head_size = 32},
+      {.past = 10, .head_size = 300},
+      {.past = 5, .fill = kZeros},
+      {.past = 140, .head_size = 64, .fill = {.name = "peaked", .reach = 25}},
+      {.past = 5, .tokens = 3, .heads = 2, .fill = kNanInside},
+  };
+  for (const DType dtype : kPlainDTypes) {
+    for (const Setup& setup : setups) table.add("cached_attention", cached_attention, dtype, setup);
+  }
+}
+
+}  // namespace fp8train::check

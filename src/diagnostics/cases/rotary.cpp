@@ -1,0 +1,182 @@
+// Rotate and RotateBackward.
+#include <fmt/core.h>
+
+#include <numbers>
+
+#include "diagnostics/check/table.hpp"
+
+namespace fp8train::check {
+namespace {
+
+constexpr float kEpsilon = 1e-6F;
+
+struct Setup {
+  Sample sample;  ///< [tokens, head size].
+  int heads = 1;
+  int key_value_heads = 1;
+  bool normalised = false;
+};
+
+std::string label(const Setup& setup) {
+  return fmt::format("heads {}:{}{} {}", setup.heads, setup.key_value_heads, setup.normalised ? " normalised" : "",
+                     check::label(setup.sample));
+}
+
+/// One head of one token.
+struct Head {
+  std::int64_t first;
+  std::int64_t token;
+  int part;  ///< 0 for a query, 1 for a key.
+};
+
+/// The inputs that both directions share.
+class Problem {
+ public:
+  Problem(Trial& trial, const Setup& setup) : setup_(setup), size_(setup.sample.shape[1]) {
+    // The later positions go round many times, beyond what an FP32 angle could follow.
+    for (std::int64_t token = 0; token < setup.sample.shape[0]; ++token) {
+      positions_.push_back(static_cast<std::int32_t>(token < 2 ? token : trial.below(1 << 24)));
+    }
+    for (std::int64_t i = 0; i < size_ / 2; ++i)
+      frequencies_.push_back(static_cast<std::int64_t>(trial.key().value >> i % 24));
+    if (setup.normalised) weights_ = {trial.input(DType::F32, {size_}), trial.input(DType::F32, {size_})};
+    argument_ = {.positions = trial.indices(positions_),
+                 .frequencies = Tensor::from_host(trial.device(), {size_ / 2}, frequencies_),
+                 .heads = setup.heads,
+                 .key_value_heads = setup.key_value_heads,
+                 .query_weight = weights_[0],
+                 .key_weight = weights_[1],
+                 .epsilon = kEpsilon};
+  }
+
+  const op::Rotation& argument() const { return argument_; }
+  Shape shape() const { return {std::ssize(positions_), (setup_.heads + 2 * setup_.key_value_heads) * size_}; }
+
+  Estimates forward(const Array& in) const {
+    Estimates out = in.exact();
+    for (const Head& head : rotated_heads()) {
+      if (setup_.normalised) {
+        const Estimate inverse = inverse_rms(in, head);
+        for (std::int64_t i = 0; i < size_; ++i)
+          out[head.first + i] = in[head.first + i] * inverse * weights_[head.part][i];
+      }
+      turn(out, head, 1);
+    }
+    return out;
+  }
+
+  Estimates backward(const Array& in, const Array& out_grad, std::array<Sums, 2>& weight_grads) const {
+    Estimates grads = out_grad.exact();
+    for (const Head& head : rotated_heads()) {
+      turn(grads, head, -1);
+      if (!setup_.normalised) continue;
+      Estimate* grad = &grads[head.first];
+      const Estimate inverse = inverse_rms(in, head);
+      const auto normed = [&](std::int64_t i) { return in[head.first + i] * inverse; };
+      Sum stretch;
+      for (std::int64_t i = 0; i < size_; ++i) {
+        if (!setup_.sample.bare) weight_grads[head.part][i].add(grad[i] * normed(i));
+        grad[i] = grad[i] * weights_[head.part][i];
+        stretch.add(grad[i] * normed(i));
+      }
+      for (std::int64_t i = 0; i < size_; ++i) grad[i] = (grad[i] - normed(i) * mean_of(stretch)) * inverse;
+    }
+    return grads;
+  }
+
+ private:
+  std::vector<Head> rotated_heads() const {
+    std::vector<Head> all;
+    for (std::int64_t token = 0; token < shape()[0]; ++token) {
+      for (int head = 0; head < setup_.heads + setup_.key_value_heads; ++head) {
+        all.push_back({token * shape()[1] + head * size_, token, head < setup_.heads ? 0 : 1});
+      }
+    }
+    return all;
+  }
+
+  Estimate mean_of(const Sum& sum) const { return sum.total() / static_cast<double>(size_); }
+
+  Estimate inverse_rms(const Array& in, const Head& head) const {
+    Sum squares;
+    for (std::int64_t i = 0; i < size_; ++i) squares.add(Estimate(in[head.first + i]) * in[head.first + i]);
+    return 1 / sqrt(mean_of(squares) + kEpsilon);
+  }
+
+  void turn(Estimates& values, const Head& head, double direction) const {
+    for (std::int64_t i = 0; i < size_ / 2; ++i) {
+      const std::uint64_t fraction = positions_[head.token] * static_cast<std::uint64_t>(frequencies_[i]);
+      const double angle = direction * 2 * std::numbers::pi * std::ldexp(static_cast<double>(fraction), -64);
+      const Estimate cosine(std::cos(angle), kFunctionError / 2);
+      const Estimate sine(std::sin(angle), kFunctionError / 2);
+      Estimate& x = values[head.first + i];
+      Estimate& y = values[head.first + size_ / 2 + i];
+      const Estimate new_x = x * cosine - y * sine;
+      y = y * cosine + x * sine;
+      x = new_x;
+    }
+  }
+
+  Setup setup_;
+  std::int64_t size_;
+  std::vector<std::int32_t> positions_;
+  std::vector<std::int64_t> frequencies_;
+  std::array<Array, 2> weights_;
+  op::Rotation argument_;
+};
+
+void rotate(Trial& trial, DType dtype, const Setup& setup) {
+  const Problem problem(trial, setup);
+  const Array in = trial.input(dtype, problem.shape(), setup.sample.fill);
+  const Tensor out = trial.output(dtype, problem.shape());
+  trial.run(op::Rotate{.rotation = problem.argument(), .in = in, .out = out});
+  trial.expect("out", out, problem.forward(in));
+}
+
+void rotate_backward(Trial& trial, DType dtype, const Setup& setup) {
+  const Problem problem(trial, setup);
+  const Sample& sample = setup.sample;
+  const bool special = sample.fill.special.has_value();
+  const Array in = setup.normalised ? trial.input(dtype, problem.shape(), special ? kNormal : sample.fill) : Array();
+  const Array out_grad = trial.input(dtype, problem.shape(), special ? sample.fill : kNormal);
+  const bool trains_weights = setup.normalised && !sample.bare;
+  const Array query_weight_grad = trains_weights ? trial.in_out(DType::F32, {sample.shape[1]}) : Array();
+  const Array key_weight_grad = trains_weights ? trial.in_out(DType::F32, {sample.shape[1]}) : Array();
+  const Tensor in_grad = trial.output(dtype, problem.shape());
+  const Tensor amax = trial.amax_output(sample.bare);
+  trial.run(op::RotateBackward{.rotation = problem.argument(),
+                               .in = in,
+                               .out_grad = out_grad,
+                               .in_grad = in_grad,
+                               .query_weight_grad = query_weight_grad,
+                               .key_weight_grad = key_weight_grad,
+                               .amax = amax});
+
+  std::array weight_sums{query_weight_grad.sums(), key_weight_grad.sums()};
+  trial.expect_with_amax("in_grad", in_grad, problem.backward(in, out_grad, weight_sums), amax);
+  if (!trains_weights) return;
+  trial.expect("query_weight_grad", query_weight_grad, totals(weight_sums[0]));
+  trial.expect("key_weight_grad", key_weight_grad, totals(weight_sums[1]));
+}
+
+}  // namespace
+
+void add_rotary_cases(Table& table) {
+  std::vector<Setup> setups{{{{0, 16}}},  {{{9, 2}}, 35, 7},   {{{4, 256}}, 3, 1},
+                            {{{3, 512}}}, {{{10, 64}}, 10, 2}, {{.shape = {10, 20}, .bare = true}, 4, 2}};
+  for (const Fill& fill : {kZeros, kTiny, kWide}) setups.push_back({{{5, 150}, fill}, 2, 1});
+  for (const Fill& fill : kNonFiniteFills) setups.push_back({{{5, 150}, fill}, 2, 1});
+  for (const DType dtype : kPlainDTypes) {
+    std::vector<Setup> inputs = setups;
+    if (dtype == DType::BF16) inputs.push_back({{{141, 128}}, 4, 1});
+    for (Setup& setup : inputs) {
+      for (const bool normalised : {false, true}) {
+        setup.normalised = normalised;
+        table.add("rotate", rotate, dtype, setup);
+        table.add("rotate_backward", rotate_backward, dtype, setup);
+      }
+    }
+  }
+}
+
+}  // namespace fp8train::check

@@ -1,0 +1,64 @@
+// Saving a model as a folder that transformers, PEFT and vLLM load.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fp8train/engine.hpp"
+#include "hub/prompt_format.hpp"
+#include "models/causal_lm.hpp"
+
+namespace fp8train {
+
+struct ExportOptions {
+  std::filesystem::path folder;  ///< Created if need be. It may be the folder that the model came from.
+  /// F32, BF16 or F16, or E4M3 for the block format. By default the source's, and F32 for an adapter.
+  std::optional<DType> dtype;
+  std::optional<std::string> chat_template;   ///< The Jinja text that the run used. It replaces the source's.
+  std::vector<std::int32_t> stop_tokens;      ///< Join generation_config.json's eos_token_id.
+  std::optional<PromptFormat> prompt_format;  ///< The run's. It replaces the source's.
+  std::int64_t shard_bytes = 5'000'000'000;   ///< The most in a file, unless one tensor is larger.
+  std::function<void(std::int64_t done, std::int64_t total)> on_progress;  ///< In tensors.
+  std::function<void(const std::string&)> on_warning;
+};
+
+/// Contents by name in a model's folder.
+using SmallFiles = std::map<std::string, std::string, std::less<>>;
+
+/// All that a save takes from the files that a model came from. It is read before training, so that the save needs no
+/// network, and does not depend on what becomes of those files.
+struct ExportSource {
+  /// Throws InputError for a file that cannot be read.
+  ExportSource(const CausalLm& model, const ModelFiles& files);
+
+  SmallFiles companions;  ///< The tokenizer's files and generation_config.json.
+  // The rest is for adapters, and says what their base is.
+  std::string name;
+  std::optional<std::string> commit;
+  Attachments fingerprint;
+};
+
+/// What a folder holds that an export may replace or remove.
+std::vector<std::filesystem::path> files_at_stake(const std::filesystem::path& folder);
+
+/// Throws InputError if an adapter in `folder` would take the place of its own base model.
+void check_adapter_folder(const std::filesystem::path& folder, const ModelFiles& base);
+
+/// The room that export_model() needs for the weights.
+std::int64_t exported_bytes(const CausalLm& model, const ExportSource& source, const ExportOptions& options);
+
+/// Collective; rank 0 writes. Saves the model, or its LoRA adapters alone if it has any, with generation_config.json
+/// and whichever tokenizer files `source` has. Throws DivergenceError for a weight that is not finite, and Error for
+/// one that the dtype cannot hold, on all ranks, and then changes no file.
+void export_model(const Runtime& runtime, const CausalLm& model, const Engine& engine, const ExportSource& source,
+                  const ExportOptions& options);
+
+/// What a checkpoint must hold for 'fp8train export' to give a model from it.
+Attachments export_attachments(const CausalLm& model, const ExportSource& source, const ExportOptions& options);
+
+}  // namespace fp8train

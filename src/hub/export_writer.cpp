@@ -1,0 +1,160 @@
+#include "hub/export_writer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "core/check.hpp"
+#include "core/tensor_impl.hpp"
+#include "hub/block_fp8.hpp"
+#include "hub/export_folder.hpp"
+#include "hub/lora.hpp"
+#include "hub/weight_rounding.hpp"
+#include "io/file_names.hpp"
+#include "io/json.hpp"
+#include "io/weights.hpp"
+
+namespace fp8train {
+namespace {
+
+constexpr std::int64_t kPieceElements = 1 << 20;
+
+struct WeightFile {
+  std::string name;
+  std::span<const OutputTensor> tensors;
+};
+
+std::vector<WeightFile> split_into_files(const ExportPlan& plan, std::int64_t shard_bytes) {
+  const std::span<const OutputTensor> all = plan.tensors;
+  if (plan.is_adapter) return {{std::string(kAdapterWeightsFile), all}};  // PEFT reads no shards.
+  std::vector<WeightFile> files;
+  for (std::size_t begin = 0, end = 0; begin < all.size(); begin = end) {
+    std::int64_t bytes = all[end++].bytes();
+    while (end < all.size() && bytes + all[end].bytes() <= shard_bytes) bytes += all[end++].bytes();
+    files.push_back({std::string(kWeightsFile), all.subspan(begin, end - begin)});
+  }
+  for (std::size_t i = 0; files.size() > 1 && i < files.size(); ++i)
+    files[i].name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, files.size());
+  return files;
+}
+
+std::vector<TensorDescription> descriptions_of(const WeightFile& file) {
+  std::vector<TensorDescription> descriptions;
+  for (const OutputTensor& tensor : file.tensors) {
+    const std::string& name = tensor.part.names.front();
+    descriptions.push_back({.name = name, .shape = tensor.part.file_shape(), .dtype = tensor.dtype});
+    if (tensor.dtype == DType::E4M3)
+      descriptions.push_back(
+          {.name = block_fp8::scales_name(name), .shape = block_fp8::scales_shape(tensor.part.shape)});
+  }
+  return descriptions;
+}
+
+std::string index_text(const std::vector<WeightFile>& files) {
+  Json weight_map = Json::object();
+  std::int64_t bytes = 0;
+  for (const WeightFile& file : files) {
+    for (const TensorDescription& tensor : descriptions_of(file)) {
+      weight_map[tensor.name] = file.name;
+      bytes += numel_of(tensor.shape) * size_of(tensor.dtype);
+    }
+  }
+  return json_file_text({{"metadata", {{"total_size", bytes}}}, {"weight_map", weight_map}});
+}
+
+/// Writes one file. Every rank makes the same reads, and the writer alone does something with the values.
+class FileWriter {
+ public:
+  FileWriter(const WeightSource& source, const std::function<std::filesystem::path()>& path, const WeightFile& file)
+      : source_(source) {
+    source_.on_writer([&] { out_.emplace(path(), descriptions_of(file)); });
+  }
+
+  void write(const OutputTensor& tensor) {
+    if (tensor.dtype == DType::E4M3) return write_blocks(tensor);
+    if (tensor.part.transposed && tensor.part.shape.size() == 2) return write_transposed(tensor);
+    const WeightRounding rounding = tensor.rounding();
+    for_each_piece(tensor, kPieceElements, [&](std::int64_t first, std::span<float> values) {
+      rounding.round(first, values);
+      out().write(values);
+    });
+  }
+
+  void commit() {
+    source_.on_writer([&] { out().commit(); });
+  }
+
+ private:
+  SafetensorsWriter& out() { return out_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
+  void for_each_piece(const OutputTensor& tensor, std::int64_t size,
+                      const std::function<void(std::int64_t first, std::span<float>)>& use) {
+    const std::int64_t numel = numel_of(tensor.part.shape);
+    for (std::int64_t first = 0; first < numel; first += size) {
+      piece_.resize(std::min(size, numel - first));
+      source_.read(tensor.parameter, tensor.part.first_element() + first, piece_);
+      source_.on_writer([&] {
+        if (!std::ranges::all_of(piece_, [](float value) { return std::isfinite(value); }))
+          source_.fail_not_finite(tensor.part.names.front());
+        use(first, piece_);
+      });
+    }
+  }
+
+  void write_transposed(const OutputTensor& tensor) {
+    const std::int64_t rows = tensor.part.shape[0];
+    const std::int64_t columns = tensor.part.shape[1];
+    std::vector<float> transposed;
+    const WeightRounding rounding = tensor.rounding();
+    for_each_piece(tensor, kPieceElements, [&](std::int64_t index, std::span<float> values) {
+      rounding.round(index, values);
+      transposed.resize(rows * columns);
+      for (const float value : values) {
+        transposed[index % columns * rows + index / columns] = value;
+        ++index;
+      }
+      if (index == rows * columns) out().write(transposed);
+    });
+  }
+
+  void write_blocks(const OutputTensor& tensor) {
+    const std::int64_t columns = tensor.part.shape[1];
+    std::vector<float> scales;
+    for_each_piece(tensor, block_fp8::kSide * columns, [&](std::int64_t first, std::span<float> rows) {
+      block_fp8::quantize(first, rows, columns, tensor.rounding(), scales);
+      out().write(rows);
+    });
+    source_.on_writer([&] { out().write(scales); });
+  }
+
+  const WeightSource& source_;
+  std::optional<SafetensorsWriter> out_;
+  std::vector<float> piece_;
+};
+
+}  // namespace
+
+void write_export(const ExportPlan& plan, const WeightSource& source, const ExportOptions& options) {
+  std::unique_ptr<StagedExport> staged;
+  source.on_writer([&] { staged = std::make_unique<StagedExport>(options.folder); });
+
+  const std::vector<WeightFile> files = split_into_files(plan, options.shard_bytes);
+  std::int64_t done = 0;
+  for (const WeightFile& file : files) {
+    FileWriter writer(
+        source, [&] { return staged->add(file.name); }, file);
+    for (const OutputTensor& tensor : file.tensors) {
+      writer.write(tensor);
+      if (options.on_progress) options.on_progress(++done, std::ssize(plan.tensors));
+    }
+    writer.commit();
+  }
+  source.on_writer([&] {
+    for (const auto& [name, content] : plan.files) write_file(staged->add(name), content);
+    if (files.size() > 1) write_file(staged->add(kWeightsIndexFile), index_text(files));
+    staged->commit();
+    staged.reset();  // Now, so that no rank returns while the staging folder is still there.
+  });
+}
+
+}  // namespace fp8train

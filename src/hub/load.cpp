@@ -1,0 +1,156 @@
+#include "hub/load.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/check.hpp"
+#include "core/tensor_impl.hpp"
+#include "hub/base_fingerprint.hpp"
+#include "hub/block_fp8.hpp"
+#include "hub/hub.hpp"
+#include "hub/lora.hpp"
+#include "io/file_names.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
+#include "io/weights.hpp"
+#include "models/family.hpp"
+
+namespace fp8train {
+namespace {
+
+constexpr std::int64_t kComparisonChunk = 1 << 18;
+
+bool have_equal_values(const StoredTensor& a, const StoredTensor& b) {
+  if (a.shape != b.shape) return false;
+  std::vector<float> of_a;
+  std::vector<float> of_b;
+  for (std::int64_t first = 0; first < a.numel; first += kComparisonChunk) {
+    of_a.resize(std::min(kComparisonChunk, a.numel - first));
+    of_b.resize(of_a.size());
+    a.read(first, of_a);
+    b.read(first, of_b);
+    if (of_a != of_b) return false;
+  }
+  return true;
+}
+
+/// Takes a parameter's tensor out of `unclaimed`, along with any copies under its other names.
+StoredTensor claim(StoredTensors& unclaimed, const StoredPart& stored, const ModelFiles& files) {
+  std::optional<StoredTensor> found;
+  for (const std::string& name : stored.names) {
+    auto entry = unclaimed.extract(name);
+    if (entry.empty()) continue;
+    if (found && !have_equal_values(*found, entry.mapped()))
+      fail<InputError>("{}: '{}' and '{}' differ, but config.json makes them one weight; check tie_word_embeddings",
+                       files.name(), found->name, name);
+    found = std::move(entry.mapped());
+  }
+  if (!found)
+    fail<InputError>("{}: the weight '{}' is missing; the weights must be those of the model in config.json",
+                     files.name(), stored.names.front());
+  if (found->shape != stored.file_shape())
+    fail<InputError>("{}: '{}' has the shape {}, but config.json asks for {}", found->file->path().string(),
+                     found->name, describe(found->shape), describe(stored.file_shape()));
+  return *std::move(found);
+}
+
+/// Takes the scales of an FP8 tensor out of `unclaimed` too.
+ReadValues reader_of(const StoredTensor& tensor, const StoredPart& part, StoredTensors& unclaimed) {
+  if (tensor.dtype() != DType::E4M3) {
+    const auto read = part.transposed ? &StoredTensor::read_transposed : &StoredTensor::read;
+    return [tensor, read](std::int64_t first, std::span<float> values) { (tensor.*read)(first, values); };
+  }
+  const auto scales = unclaimed.extract(block_fp8::scales_name(tensor.name));
+  if (scales.empty() || part.transposed)
+    fail<InputError>("{}: '{}' is in fp8, but is not a linear layer's weight with its scales in '{}'",
+                     tensor.file->path().string(), tensor.name, block_fp8::scales_name(tensor.name));
+  return block_fp8::reader(tensor, scales.mapped());
+}
+
+void attach_weights(CausalLm& model, const ModelFiles& files) {
+  block_fp8::check_config(JsonFields(*model.config().json, model.config().file));
+  StoredTensors unclaimed = open_weights(files);
+  std::map<DType, std::int64_t> elements;
+  for (const NamedParameter& named : model.parameters()) {
+    std::vector<std::pair<StoredPart, ReadValues>> sources;
+    for (const StoredPart& part : model.stored_weight(named.name).parts(named.parameter.shape())) {
+      const StoredTensor tensor = claim(unclaimed, part, files);
+      if (tensor.dtype() != DType::E4M3) elements[tensor.dtype()] += tensor.numel;
+      sources.emplace_back(part, reader_of(tensor, part, unclaimed));
+    }
+    named.parameter.set_initializer(initializer_of(std::move(sources)));
+  }
+  for (const auto& [name, tensor] : unclaimed)
+    if (!model.ignores_stored(name))
+      fail<InputError>("{}: the model in config.json has no place for the weight '{}'", tensor.file->path().string(),
+                       name);
+  // Some files keep their norms in FP32 beside 16-bit matrices.
+  const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
+  if (!elements.empty()) model.set_source_dtype(std::max_element(elements.begin(), elements.end(), fewer)->first);
+}
+
+/// PEFT's folders have no fingerprint.
+void check_base(const CausalLm& base, const ModelFiles& adapter) {
+  const std::filesystem::path file = std::filesystem::path(adapter.name()) / kBaseFingerprintFile;
+  if (is_file(file) && has_other_base({{kBaseFingerprintFile, read_file(file, kMaxJsonBytes)}}, base_fingerprint(base)))
+    fail<InputError>(
+        "{}: the base model {} has other weights than those that the adapter was trained on; point "
+        "base_model_name_or_path in {} at those, or delete {} to use the adapter on these",
+        adapter.name(), adapter.base()->name(), kAdapterConfigFile, kBaseFingerprintFile);
+}
+
+void attach_adapter_folder(CausalLm& model, const ModelFiles& files, bool merge) {
+  check_base(model, files);
+  const std::filesystem::path file = files.require(kAdapterConfigFile);
+  const Json config = read_json(file);
+  TensorSources tensors;
+  for (const auto& [name, tensor] : open_safetensors(files.require(kAdapterWeightsFile))) {
+    const auto read = [stored = tensor](std::int64_t first, std::span<float> values) { stored.read(first, values); };
+    tensors[name] = {.shape = tensor.shape, .read = read};
+  }
+  const JsonFields fields(config, file.string());
+  if (merge) return merge_adapter(model, fields, std::move(tensors));
+  load_adapter(model, fields, std::move(tensors));
+}
+
+/// Sizes that are each within their limit may still have a total whose bytes overflow.
+void check_size(const CausalLm& model) {
+  std::int64_t count = 0;
+  for (const NamedParameter& named : model.parameters()) {
+    count += named.parameter.numel();
+    if (count > kMaxParameters)
+      fail<InputError>("{}: these sizes give more than {} parameters; check them", model.config().file, kMaxParameters);
+  }
+}
+
+/// An adapter is of use only with a base that files hold.
+void check_lora_base(const ModelFiles& files, const ModelOptions& options) {
+  if (options.from_scratch)
+    fail<InputError>("lora_r cannot go with from_scratch: LoRA trains beside the weights of a trained model");
+  if (files.base() != nullptr)
+    fail<InputError>("{} is an adapter itself; merge it with 'fp8train export', and train a new one on the result",
+                     files.name());
+}
+
+}  // namespace
+
+std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options) {
+  if (options.dropout && !(*options.dropout >= 0 && *options.dropout < 1))
+    fail<InputError>("dropout must be at least 0 and below 1, not {}", *options.dropout);
+  std::unique_ptr<CausalLm> model = find_family(JsonFields(*config.json, config.file)).build(config, options);
+  check_size(*model);
+  return model;
+}
+
+std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions& options) {
+  if (options.lora) check_lora_base(files, options);
+  std::unique_ptr<CausalLm> model = build_model(read_model_config(files), options);
+  if (!options.from_scratch && !options.shapes_only) {
+    attach_weights(*model, files.base() != nullptr ? *files.base() : files);
+    if (files.base() != nullptr) attach_adapter_folder(*model, files, options.merge_adapter);
+  }
+  if (options.lora) add_adapters(*model, *options.lora);
+  return model;
+}
+
+}  // namespace fp8train

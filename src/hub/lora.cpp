@@ -1,0 +1,144 @@
+#include "hub/lora.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/check.hpp"
+#include "hub/linear_layers.hpp"
+#include "io/json.hpp"
+#include "models/family.hpp"
+#include "nn/adapter.hpp"
+#include "nn/module_impl.hpp"
+
+namespace fp8train {
+namespace {
+
+constexpr std::string_view kAllLinear = "all-linear";
+
+std::string last_name(const std::string& module) { return module.substr(module.rfind('.') + 1); }
+
+/// As in PEFT, a target is the end of a module's name, in whole dotted parts.
+bool names(const std::string& target, const LinearLayer& layer, const StoredPart& part) {
+  return target == kAllLinear ? layer.in_block : ("." + part.module()).ends_with("." + target);
+}
+
+[[noreturn]] void fail_unknown_target(const std::string& target, const std::vector<LinearLayer>& layers) {
+  std::set<std::string> known;
+  std::string choices;
+  for (const LinearLayer& layer : layers)
+    for (const StoredPart& part : layer.parts)
+      if (const auto [name, is_new] = known.insert(last_name(part.module())); is_new) choices += *name + ", ";
+  fail<InputError>("lora_target_modules: '{}' names no layer that can have an adapter; the choices are: {}{}", target,
+                   choices, kAllLinear);
+}
+
+bool is_adapted(const LinearLayer& layer, const StoredPart& part) {
+  const Adapter* adapter = layer.module->adapter.get();
+  return adapter != nullptr && std::ranges::count(adapter->outputs(), part.first_row, &RowRange::first) > 0;
+}
+
+/// Last names alone where they say the same, since servers know only those.
+std::set<std::string> target_names(const std::vector<LinearLayer>& layers) {
+  std::set<std::string> left_out;
+  for (const LinearLayer& layer : layers)
+    for (const StoredPart& part : layer.parts)
+      if (!is_adapted(layer, part)) left_out.insert(last_name(part.module()));
+  std::set<std::string> targets;
+  for (const LinearLayer& layer : layers) {
+    for (const StoredPart& part : layer.parts) {
+      const std::string name = last_name(part.module());
+      if (is_adapted(layer, part)) targets.insert(left_out.contains(name) ? part.module() : name);
+    }
+  }
+  return targets;
+}
+
+auto first_adapted(const std::vector<LinearLayer>& layers) {
+  return std::ranges::find_if(layers, [](const LinearLayer& layer) { return layer.module->adapter != nullptr; });
+}
+
+}  // namespace
+
+void add_adapters(CausalLm& model, const LoraOptions& options) {
+  const std::vector<LinearLayer> layers = linear_layers(model);
+  const std::vector<std::string> targets =
+      options.targets.empty() ? std::vector{std::string(kAllLinear)} : options.targets;
+  const AdapterSettings settings{.rank = options.rank,
+                                 .alpha = options.alpha.value_or(2.0 * static_cast<double>(options.rank)),
+                                 .dropout = options.dropout};
+  for (const NamedParameter& named : model.parameters()) named.parameter.freeze();
+
+  std::set<std::string> unused(targets.begin(), targets.end());
+  for (const LinearLayer& layer : layers) {
+    std::vector<RowRange> outputs;
+    for (const StoredPart& part : layer.parts) {
+      const auto names_it = [&](const std::string& target) { return names(target, layer, part); };
+      if (std::ranges::any_of(targets, names_it)) outputs.push_back({.first = part.first_row, .count = part.shape[0]});
+      std::erase_if(unused, names_it);
+    }
+    if (!outputs.empty()) attach_adapter(*layer.module, std::move(outputs), settings);
+  }
+  if (!unused.empty()) fail_unknown_target(*unused.begin(), layers);
+}
+
+bool has_adapters(const CausalLm& model) {
+  const std::vector<LinearLayer> layers = linear_layers(model);
+  return first_adapted(layers) != layers.end();
+}
+
+std::string adapter_tensor_name(const std::string& module, char matrix) {
+  return fmt::format("base_model.model.{}.lora_{}.weight", module, matrix);
+}
+
+std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
+  std::vector<AdapterTensor> tensors;
+  for (const LinearLayer& layer : linear_layers(model)) {
+    std::int64_t a_row = 0;
+    std::int64_t b_row = 0;
+    for (const StoredPart& part : layer.parts) {
+      if (!is_adapted(layer, part)) continue;
+      const Adapter& adapter = *layer.module->adapter;
+      const std::int64_t rank = adapter.settings().rank;
+      tensors.push_back(
+          {adapter.a(),
+           {.names = {adapter_tensor_name(part.module(), 'A')}, .first_row = a_row, .shape = {rank, part.shape[1]}}});
+      tensors.push_back(
+          {adapter.b(),
+           {.names = {adapter_tensor_name(part.module(), 'B')}, .first_row = b_row, .shape = {part.shape[0], rank}}});
+      a_row += rank;
+      b_row += part.shape[0];
+    }
+  }
+  return tensors;
+}
+
+Json adapter_config(const CausalLm& model, const std::string& base, const std::optional<std::string>& revision) {
+  const std::vector<LinearLayer> layers = linear_layers(model);
+  const LinearLayer& first = *first_adapted(layers);
+  const AdapterSettings& settings = first.module->adapter->settings();
+  const bool is_whole = settings.alpha == std::round(settings.alpha) && settings.alpha < kMaxModelSize;
+  return {{"peft_type", "LORA"},
+          {"task_type", "CAUSAL_LM"},
+          {"base_model_name_or_path", base},
+          {"revision", revision ? Json(*revision) : Json()},
+          {"r", settings.rank},
+          {"lora_alpha", is_whole ? Json(std::llround(settings.alpha)) : Json(settings.alpha)},
+          {"lora_dropout", settings.dropout},
+          {"target_modules", target_names(layers)},
+          {"fan_in_fan_out", first.parts.front().transposed},
+          {"bias", "none"},
+          {"inference_mode", true}};
+}
+
+LoraOptions lora_options_of(const JsonFields& config) {
+  LoraOptions options{.rank = read_size(config, "r"), .alpha = config.get<double>("lora_alpha")};
+  for (const Json& target : config.array("target_modules")) {
+    if (!target.is_string())
+      config.reject("target_modules", fmt::format("holds {}, which is no name", describe(target)));
+    options.targets.push_back(target.get<std::string>());
+  }
+  return options;
+}
+
+}  // namespace fp8train

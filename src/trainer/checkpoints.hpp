@@ -1,0 +1,90 @@
+// The checkpoint-STEP folders of an output_dir: writing them, and which of them stay.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "comm/waiting.hpp"
+#include "config/config.hpp"
+#include "fp8train/runtime.hpp"
+#include "trainer/observer.hpp"
+#include "trainer/progress.hpp"
+
+namespace fp8train::job {
+
+struct NumberedFolder {
+  std::int64_t step = 0;
+  std::filesystem::path path;
+};
+
+/// Newest first. It goes by their names alone, so they may be damaged or another program's.
+std::vector<NumberedFolder> list_checkpoints(const std::filesystem::path& output_dir);
+
+/// Makes way for a run that starts after `step`. Later checkpoints get a name that no run looks at, but a run that
+/// starts from nothing, which takes overwrite_output_dir, removes those that are ours.
+void clear_checkpoints_after(std::int64_t step, const std::filesystem::path& output_dir, Observer& observer);
+
+/// What a run has yet to save.
+struct Outlook {
+  std::int64_t checkpoints = 0;
+  std::int64_t model_bytes = 0;  ///< The trained parameters in save_dtype.
+};
+
+/// About what one checkpoint takes. `config` is resolved, here and below.
+std::int64_t checkpoint_bytes(const Config& config, std::int64_t model_bytes);
+
+/// Warns if the disk of output_dir lacks room for the most that the run will keep at once.
+void check_room_for_checkpoints(const Config& config, const Outlook& outlook, Observer& observer);
+
+/// How long a run may train after an attempt to save, before the clock asks for another. Nothing if it never does.
+std::optional<Seconds> time_until_next_save(const Config& config, Seconds attempt_took, bool attempt_failed);
+
+/// What a checkpoint is for.
+enum class Retention : std::uint8_t {
+  Kept,     ///< Until save_total_limit newer ones exist.
+  Interim,  ///< Only against a crash, so the next one replaces it.
+};
+
+/// Saves a run's checkpoints, and removes those that it has outlived. The members that are not const are collective.
+class CheckpointWriter {
+ public:
+  /// `attachments` are the task's, and `saved_step` is that of the newest checkpoint in output_dir, or 0. What it is
+  /// given by reference must outlive it.
+  CheckpointWriter(Config config, RunIdentity identity, const Attachments& attachments, std::int64_t saved_step,
+                   const Runtime& runtime, Observer& observer);
+
+  std::int64_t saved_step() const { return saved_step_; }
+  /// Whether this rank's clock asks for a checkpoint.
+  bool is_overdue() const { return pause_ && since_attempt_.elapsed() >= *pause_; }
+
+  /// Does nothing if the step is saved already.
+  void save(const Engine& engine, const Progress& progress, Retention retention);
+  /// Removes the checkpoints that the newest one makes needless.
+  void remove_older();
+  /// Removes the newest, whose weights are safe elsewhere.
+  void remove_newest();
+
+  /// Repeats a collective `save` while the disk is full, for ten minutes. For when the weights are about to be lost.
+  void retry_on_full_disk(const std::function<void()>& save);
+  /// Removes the checkpoint that the next one would have displaced, unless it is the only one.
+  void make_room();
+
+ private:
+  void keep_newest(std::int64_t count) const;
+  void remove(std::int64_t step) const;
+
+  Config config_;
+  RunIdentity identity_;
+  const Attachments& attachments_;
+  const Runtime& runtime_;
+  Observer& observer_;
+  std::int64_t saved_step_;
+  std::vector<std::int64_t> interim_steps_;
+  Stopwatch since_attempt_;
+  std::optional<Seconds> pause_;
+};
+
+}  // namespace fp8train::job

@@ -1,0 +1,182 @@
+#include "trainer/dry_run.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "backend/backend.hpp"
+#include "backend/cpu/cgroup.hpp"
+#include "backend/cpu/cores.hpp"
+#include "backend/cuda/cuda_backend.hpp"
+#include "backend/meta/meta_backend.hpp"
+#include "comm/communicator.hpp"
+#include "engine/device_choice.hpp"
+#include "trainer/plan.hpp"
+#include "trainer/remedies.hpp"
+#include "trainer/task.hpp"
+
+namespace fp8train::job {
+namespace {
+
+/// Of a device's memory, left for gaps in the pool and for what lies outside it, such as CUDA's buffers.
+constexpr double kReserve = 0.1;
+/// NCCL's buffers for each other GPU of a node. They are reported to take 3 GB on a node of eight.
+constexpr std::int64_t kNcclBytesPerPeer = 430'000'000;
+constexpr int kMostPeersOnNode = 7;
+/// The search for the fullest micro-batch ends after this many, which is a fair sample of a larger corpus.
+constexpr std::int64_t kMostSearched = 50'000;
+
+struct MicroBatch {
+  Selection rows;
+  Selection step;
+  BatchSize size;
+};
+
+/// Activations grow with the tokens, and logits with the targets.
+struct Fullest {
+  MicroBatch by_tokens;
+  MicroBatch by_targets;
+  std::int64_t per_step = 0;  ///< Micro-batches.
+};
+
+/// `sampler` gives one rank the micro-batches of all.
+Fullest find_fullest(const Task& task, Split split, Sampler& sampler, std::int64_t steps, int world_size) {
+  Fullest fullest{.per_step = (std::ssize(sampler.micro_batches(0)) - 1) / world_size + 1};
+  std::int64_t searched = 0;
+  for (std::int64_t step = 0; step < steps && searched < kMostSearched; ++step) {
+    for (const Selection& rows : sampler.micro_batches(step)) {
+      ++searched;
+      const BatchSize size = task.measure(split, rows);
+      if (size.tokens > fullest.by_tokens.size.tokens) fullest.by_tokens = {rows, sampler.step(step), size};
+      if (size.targets > fullest.by_targets.size.targets) fullest.by_targets = {rows, sampler.step(step), size};
+    }
+  }
+  return fullest;
+}
+
+std::optional<std::int64_t> device_memory(bool gpu, int world_size) {
+  if (!gpu) {
+    const std::int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return std::min(installed, cgroup_memory().value_or(installed)) / world_size;
+  }
+  const GpuProbe probe = probe_gpu(current_gpu_ordinal());
+  return probe.gpu ? std::optional(probe.gpu->memory_bytes) : std::nullopt;
+}
+
+/// Plans one job under one config after another. The data is read once.
+class Planner {
+ public:
+  Planner(Config config, const MetaOptions& device, int world_size, Observer& observer)
+      : config_(std::move(config)),
+        device_(device),
+        runtime_(make_meta_device(device), make_single_process(world_size)),
+        task_(open_task(config_, {.shapes_only = true}, runtime_, observer)) {}
+
+  /// Fills in what depends on `config`, which may differ from the constructor's only in the keys of remedies.
+  void plan(const Config& config, DryRun& result) {
+    config_ = config;
+    const int world_size = runtime_.world_size();
+    runtime_ = Runtime(make_meta_device(device_), make_single_process(world_size));
+    SamplerOptions all_ranks = sampler_options(config_);
+    all_ranks.gradient_accumulation_steps *= world_size;
+    Sampler sampler(task_->training_size(), all_ranks, 0, 1);
+    const Plan length = make_plan(config_, sampler.steps_per_epoch());
+    const Fullest fullest = find_fullest(*task_, Split::Train, sampler, length.total_steps, world_size);
+    result.steps = length.total_steps;
+    result.steps_per_epoch = length.steps_per_epoch;
+    result.most_tokens = fullest.by_tokens.size.tokens;
+    result.memory = rehearse(task_->load_model(engine_options(config_, length)), fullest);
+  }
+
+  const Task& task() const { return *task_; }
+
+ private:
+  /// The first step teaches stage 3 what to prefetch.
+  MemoryPlan rehearse(Engine& engine, const Fullest& fullest) {
+    StepReport report;
+    for (const MicroBatch* batch : {&fullest.by_tokens, &fullest.by_tokens, &fullest.by_targets}) {
+      for (std::int64_t index = 0; index < fullest.per_step; ++index) {
+        engine.backward(task_->training_loss(batch->rows, batch->step));
+      }
+      report = engine.step();
+    }
+    if (task_->validation_size() > 0) rehearse_evaluation(engine);
+    const ModelSummary model = engine.summary();
+    const BytesByUse peak = peak_by_use(runtime_.device());
+    const std::int64_t state = peak[MemoryUse::State];
+    const std::int64_t kept = std::min(runtime_.device().memory().pool().stats().used_for[MemoryUse::State], state);
+    return {.parameters = model.parameters,
+            .state_bytes = model.state_bytes,
+            .sent_bytes_per_step = report.sent_bytes,
+            .peak_memory_bytes = state + peak[MemoryUse::Activations] + peak[MemoryUse::Workspace],
+            .kept_bytes = kept,
+            .passing_bytes = state - kept,
+            .activation_bytes = peak[MemoryUse::Activations],
+            .workspace_bytes = peak[MemoryUse::Workspace]};
+  }
+
+  void rehearse_evaluation(Engine& engine) {
+    const int world_size = runtime_.world_size();
+    Sampler sampler(task_->validation_size(),
+                    {.batch_size = config_.per_device_train_batch_size, .gradient_accumulation_steps = world_size}, 0,
+                    1);
+    const Fullest fullest = find_fullest(*task_, Split::Validation, sampler, sampler.steps_per_epoch(), world_size);
+    const Engine::Evaluation evaluation(engine);
+    for (const MicroBatch* batch : {&fullest.by_tokens, &fullest.by_targets}) task_->validate(batch->rows);
+  }
+
+  Config config_;
+  MetaOptions device_;
+  Runtime runtime_;
+  std::unique_ptr<Task> task_;
+};
+
+/// Keeps each change that lowers the peak by a share worth its cost, until the job fits.
+void find_remedies(Planner& planner, Config config, const JobShape& job, DryRun& result) {
+  constexpr double kWorthwhile = 0.97;
+  std::int64_t peak = result.memory.peak_memory_bytes;
+  for (const RemedyKind& kind : remedy_kinds()) {
+    Config changed = config;
+    while (!result.fits(peak)) {
+      const std::optional<std::string> change = kind(changed, job);
+      if (!change) break;
+      DryRun trial;
+      planner.plan(changed, trial);
+      if (static_cast<double>(trial.memory.peak_memory_bytes) > kWorthwhile * static_cast<double>(peak)) continue;
+      config = changed;
+      peak = trial.memory.peak_memory_bytes;
+      result.remedies.push_back({*change, peak});
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& options) {
+  const auto memory = options.memory_bytes ? options.memory_bytes : device_memory(gpu, options.world_size);
+  if (!memory) return std::nullopt;
+  const std::int64_t for_nccl = gpu ? std::min(options.world_size - 1, kMostPeersOnNode) * kNcclBytesPerPeer : 0;
+  return std::max<std::int64_t>(static_cast<std::int64_t>((1 - kReserve) * static_cast<double>(*memory)) - for_nccl, 0);
+}
+
+DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& observer) try {
+  const JobShape job{.gpu = chooses_gpu(config.runtime), .world_size = options.world_size};
+  const Config fitted = fitted_to_job(config, job.world_size, !job.gpu);
+  for (const std::string& warning : config_warnings(fitted)) observer.on_warning(warning);
+  const int threads =
+      fitted.runtime.threads > 0 ? fitted.runtime.threads : std::max(usable_cores() / job.world_size, 1);
+  Planner planner(fitted, {.gpu = job.gpu, .threads = threads}, job.world_size, observer);
+
+  DryRun result{.device = job.gpu ? "cuda" : "cpu",
+                .world_size = job.world_size,
+                .data = planner.task().describe_data(),
+                .packing_efficiency = planner.task().counts().packing_efficiency,
+                .available_bytes = available_bytes(job.gpu, options)};
+  planner.plan(fitted, result);
+  find_remedies(planner, fitted, job, result);
+  return result;
+} catch (const InputError& error) {
+  throw InputError(config.locate(error.what()));
+}
+
+}  // namespace fp8train::job

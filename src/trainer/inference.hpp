@@ -1,0 +1,67 @@
+// Text from a model.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "config/config.hpp"
+#include "fp8train/engine.hpp"
+#include "fp8train/examples.hpp"
+#include "generate/generate.hpp"
+#include "text/chat_template.hpp"
+#include "text/tokenizer.hpp"
+#include "trainer/observer.hpp"
+
+namespace fp8train::job {
+
+class Inputs;
+
+struct TextRequest {
+  std::string prompt;
+  std::string system;  ///< A message before the prompt, unless it is empty. It needs a chat template.
+  GenerationOptions options;
+  std::function<void(std::string_view)> on_text;  ///< Gets the reply in whole characters, as they come.
+};
+
+inline TokenBatch view_of(const Batch& batch) {
+  return {.tokens = batch.input_ids,
+          .labels = batch.labels,
+          .lengths = batch.lengths,
+          .first_example = batch.first_example};
+}
+
+/// The precision that computes in a dtype of 16 or 32 bits.
+Precision precision_of(DType dtype);
+
+/// A model with the Engine that holds its weights.
+class RunningModel {
+ public:
+  RunningModel(const Runtime& runtime, std::unique_ptr<CausalLm> model, const EngineOptions& options);
+
+  const CausalLm& model() const { return *model_; }
+  CausalLm& model() { return *model_; }
+  const Device& device() const { return device_; }
+  Engine& engine() { return engine_; }
+
+  /// With `chat` the prompt is a user's turn, and the reply the assistant's. Without, it is text to be continued.
+  StopReason reply(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat, const TextRequest& request);
+
+ private:
+  Device device_;
+  std::unique_ptr<CausalLm> model_;
+  Engine engine_;
+};
+
+/// How a prompt is put to a model.
+enum class Asking : std::uint8_t { AsTrained, Raw, Chat };
+
+/// The model's own chat template, with the variables that it was trained with, or nothing if it is to continue text.
+std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking);
+
+/// A reply from the config's model. It computes in the dtype of the weights' file, never in FP8.
+StopReason generate_text(const Config& config, const TextRequest& request, Asking asking, Observer& observer);
+
+}  // namespace fp8train::job

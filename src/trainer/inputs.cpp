@@ -1,0 +1,220 @@
+#include "trainer/inputs.hpp"
+
+#include <algorithm>
+
+#include "backend/cpu/cores.hpp"
+#include "core/check.hpp"
+#include "data/packing.hpp"
+#include "data/token_cache.hpp"
+#include "engine/checkpoint/folder.hpp"
+#include "hub/companion_files.hpp"
+#include "hub/export.hpp"
+#include "hub/load.hpp"
+#include "trainer/untrained_token.hpp"
+#include "trainer/wording.hpp"
+
+namespace fp8train::job {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string_view key_of(Split split) { return split == Split::Train ? "train_file" : "validation_file"; }
+
+const std::vector<fs::path>& files_of(const Config& config, Split split) {
+  return split == Split::Train ? config.train_file : config.validation_file;
+}
+
+bool holds_out(const Config& config) { return config.validation_file.empty() && config.validation_split > 0; }
+
+[[noreturn]] void fail_for_missing(std::string_view key) {
+  fail<InputError>("{0} is not set; add it to the config file, or pass --{0}", key);
+}
+
+ModelFiles open_model(const Config& config, Observer& observer, const std::string& commit) {
+  constexpr std::string_view kKey = "model_name_or_path";
+  if (config.model_name_or_path.empty()) fail_for_missing(kKey);
+  try {
+    if (is_checkpoint(config.model_name_or_path))
+      fail<InputError>("{0} is a checkpoint; make a model of it with 'fp8train export --from {0} --to FOLDER'",
+                       config.model_name_or_path);
+    HubOptions hub = hub_options(observer);
+    hub.revision = commit.empty() ? config.model_revision : commit;
+    ModelFiles files(config.model_name_or_path, hub);
+    files.require("config.json");
+    return files;
+  } catch (const InputError& error) {
+    if (!config.origins.contains(kKey)) throw;
+    fail<InputError>("{}: {}", config.where(kKey), error.what());
+  }
+}
+
+}  // namespace
+
+void require_files(const Config& config, Split split) {
+  if (holds_out(config)) split = Split::Train;
+  if (files_of(config, split).empty()) fail_for_missing(key_of(split));
+  for (const fs::path& file : files_of(config, split)) {
+    std::error_code error;
+    if (!fs::exists(fs::status(file, error)))
+      fail<InputError>("{}: cannot read {}: {}", config.where(key_of(split)), file.string(), error.message());
+  }
+}
+
+Inputs::Inputs(const Config& config, Observer& observer, const std::string& commit)
+    : config_(config),
+      observer_(observer),
+      files_(open_model(config, observer, commit)),
+      model_config_(read_model_config(files_)),
+      max_length_(config.max_length.value_or(std::min(kDefaultMaxLength, model_config_.max_positions))) {
+  if (max_length_ > model_config_.max_positions)
+    fail<InputError>("{} is {}, but the model has only {} positions; lower it or remove it", config.where("max_length"),
+                     max_length_, model_config_.max_positions);
+}
+
+const Tokenizer& Inputs::tokenizer() {
+  return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(fetch_tokenizer_files(files_));
+}
+
+const ChatTemplate& Inputs::chat_template() {
+  if (chat_template_) return *chat_template_;
+  const ChatTemplate chosen =
+      ChatTemplate::choose(config_.chat_template_path ? fs::path() : fetch_chat_template_files(files_),
+                           config_.chat_template_path.value_or(fs::path()), tokenizer())
+          .with_variables(config_.chat_template_kwargs);
+  return chat_template_.emplace(chat_date_ ? chosen.on_date(*chat_date_) : chosen);
+}
+
+std::vector<fs::path> Inputs::tokenizer_files() const {
+  std::vector<fs::path> paths = {files_.require("config.json")};
+  try {
+    for (const std::string_view name : kTokenizerFiles) {
+      if (const auto path = files_.find_optional(name)) paths.push_back(*path);
+    }
+  } catch (const DownloadError&) {
+    return {};  // Rows of ids do without them. For any other row, tokenizer() meets the same fault and throws it.
+  }
+  if (config_.chat_template_path) paths.push_back(*config_.chat_template_path);
+  return paths;
+}
+
+Datasets Inputs::datasets() {
+  Datasets sets = load_train_file();
+  pack_if_asked(sets.train);
+  if (!config_.validation_file.empty()) sets.validation = load(Split::Validation);
+  check_end_of_turn();
+  return sets;
+}
+
+void Inputs::check_end_of_turn() const {
+  if (!trains_on_conversations_ || used_chat_template_->end_of_turn()) return;
+  const std::string problem = fmt::format(
+      "{} does not end an answer with a special token of this tokenizer, so the model's replies will not stop by "
+      "themselves; end answers with eos_token in a template of your own (chat_template_path)",
+      used_chat_template_->name());
+  if (!config_.chat_template_path)
+    fail<InputError>("{}, or name this one there to train with it all the same", problem);
+  observer_.on_warning(problem);
+}
+
+LoadedDataset Inputs::dataset(Split split) {
+  if (split == Split::Validation) return holds_out(config_) ? *load_train_file().validation : load(split);
+  LoadedDataset data = load_train_file().train;
+  pack_if_asked(data);
+  return data;
+}
+
+Datasets Inputs::load_train_file() {
+  LoadedDataset all = load(Split::Train);
+  if (!holds_out(config_)) return {.train = std::move(all)};
+  Datasets sets = hold_out(all, config_.validation_split, config_.engine.seed);
+  if (!sets.validation)
+    fail<InputError>("{} needs two examples or more from different rows, but train_file has one, or only repeats of it",
+                     config_.where("validation_split"));
+  observer_.on_info(
+      fmt::format("validation_split: holding out {} of {} examples", sets.validation->counts.used, all.counts.used));
+  return sets;
+}
+
+void Inputs::pack_if_asked(LoadedDataset& data) {
+  if (!config_.packing || config_.task != TaskKind::Sft) return;
+  constexpr double kPercent = 100;
+  data.examples = pack(data.examples, max_length_);
+  observer_.on_info(fmt::format("packing: {} in {} of {} tokens, {:.1f}% full", counted(data.counts.used, "example"),
+                                counted(data.examples.size(), "row"), max_length_,
+                                kPercent * packing_efficiency(data.examples, max_length_)));
+}
+
+LoadedDataset Inputs::load(Split split) {
+  const std::string activity = fmt::format("tokenizing {}", key_of(split));
+  const std::vector<fs::path> read_by_tokenizer = tokenizer_files();
+  LoadedDataset data = load_dataset(
+      files_of(config_, split),
+      {.load_tokenizer = [this] { return tokenizer(); },
+       .load_chat_template = [this] { return chat_template(); },
+       .tokenizer_files = read_by_tokenizer,
+       .vocab_size = model_config_.vocab_size,
+       .max_length = max_length_,
+       .join_rows = config_.task == TaskKind::Pretrain,
+       .prompt_column = config_.prompt_column.value_or(""),
+       .completion_column = config_.completion_column.value_or(""),
+       .cache = read_by_tokenizer.empty() ? fs::path() : data::default_token_cache(),
+       .threads = config_.runtime.threads > 0 ? config_.runtime.threads : usable_cores(),
+       .on_progress = [&](std::int64_t done, std::int64_t total) { observer_.on_progress(activity, done, total); },
+       .on_info = [this](const std::string& message) { observer_.on_info(message); },
+       .on_warning = [this](const std::string& message) { observer_.on_warning(message); }});
+  if (split == Split::Train) {
+    trains_on_plain_text_ = data.used_plain_text;
+    trains_on_conversations_ = data.used_chat_template;
+  }
+  if (data.used_chat_template && !used_chat_template_) {
+    used_chat_template_ = chat_template();
+    observer_.on_info(fmt::format("chat template: {}", used_chat_template_->name()));
+  }
+
+  const ExampleCounts& counts = data.counts;
+  if (counts.dropped > 0)
+    observer_.on_warning(
+        fmt::format("{}: dropped {} of {} examples, which have no supervised token within max_length {}", key_of(split),
+                    counts.dropped, counts.read, max_length_));
+  if (counts.truncated > 0)
+    observer_.on_warning(fmt::format("{}: cut {} of {} examples at max_length {}", key_of(split), counts.truncated,
+                                     counts.read, max_length_));
+  return data;
+}
+
+std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
+  options.from_scratch = config_.from_scratch;
+  options.merge_adapter = true;
+  if (config_.dropout) options.dropout = static_cast<float>(*config_.dropout);
+  if (config_.lora_r > 0) {
+    options.lora = {.rank = config_.lora_r,
+                    .alpha = config_.lora_alpha,
+                    .dropout = config_.lora_dropout,
+                    .targets = config_.lora_target_modules};
+  }
+  std::unique_ptr<CausalLm> model = load_model(files_, options);
+  if (!options.shapes_only) require_trained_endings(*model);
+  return model;
+}
+
+void Inputs::require_trained_endings(const CausalLm& model) const {
+  if (config_.lora_r == 0 || config_.task != TaskKind::Sft || !trains_on_text()) return;
+  const Tokenizer tokenizer = tokenizer_ ? *tokenizer_ : Tokenizer(fetch_tokenizer_files(files_));
+  for (const std::optional<TokenId> end : {trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt,
+                                           trains_on_plain_text_ ? tokenizer.eos_id() : std::nullopt}) {
+    if (!end || !is_untrained_token(model, tokenizer, *end)) continue;
+    fail<InputError>(
+        "{}: answers end with {}, which {} was never trained to write, and LoRA leaves the head as it is, so replies "
+        "would never stop; start from the model's instruct version, train all weights (lora_r: 0), or end answers "
+        "with a token that it knows (chat_template_path)",
+        config_.where("lora_r"), tokenizer.decode(std::vector{*end}), files_.name());
+  }
+}
+
+std::unique_ptr<CausalLm> Inputs::frozen_model() const {
+  std::unique_ptr<CausalLm> model = load_model(files_);
+  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+  return model;
+}
+
+}  // namespace fp8train::job

@@ -1,0 +1,82 @@
+// The model and the data that a config names, loaded with errors that point back to its keys.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "config/config.hpp"
+#include "data/split.hpp"
+#include "hub/hub.hpp"
+#include "hub/load.hpp"
+#include "text/tokenizer.hpp"
+#include "trainer/observer.hpp"
+
+namespace fp8train::job {
+
+enum class Split : std::uint8_t { Train, Validation };
+
+/// Throws InputError unless the config names files for the split, or for validation_split to divide, and they exist.
+/// Quick, so call it before a download.
+void require_files(const Config& config, Split split);
+
+/// Fetches and reads each thing only when it is asked for. Both arguments must outlive it.
+class Inputs {
+ public:
+  /// Reads the model's config.json. `commit`, unless it is empty, takes the place of model_revision.
+  Inputs(const Config& config, Observer& observer, const std::string& commit = {});
+
+  const ModelFiles& files() const { return files_; }
+  const ModelConfig& model_config() const { return model_config_; }
+  /// The config's, or the default within the model's limit.
+  std::int64_t max_length() const { return max_length_; }
+
+  const Tokenizer& tokenizer();
+  /// chat_template_path, or else the model's own, or else the built-in one, with chat_template_kwargs.
+  const ChatTemplate& chat_template();
+  /// The same, if a row of the data that was asked for went through it.
+  const std::optional<ChatTemplate>& used_chat_template() const { return used_chat_template_; }
+  /// Whether the training data that was asked for went through the tokenizer.
+  bool trains_on_text() const { return trains_on_plain_text_ || trains_on_conversations_; }
+  /// Whether it has texts or string prompts, and whether it has conversations. It may have both.
+  bool trains_on_plain_text() const { return trains_on_plain_text_; }
+  bool trains_on_conversations() const { return trains_on_conversations_; }
+  /// Tells a template that prints the date to print this one, which an earlier ChatTemplate::date() gave. Call it
+  /// before anything loads the template.
+  void set_chat_date(std::string date) { chat_date_ = std::move(date); }
+
+  /// The training examples, packed if the config says so, and any from validation_file or validation_split. Warns of
+  /// those that were dropped or cut. Every rank may call it: one tokenizes, and the others wait.
+  Datasets datasets();
+  /// One of the two, for a command that needs no more.
+  LoadedDataset dataset(Split split);
+
+  /// Ready for an Engine to train. It has passed require_trained_endings().
+  std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {}) const;
+  /// Under LoRA, refuses a model that cannot end the answers of the data asked for so far.
+  void require_trained_endings(const CausalLm& model) const;
+  /// With the files' weights and every parameter frozen, so that an Engine makes no optimizer state.
+  std::unique_ptr<CausalLm> frozen_model() const;
+
+ private:
+  LoadedDataset load(Split split);
+  Datasets load_train_file();
+  void pack_if_asked(LoadedDataset& data);
+  void check_end_of_turn() const;
+  /// Fetches all that the tokenizer and the chat template may read. Empty if the hub cannot vouch for a file: the
+  /// token cache is then not used, and a row that needs the tokenizer meets the fault.
+  std::vector<std::filesystem::path> tokenizer_files() const;
+
+  const Config& config_;
+  Observer& observer_;
+  ModelFiles files_;
+  ModelConfig model_config_;
+  std::int64_t max_length_;
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> chat_template_;
+  std::optional<ChatTemplate> used_chat_template_;
+  std::optional<std::string> chat_date_;
+  bool trains_on_plain_text_ = false;
+  bool trains_on_conversations_ = false;
+};
+
+}  // namespace fp8train::job

@@ -1,0 +1,63 @@
+// The training loop, whatever the task: steps, evaluations, checkpoints and stopping.
+#pragma once
+
+#include <exception>
+
+#include "trainer/checkpoints.hpp"
+#include "trainer/plan.hpp"
+#include "trainer/progress.hpp"
+#include "trainer/run_log.hpp"
+#include "trainer/task.hpp"
+
+namespace fp8train::job {
+
+/// What a Loop works with. What it refers to must outlive the Loop.
+struct LoopParts {
+  const Config& config;
+  const Plan& plan;
+  const Runtime& runtime;
+  Task& task;
+  Engine& engine;
+  Sampler& sampler;
+  CheckpointWriter& checkpoints;
+  RunLog& log;
+  Observer& observer;
+};
+
+/// Every member that is not const is collective.
+class Loop {
+ public:
+  Loop(const LoopParts& parts, const Progress& start);
+
+  /// Takes the remaining steps, and leaves the last one's checkpoint and evaluation to the caller. Returns false if an
+  /// observer asked to stop, in which case it has saved a checkpoint.
+  bool run();
+
+  /// Evaluates and reports the model as it stands, if there is validation data.
+  void evaluate();
+
+  /// Saves a checkpoint, or else warns: the weights are safer in a run that goes on than in one that ends.
+  bool try_to_save(Retention retention);
+  /// Saves a checkpoint of weights that are about to be lost, and so waits for a full disk.
+  void save_before_exit();
+  /// The same, for a run that `cause` is about to end. If it fails too, it only warns.
+  void save_after_failure(const std::exception& cause);
+
+  const Progress& progress() const { return progress_; }
+  /// By this rank, in the last step.
+  std::int64_t sent_bytes() const { return sent_bytes_; }
+
+ private:
+  StepReport take_step();
+  void record(const StepReport& report);
+  void save_if_due(const StepReport& report, bool is_overdue);
+
+  LoopParts parts_;
+  Progress progress_;
+  Progress logged_;  ///< As it stood at the last line of metrics.
+  std::int64_t sent_bytes_ = 0;
+  bool is_updating_ = false;  ///< If so, an error may have left the weights half updated.
+  bool has_evaluated_ = false;
+};
+
+}  // namespace fp8train::job

@@ -1,0 +1,232 @@
+#include "trainer/resume.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "models/config.hpp"
+
+namespace fp8train::job {
+namespace {
+
+using Action = Decision::Action;
+using Condition = FoundCheckpoint::Condition;
+
+constexpr std::string_view kHowToStartOver = "to start over, choose another output_dir or pass --overwrite_output_dir";
+constexpr std::string_view kHowToInsist =
+    "to start over, choose another output_dir or pass --overwrite_output_dir --resume_from_checkpoint false";
+
+struct Request {
+  const FolderState& folder;
+  const Config& config;
+  const RunIdentity& identity;
+  std::int64_t total_steps;
+};
+
+template <class... Args>
+Decision refuse(fmt::format_string<Args...> format, Args&&... args) {
+  return {.action = Action::Refuse, .refusal = fmt::format(format, std::forward<Args>(args)...)};
+}
+
+/// A model that was trained in place is not the one that its run began from, so that run cannot be repeated.
+bool repeats_finished_run(const FolderState& folder, const Config& config) {
+  return folder.finished && config.overwrite_output_dir && !folder.holds_source_model;
+}
+
+/// Whether the examples differ, but perhaps only because an earlier release made them.
+bool may_be_same_rows(const SavedRun& saved, const Request& request) {
+  return saved.identity.data_fingerprint != request.identity.data_fingerprint &&
+         saved.identity.data_rules != request.identity.data_rules && request.config.task != TaskKind::Mnist;
+}
+
+std::vector<std::string> differences(const SavedRun& saved, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  std::vector<std::string> changes = changes_that_forbid_resuming(saved.identity.config, config);
+  if (saved.identity.global_batch_size != identity.global_batch_size)
+    changes.push_back(
+        fmt::format("per_device_train_batch_size x gradient_accumulation_steps x ranks was {} and is now {}",
+                    saved.identity.global_batch_size, identity.global_batch_size));
+  // A changed key, such as model_name_or_path or max_length, is the better name for what it does to these two.
+  if (changes.empty()) {
+    for (const std::string& change : changed_keys(saved.identity.model_keys, identity.model_keys))
+      changes.push_back("in the model's config.json, " + change);
+  }
+  if (changes.empty() && saved.identity.data_fingerprint != identity.data_fingerprint &&
+      !may_be_same_rows(saved, request))
+    changes.push_back(
+        fmt::format("{} gives other examples than it did", config.task == TaskKind::Mnist ? "data_dir" : "train_file"));
+  if (saved.progress.step > total_steps)
+    changes.push_back(fmt::format("{} ends the run before it, at step {}",
+                                  config.max_steps ? "max_steps" : "num_train_epochs", total_steps));
+  return changes;
+}
+
+std::string cannot_resume(const FoundCheckpoint& checkpoint, const std::vector<std::string>& changes) {
+  return fmt::format("cannot resume from {}: {}", checkpoint.folder.string(), fmt::join(changes, ", and "));
+}
+
+std::string other_rules(const FoundCheckpoint& checkpoint) {
+  return fmt::format(
+      "train_file gives other examples than it did for {}, whose release read some kinds of rows differently",
+      checkpoint.folder.string());
+}
+
+/// The same config on another number of ranks, as when mpirun was forgotten.
+bool is_on_other_ranks(const SavedRun& saved, const Request& request) {
+  const auto batch_of_rank = [](const Config& config) {
+    return config.per_device_train_batch_size * config.engine.gradient_accumulation_steps;
+  };
+  return saved.identity.global_batch_size != request.identity.global_batch_size &&
+         batch_of_rank(saved_config(saved.identity.config)) == batch_of_rank(request.config);
+}
+
+Decision begin_anew(const Request& request) {
+  if (const auto obstacle = obstacle_to_new_run(request.folder, request.config)) return refuse("{}", *obstacle);
+  return {.action = Action::Begin};
+}
+
+Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  const Progress& progress = checkpoint.run.progress;
+  if (!checkpoint.is_in_output_dir) {
+    if (const auto obstacle = obstacle_to_new_run(folder, config)) return refuse("{}", *obstacle);
+  } else if (folder.finished && folder.finished->step > total_steps && !config.overwrite_output_dir) {
+    return refuse(
+        "{}: {} already holds a model of {} steps, and this run ends at step {}; choose another folder, or pass "
+        "--overwrite_output_dir to replace it",
+        config.where("output_dir"), folder.path.string(), folder.finished->step, total_steps);
+  }
+  return {.action = Action::Resume,
+          .checkpoint = checkpoint.folder,
+          .start = {.progress = progress, .steps_in_folder = checkpoint.is_in_output_dir ? progress.step : 0}};
+}
+
+/// A scheduler repeats the command, which must not go back to the named checkpoint once it has saved its own.
+const FoundCheckpoint& newest_of_this_command(const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  if (folder.finished) return *folder.named;
+  for (const FoundCheckpoint& checkpoint : folder.checkpoints) {
+    if (checkpoint.condition == Condition::Unusable) return checkpoint;
+    if (checkpoint.condition != Condition::Intact) continue;
+    const Config before = saved_config(checkpoint.run.identity.config);
+    const bool is_same = before.resume_from_checkpoint.path == config.resume_from_checkpoint.path &&
+                         before.max_steps == config.max_steps && before.num_train_epochs == config.num_train_epochs;
+    return is_same ? checkpoint : *folder.named;
+  }
+  return *folder.named;
+}
+
+Decision resume_named(const Request& request) {
+  const FoundCheckpoint& checkpoint = newest_of_this_command(request);
+  const std::string where = request.config.where("resume_from_checkpoint");
+  if (checkpoint.condition != Condition::Intact)
+    return &checkpoint == &*request.folder.named ? refuse("{}: {}", where, checkpoint.problem)
+                                                 : refuse("{}; {}", checkpoint.problem, kHowToInsist);
+  if (const auto changes = differences(checkpoint.run, request); !changes.empty())
+    return refuse("{}: {}", where, cannot_resume(checkpoint, changes));
+  Decision decision = resume_from(checkpoint, request);
+  if (may_be_same_rows(checkpoint.run, request))
+    decision.warnings.push_back(
+        fmt::format("{}; going on from its step with today's examples", other_rules(checkpoint)));
+  return decision;
+}
+
+Decision find_nothing_to_do(const FoundCheckpoint& checkpoint, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  const std::optional<DType> saved = saved_config(checkpoint.run.identity.config).save_dtype;
+  if (!config.save_dtype || !saved || config.save_dtype == saved)
+    return {.action = Action::AlreadyFinished, .start = {.progress = *folder.finished}};
+  if (config.task == TaskKind::Mnist) return resume_from(checkpoint, request);
+  return refuse(
+      "{}: {} holds this run's model in {}; for another, run 'fp8train export --from {} --to FOLDER --dtype {}'",
+      config.where("save_dtype"), folder.path.string(), to_string(*saved), checkpoint.folder.string(),
+      to_string(*config.save_dtype));
+}
+
+/// Only another run's checkpoint gives way to overwrite_output_dir. Other obstacles may pass, and must not cost it.
+Decision resume_newest(const FoundCheckpoint& checkpoint, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  if (checkpoint.condition != Condition::Intact) return refuse("{}; {}", checkpoint.problem, kHowToInsist);
+  const std::vector<std::string> changes = differences(checkpoint.run, request);
+  if (changes.empty() && may_be_same_rows(checkpoint.run, request))
+    return refuse("{}; if the file is the same, go on with --resume_from_checkpoint {}; {}", other_rules(checkpoint),
+                  checkpoint.folder.string(), kHowToInsist);
+  if (changes.empty()) {
+    const bool is_finished = folder.finished && folder.finished->step == total_steps;
+    return is_finished ? find_nothing_to_do(checkpoint, request) : resume_from(checkpoint, request);
+  }
+  const std::string problem = cannot_resume(checkpoint, changes);
+  // An upgrade may change a default under an unchanged command.
+  const bool is_of_other_release = checkpoint.run.identity.data_rules != identity.data_rules;
+  if (is_of_other_release || (changes.size() == 1 && is_on_other_ranks(checkpoint.run, request)))
+    return refuse("{}; {}", problem, kHowToInsist);
+  if (!config.overwrite_output_dir) return refuse("{}; {}", problem, kHowToStartOver);
+  Decision decision = begin_anew(request);
+  if (decision.action == Action::Begin) decision.warnings.push_back(problem + "; starting over");
+  return decision;
+}
+
+}  // namespace
+
+void FolderState::rule_out(const std::filesystem::path& checkpoint, Condition condition, const std::string& problem) {
+  const auto note = [&](FoundCheckpoint& found) {
+    if (found.folder != checkpoint) return;
+    found.condition = condition;
+    found.problem = problem;
+  };
+  std::ranges::for_each(checkpoints, note);
+  if (named) note(*named);
+}
+
+Decision decide_start(const FolderState& folder, const Config& config, const RunIdentity& identity,
+                      std::int64_t total_steps) {
+  const Request request = {folder, config, identity, total_steps};
+  if (folder.named) return resume_named(request);
+  if (!config.resume_from_checkpoint.enabled || folder.checkpoints.empty() || repeats_finished_run(folder, config))
+    return begin_anew(request);
+
+  const auto newest = std::ranges::find_if(
+      folder.checkpoints, [](const FoundCheckpoint& checkpoint) { return checkpoint.condition != Condition::Damaged; });
+  Decision decision = newest != folder.checkpoints.end() ? resume_newest(*newest, request)
+                      : config.overwrite_output_dir
+                          ? begin_anew(request)
+                          : refuse("no checkpoint in {} is whole; {}", folder.path.string(), kHowToStartOver);
+  for (auto damaged = newest; damaged != folder.checkpoints.begin();)
+    decision.warnings.insert(decision.warnings.begin(), (--damaged)->problem);
+  return decision;
+}
+
+std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const Config& config) {
+  const std::string where = config.where("output_dir");
+  for (const FoundCheckpoint& checkpoint : folder.checkpoints) {
+    const bool may_have_replaced_it = checkpoint.condition != Condition::Intact || checkpoint.began_from_output_dir;
+    if (folder.holds_source_model && may_have_replaced_it)
+      return fmt::format(
+          "{}: {} is also model_name_or_path, and the run of {} may have put its result there already; choose "
+          "another folder, or remove the checkpoints to train the model that is there now",
+          where, folder.path.string(), checkpoint.folder.filename().string());
+  }
+  if (config.overwrite_output_dir) return std::nullopt;
+  constexpr std::string_view kAdvice = "choose another folder, or pass --overwrite_output_dir";
+  if (folder.holds_model)
+    return fmt::format("{}: {} already holds a model; {} to replace it", where, folder.path.string(), kAdvice);
+  if (folder.model_file)
+    return fmt::format("{}: saving the model would replace or remove {}; {}", where, folder.model_file->string(),
+                       kAdvice);
+  if (folder.checkpoints.empty()) return std::nullopt;
+  return fmt::format("{}: {} is there already; to continue from it, pass --resume_from_checkpoint auto; otherwise {}",
+                     where, folder.checkpoints.front().folder.string(), kAdvice);
+}
+
+std::optional<RunIdentity> run_to_continue(const FolderState& folder, const Config& config) {
+  const auto is_intact = [](const FoundCheckpoint& checkpoint) { return checkpoint.condition == Condition::Intact; };
+  if (folder.named && is_intact(*folder.named)) return folder.named->run.identity;
+  if (!config.resume_from_checkpoint.enabled || (!folder.named && repeats_finished_run(folder, config)))
+    return std::nullopt;
+  const auto newest = std::ranges::find_if(folder.checkpoints, is_intact);
+  return newest == folder.checkpoints.end() ? std::nullopt : std::optional(newest->run.identity);
+}
+
+}  // namespace fp8train::job

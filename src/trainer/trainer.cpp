@@ -1,0 +1,289 @@
+// A job from start to end: what is checked, what is written when, and by which rank.
+#include "trainer/trainer.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/check.hpp"
+#include "engine/checkpoint/damage.hpp"
+#include "hub/base_fingerprint.hpp"
+#include "text/chat_template.hpp"
+#include "trainer/announcement.hpp"
+#include "trainer/dry_run.hpp"
+#include "trainer/evaluation.hpp"
+#include "trainer/loop.hpp"
+#include "trainer/open_runtime.hpp"
+#include "trainer/output_dir.hpp"
+#include "trainer/ranks.hpp"
+#include "trainer/resume.hpp"
+#include "trainer/run_description.hpp"
+#include "trainer/save_result.hpp"
+
+namespace fp8train::job {
+namespace {
+
+/// What a rank's share of the job took.
+struct Footprint {
+  std::int64_t state_bytes = 0;
+  std::int64_t peak_memory_bytes = 0;
+  std::int64_t sent_bytes = 0;
+};
+
+/// The rank with the most state, but the highest peak of any.
+Footprint fullest_rank(const Runtime& runtime, const Footprint& mine) {
+  const std::vector<Footprint> all = runtime.communicator()->all_gather_value("summing up the run", mine);
+  Footprint fullest = std::ranges::max(all, {}, &Footprint::state_bytes);
+  fullest.peak_memory_bytes = std::ranges::max(all, {}, &Footprint::peak_memory_bytes).peak_memory_bytes;
+  return fullest;
+}
+
+class Trainer {
+ public:
+  /// Checks the quick things first, so that a mistake in them costs no download.
+  Trainer(const Config& config, const Runtime& runtime, Observer& observer)
+      : config_(config),
+        runtime_(runtime),
+        observer_(observer),
+        log_(observer),
+        task_options_(open_output_dir()),
+        task_(open_task(config, task_options_, runtime, observer)),
+        sampler_(runtime, task_->training_size(), sampler_options(config)),
+        plan_(make_plan(config, sampler_.steps_per_epoch())) {}
+
+  RunResult run() try {
+    const Decision decision = decide();
+    if (decision.action == Decision::Action::AlreadyFinished)
+      return {.ending = Ending::FinishedEarlier, .progress = decision.start.progress};
+
+    Engine& engine = task_->load_model(engine_options(config_, plan_));
+    on_first_rank(runtime_, "checking the disk", [&] {
+      output_->require_room(found_.holds_source_model ? bytes_with_checkpoint() : task_->model_bytes());
+    });
+    announce(config_, plan_, runtime_, *task_, engine.summary(), observer_);
+    task_->before_training();
+    const Start start = load_checkpoint(engine, decision);
+
+    RunSummary summary = {.device = runtime_.device().name(),
+                          .world_size = runtime_.world_size(),
+                          .model = engine.summary(),
+                          .examples = task_->counts()};
+    if (train_and_save(engine, start, summary)) return finish(summary);
+    log_.flush(report::RunState::Stopped);
+    return {.ending = Ending::Stopped, .progress = summary.progress};
+  } catch (const std::exception& error) {
+    log_.flush(report::RunState::Failed, error.what());
+    throw;
+  }
+
+ private:
+  std::filesystem::path folder() const { return std::filesystem::absolute(config_.output_dir); }
+
+  Config resolved_config() const {
+    Config resolved = config_;
+    task_->resolve(resolved);
+    resolved.output_dir = folder();
+    return resolved;
+  }
+
+  RunIdentity identity() const {
+    return {.config = to_yaml(resolved_config()),
+            .model_keys = task_->model_keys(),
+            .data_fingerprint = task_->fingerprint(),
+            .global_batch_size = sampler_.step_size(),
+            .date = *task_options_.date,
+            .commit = task_->commit()};
+  }
+
+  // ---- Where to start. Rank 0 reads the folder and decides, and all ranks get its answers and errors.
+
+  /// Returns the date and the model's commit as they were when the run began.
+  TaskOptions open_output_dir() {
+    constexpr std::string_view kPurpose = "opening output_dir";
+    on_first_rank(runtime_, kPurpose, [&] {
+      found_ = output_.emplace(config_).survey(config_);
+      if (!found_.checkpoints.empty()) return;
+      if (const auto obstacle = obstacle_to_new_run(found_, config_)) throw InputError(*obstacle);
+    });
+    const std::string lock = of_first_rank(runtime_, kPurpose, output_ ? output_->lock().id() : std::string());
+    runtime_.communicator()->together(kPurpose, [&] {
+      if (!FolderLock::is_seen_in(folder(), lock))
+        fail<InputError>("{}: {} is not the folder that rank 0 writes to; choose one that all ranks share",
+                         config_.where("output_dir"), folder().string());
+    });
+    const std::optional<RunIdentity> earlier = run_to_continue(found_, config_);
+    return {.date = of_first_rank(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
+            .commit = of_first_rank(runtime_, kPurpose,
+                                    earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
+  }
+
+  bool has_same_model(const RunIdentity& earlier) const {
+    const Config before = saved_config(earlier.config);
+    return before.model_name_or_path == config_.model_name_or_path && before.model_revision == config_.model_revision;
+  }
+
+  Decision decide() {
+    constexpr std::string_view kPurpose = "choosing a checkpoint";
+    Decision decision;
+    on_first_rank(runtime_, kPurpose, [&] {
+      decision = decide_start(found_, resolved_config(), identity(), plan_.total_steps);
+      for (const std::string& warning : decision.warnings)
+        if (told_.insert(warning).second) observer_.on_warning(warning);
+      if (decision.action == Decision::Action::Refuse) throw InputError(decision.refusal);
+    });
+    return {.action = of_first_rank(runtime_, kPurpose, decision.action),
+            .checkpoint = of_first_rank(runtime_, kPurpose, decision.checkpoint.string()),
+            .start = of_first_rank(runtime_, kPurpose, decision.start)};
+  }
+
+  /// Decides again whenever the checkpoint turns out to be of no use.
+  Start load_checkpoint(Engine& engine, Decision decision) {
+    using enum FoundCheckpoint::Condition;
+    for (; decision.action == Decision::Action::Resume; decision = decide()) {
+      const std::string checkpoint = decision.checkpoint;
+      try {
+        if (!on_any_rank(runtime_, "comparing the base",
+                         has_other_base(engine.load(checkpoint), task_->attachments()))) {
+          observer_.on_info(fmt::format("resuming from {}", checkpoint));
+          break;
+        }
+        found_.rule_out(checkpoint, Unusable,
+                        fmt::format("cannot resume from {}: {} has other weights than those that the adapter was "
+                                    "trained on",
+                                    checkpoint, config_.model_name_or_path));
+      } catch (const DamagedCheckpointError& error) {
+        found_.rule_out(checkpoint, Damaged, error.what());
+      }
+    }
+    return decision.start;
+  }
+
+  // ---- The steps
+
+  /// Until here output_dir is as it was. Returns whether the run had stopped short of its last step's evaluation.
+  bool begin_writing(const Start& start, const ModelSummary& model) {
+    const std::int64_t steps = start.steps_in_folder;
+    on_first_rank(runtime_, "preparing output_dir", [&] {
+      const Config resolved = resolved_config();
+      clear_checkpoints_after(steps, folder(), observer_);
+      check_room_for_checkpoints(
+          resolved, {.checkpoints = checkpoints_after(start.progress.step), .model_bytes = task_->model_bytes()},
+          observer_);
+      output_->begin(resolved);
+      log_.open_files({.folder = folder(),
+                       .metrics_file = output_->metrics_file(),
+                       .step = start.progress.step,
+                       .continues_folder = steps > 0,
+                       .run = describe_run(resolved, plan_, runtime_, model),
+                       .fp8_layers = model.fp8_layers,
+                       .fp8 = config_.engine.fp8},
+                      {.steps = steps, .evaluations = std::min(steps, plan_.total_steps - 1)});
+    });
+    return of_first_rank(runtime_, "preparing output_dir", log_.last_evaluated()) < steps &&
+           plan_.evaluates_midway(steps);
+  }
+
+  std::int64_t checkpoints_after(std::int64_t step) const {
+    if (plan_.save_steps == 0 || step == plan_.total_steps) return 0;
+    return (plan_.total_steps - 1) / plan_.save_steps - step / plan_.save_steps + 1;
+  }
+
+  /// Returns false if the run was stopped.
+  bool train_and_save(Engine& engine, const Start& start, RunSummary& summary) {
+    const bool owes_evaluation = begin_writing(start, summary.model);
+    CheckpointWriter checkpoints(resolved_config(), identity(), task_->attachments(), start.steps_in_folder, runtime_,
+                                 observer_);
+    const LoopParts parts = {config_, plan_, runtime_, *task_, engine, sampler_, checkpoints, log_, observer_};
+    Loop loop(parts, start.progress);
+    if (owes_evaluation) loop.evaluate();
+    const bool finished = loop.run();
+    summary.progress = loop.progress();
+    summary.sent_bytes_per_step = loop.sent_bytes();
+    if (!finished) return false;
+
+    save_result(parts, loop,
+                {.replaces_model = on_any_rank(runtime_, "saving the model", found_.holds_model),
+                 .replaces_source = on_any_rank(runtime_, "saving the model", found_.holds_source_model),
+                 .bytes_with_checkpoint = bytes_with_checkpoint()});
+    return true;
+  }
+
+  std::int64_t bytes_with_checkpoint() const {
+    return task_->model_bytes() + checkpoint_bytes(resolved_config(), task_->model_bytes());
+  }
+
+  // ---- The end
+
+  /// As it is served, if every rank has room for that.
+  EngineOptions options_for_saved_model(const ModelSummary& model) {
+    EngineOptions served = serving_options(config_);
+    if (served.precision == config_.engine.precision) return served;
+    const std::int64_t peak = runtime_.device().peak_memory_bytes();
+    const auto available = available_bytes(runtime_.device().name() != "cpu", {.world_size = runtime_.world_size()});
+    const bool fits =
+        serving_peak_bytes(config_, model, peak, runtime_.world_size()) <= std::max(peak, available.value_or(0));
+    if (!on_any_rank(runtime_, "opening the saved model", !fits)) return served;
+    observer_.on_warning(
+        "there is no room to run the saved model as it will be served, so it runs in FP8, where its loss may be "
+        "several percent higher");
+    return evaluation_options(config_);
+  }
+
+  /// Null if it cannot be read, as when an adapter's base has moved during the run.
+  Engine* load_saved_model(const ModelSummary& model) try {
+    return &task_->load_saved_model(options_for_saved_model(model));
+  } catch (const InputError& error) {
+    observer_.on_warning(fmt::format("the result is saved, but cannot be tried out: {}", error.what()));
+    return nullptr;
+  }
+
+  /// From here on the model is the one in the file, rounded as it will be served.
+  RunResult finish(RunSummary summary) {
+    Engine* saved =
+        task_->validation_size() > 0 || !config_.sample_prompts.empty() ? load_saved_model(summary.model) : nullptr;
+    if (saved != nullptr && task_->validation_size() > 0) {
+      summary.evaluation = evaluate(runtime_, *task_, *saved, config_.per_device_train_batch_size, observer_);
+      log_.add_evaluation(summary.progress.step, *summary.evaluation);
+      require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
+    }
+    const Footprint fullest = fullest_rank(runtime_, {.state_bytes = summary.model.state_bytes,
+                                                      .peak_memory_bytes = runtime_.device().peak_memory_bytes(),
+                                                      .sent_bytes = summary.sent_bytes_per_step});
+    summary.model.state_bytes = fullest.state_bytes;
+    summary.peak_memory_bytes = fullest.peak_memory_bytes;
+    summary.sent_bytes_per_step = fullest.sent_bytes;
+    log_.flush(report::RunState::Finished);
+    try {
+      if (output_) output_->write_summary(summary_json(config_, summary));
+    } catch (const Error& error) {
+      observer_.on_warning(fmt::format("{}; the model is saved all the same", error.what()));
+    }
+    if (saved != nullptr) task_->after_training();
+    return {
+        .progress = summary.progress, .peak_memory_bytes = summary.peak_memory_bytes, .evaluation = summary.evaluation};
+  }
+
+  const Config& config_;
+  const Runtime& runtime_;
+  Observer& observer_;
+  std::optional<OutputDir> output_;  ///< On rank 0 alone, as is what found_ says.
+  FolderState found_;
+  std::set<std::string> told_;  ///< Warnings, which a second decision would repeat.
+  RunLog log_;
+  TaskOptions task_options_;
+  std::unique_ptr<Task> task_;
+  Sampler sampler_;
+  Plan plan_;
+};
+
+}  // namespace
+
+RunResult train(const Config& config, Observer& observer) try {
+  const Runtime runtime = open_runtime(config.runtime, observer);
+  const Config fitted = fitted_to(runtime, config);
+  for (const std::string& warning : config_warnings(fitted)) observer.on_warning(warning);
+  return Trainer(fitted, runtime, observer).run();
+} catch (const InputError& error) {
+  throw InputError(config.locate(error.what()));
+}
+
+}  // namespace fp8train::job

@@ -1,0 +1,81 @@
+#include "zero/storage_policy.hpp"
+
+#include <limits>
+
+namespace fp8train {
+namespace {
+
+/// Each rounding of an E4M3 running sum adds noise: about 8% of the sum's norm after this many, and 24% after 128.
+constexpr int kMostFp8Accumulations = 8;
+
+StateFormat format_of(OptLevel level) {
+  using enum DType;
+  switch (level) {
+    case OptLevel::O0:
+      return {F32, F32, F32, F32};
+    case OptLevel::O1:
+      return {F16, E4M3, F32, F32};
+    case OptLevel::O2:
+    case OptLevel::O3:
+      return {F16, E4M3, E4M3, F16};
+    case OptLevel::O4:
+      break;
+  }
+  return {F16, E4M3, E4M3, UE4M4};
+}
+
+DType gradient_dtype(const EngineOptions& options, DType of_level, int micro_batches) {
+  switch (options.fp8.grad_dtype) {
+    case GradientStorage::E4M3:
+      return DType::E4M3;
+    case GradientStorage::BF16:
+      return DType::BF16;
+    case GradientStorage::FP32:
+      return DType::F32;
+    case GradientStorage::Auto:
+      break;
+  }
+  return of_level == DType::E4M3 && micro_batches > kMostFp8Accumulations ? DType::BF16 : of_level;
+}
+
+DType compute_dtype(const EngineOptions& options) {
+  switch (options.precision) {
+    case Precision::BF16:
+      return DType::BF16;
+    case Precision::FP16:
+      return DType::F16;
+    case Precision::FP32:
+      return DType::F32;
+    case Precision::FP8:
+      break;
+  }
+  return options.fp8.compute_dtype;
+}
+
+bool keeps_working_weights(const EngineOptions& options) {
+  if (options.zero_stage > 0) return options.zero_stage < 3;
+  return options.precision == Precision::FP8 && options.opt_level == OptLevel::O3;
+}
+
+}  // namespace
+
+StoragePolicy storage_policy(const EngineOptions& options) {
+  StoragePolicy policy{
+      .compute_dtype = compute_dtype(options),
+      .fp8_weight_scaling = options.fp8.recipe == Recipe::Blockwise ? Scaling::Tile : Scaling::PerTensor,
+      .keeps_working_weights = keeps_working_weights(options),
+      .accumulates = options.gradient_accumulation_steps > 1,
+      .zero_stage = options.zero_stage,
+      .bucket_elements = options.reduce_bucket_size};
+  if (options.precision == Precision::FP8) {
+    policy.matrices = format_of(options.opt_level);
+    const DType of_level = policy.matrices.gradient;
+    policy.matrices.gradient = gradient_dtype(options, of_level, options.gradient_accumulation_steps);
+    policy.matrices.open_ended_gradient = gradient_dtype(options, of_level, std::numeric_limits<int>::max());
+    // A contribution is rounded for the wire only once, so the wire need not widen with the running sum.
+    policy.matrices.wire = options.fp8.grad_dtype == GradientStorage::Auto ? of_level : policy.matrices.gradient;
+  }
+  return policy;
+}
+
+}  // namespace fp8train
