@@ -2,8 +2,8 @@
 
 #include "apps/fp8train/text.hpp"
 #include "backend/backend.hpp"
-#include "trainer/open_runtime.hpp"
-#include "trainer/wording.hpp"
+#include "trainer/format.hpp"
+#include "trainer/runtime.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -15,14 +15,15 @@ std::string line_of(const bench::Measurement& measured) {
   std::string line = fmt::format("{:<54} {:9.3f} ms {:9.1f} {:<8} best {:9.1f}", measured.name, measured.seconds * 1e3,
                                  measured.rate * scale, is_step ? "tokens/s" : kernel_unit, measured.best_rate * scale);
   if (measured.ceiling) line += fmt::format(" {:4.0f}% of ceiling", 100 * measured.rate / *measured.ceiling);
-  if (is_step) line += fmt::format("  peak {}", job::byte_size(measured.peak_memory_bytes));
+  if (is_step) line += fmt::format("  peak {}", trainer::byte_size(measured.peak_memory_bytes));
   return line + '\n';
 }
 
 }  // namespace
 
 void run_bench(const bench::Options& options, Console& console) {
-  print(fmt::format("device: {}\n", backend_of(job::open_runtime(options.runtime, console).device()).description()));
+  print(
+      fmt::format("device: {}\n", backend_of(trainer::open_runtime(options.runtime, console).device()).description()));
   bench::run(options, [](const bench::Measurement& measurement) { print(line_of(measurement)); });
 }
 

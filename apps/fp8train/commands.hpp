@@ -15,7 +15,7 @@ struct EvalOptions {
   bool json = false;
 };
 
-void run_train(const job::Config& config, Console& console);
-void run_eval(const job::Config& config, const EvalOptions& options, Console& console);
+void run_train(const RunConfig& config, Console& console);
+void run_eval(const RunConfig& config, const EvalOptions& options, Console& console);
 
 }  // namespace fp8train::cli

@@ -12,7 +12,7 @@
 #include "apps/fp8train/signals.hpp"
 #include "apps/fp8train/text.hpp"
 #include "core/printable.hpp"
-#include "trainer/wording.hpp"
+#include "trainer/format.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -34,7 +34,7 @@ std::size_t terminal_width() {
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kUsualWidth;
 }
 
-std::string shown(const job::Answer& answer) {
+std::string shown(const trainer::Answer& answer) {
   if (answer.text.empty() && !answer.cut_short) return "(nothing)";
   const std::string_view text = answer.text;
   return printable(text.substr(text.starts_with(' ') ? 1 : 0)) + (answer.cut_short ? " [...]" : "");
@@ -42,7 +42,7 @@ std::string shown(const job::Answer& answer) {
 
 }  // namespace
 
-std::string scores(const job::EvaluationResult& result) {
+std::string scores(const trainer::EvaluationResult& result) {
   if (result.accuracy) return fmt::format("loss {:.4f}, accuracy {:.2f}%", result.loss, 100 * *result.accuracy);
   return fmt::format("loss {:.4f}, perplexity {:.2f}", result.loss, result.perplexity());
 }
@@ -73,9 +73,9 @@ void Console::on_error(const std::string& message) {
 }
 
 void Console::on_download(const DownloadProgress& progress) {
-  const std::string received = job::byte_size(progress.received);
+  const std::string received = trainer::byte_size(progress.received);
   if (progress.finished) return on_info(fmt::format("downloaded {} ({})", progress.file, received));
-  const std::string total = progress.total > 0 ? " of " + job::byte_size(progress.total) : "";
+  const std::string total = progress.total > 0 ? " of " + trainer::byte_size(progress.total) : "";
   const std::string line = fmt::format("downloading {}: {}{}", progress.file, received, total);
   if (is_terminal_) {
     show_live_line(fmt::format("{} {}", progress_bar(progress.received, progress.total), printable(line)));
@@ -88,7 +88,7 @@ void Console::on_start() { defer_stop_signals(); }
 
 bool Console::should_stop() { return stop_requested(); }
 
-void Console::on_step(const job::StepRecord& record) {
+void Console::on_step(const trainer::StepRecord& record) {
   const StepReport& report = record.report;
   // Wall time counts the evaluations too. The first step also warms the memory pool, so later estimates leave it out.
   if (first_step_ == 0) {
@@ -120,13 +120,13 @@ void Console::on_progress(std::string_view activity, std::int64_t done, std::int
   show_live_line(fmt::format("{} {}", progress_bar(done, total), activity));
 }
 
-void Console::on_evaluation(std::int64_t step, const job::EvaluationResult& result) {
+void Console::on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) {
   on_info(fmt::format("step {}: validation {}", step, scores(result)));
 }
 
-void Console::on_samples(std::span<const job::Sample> samples) {
+void Console::on_samples(std::span<const trainer::Sample> samples) {
   std::string text = samples.front().after ? "\nAnswers before and after training\n" : "\nAnswers before training\n";
-  for (const job::Sample& sample : samples) {
+  for (const trainer::Sample& sample : samples) {
     text += fmt::format("\n  prompt: {}\n  before: {}\n", printable(sample.prompt), shown(sample.before));
     if (sample.after) text += fmt::format("  after:  {}\n", shown(*sample.after));
   }

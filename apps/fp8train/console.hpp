@@ -14,7 +14,7 @@ class logger;  // NOLINT(readability-identifier-naming)
 namespace fp8train::cli {
 
 /// A terminal gets one live line below the log. Anything else gets plain lines. Ranks other than 0 show only errors.
-class Console final : public job::Observer {
+class Console final : public trainer::Observer {
  public:
   Console();
   ~Console() override;
@@ -27,10 +27,10 @@ class Console final : public job::Observer {
   void on_download(const DownloadProgress& progress) override;
   void on_start() override;
   bool should_stop() override;
-  void on_step(const job::StepRecord& record) override;
+  void on_step(const trainer::StepRecord& record) override;
   void on_progress(std::string_view activity, std::int64_t done, std::int64_t total) override;
-  void on_evaluation(std::int64_t step, const job::EvaluationResult& result) override;
-  void on_samples(std::span<const job::Sample> samples) override;
+  void on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) override;
+  void on_samples(std::span<const trainer::Sample> samples) override;
 
   /// Call it before writing to standard output, which may be the same terminal.
   void clear_live_line();
@@ -51,6 +51,6 @@ class Console final : public job::Observer {
 };
 
 /// "loss 0.0312, accuracy 99.01%", or with the perplexity where there is no accuracy.
-std::string scores(const job::EvaluationResult& result);
+std::string scores(const trainer::EvaluationResult& result);
 
 }  // namespace fp8train::cli

@@ -8,23 +8,23 @@
 #include "apps/fp8train/text.hpp"
 #include "comm/job.hpp"
 #include "trainer/dry_run.hpp"
+#include "trainer/format.hpp"
 #include "trainer/task.hpp"
-#include "trainer/wording.hpp"
 
 namespace fp8train::cli {
 namespace {
 
-using job::byte_size;
-using job::counted;
+using trainer::byte_size;
+using trainer::counted;
 
-std::string verdict(const job::DryRun& plan) {
+std::string verdict(const trainer::DryRun& plan) {
   if (!plan.available_bytes) return "There is no GPU here to compare with; give its memory, as in --memory-gb 80.\n";
   const std::string room = fmt::format("the {} that tensors may take on a rank", byte_size(*plan.available_bytes));
   if (plan.fits(plan.memory.peak_memory_bytes)) return fmt::format("It fits in {}.\n", room);
 
   std::string text = fmt::format("It does not fit in {}.\n", room);
   if (!plan.remedies.empty()) text += "The peak with each of these, on top of those before it:\n";
-  for (const job::Remedy& remedy : plan.remedies) {
+  for (const trainer::Remedy& remedy : plan.remedies) {
     text += fmt::format("  {:>10}  {}\n", byte_size(remedy.peak_memory_bytes), remedy.change);
   }
   const bool cured = !plan.remedies.empty() && plan.fits(plan.remedies.back().peak_memory_bytes);
@@ -32,10 +32,10 @@ std::string verdict(const job::DryRun& plan) {
 }
 
 /// `unit` is what a token is, in the plural.
-std::string describe(const job::DryRun& plan, std::string_view unit) {
+std::string describe(const trainer::DryRun& plan, std::string_view unit) {
   constexpr double kMillion = 1e6;
   constexpr double kPercent = 100;
-  const job::MemoryPlan& memory = plan.memory;
+  const trainer::MemoryPlan& memory = plan.memory;
   std::string text = fmt::format("{:.2f}M parameters on {} ({})\n{}", static_cast<double>(memory.parameters) / kMillion,
                                  counted(plan.world_size, "rank"), plan.device, plan.data);
   if (plan.packing_efficiency)
@@ -57,9 +57,9 @@ std::string describe(const job::DryRun& plan, std::string_view unit) {
   return text + "\n" + verdict(plan);
 }
 
-std::string to_json(const job::DryRun& plan) {
+std::string to_json(const trainer::DryRun& plan) {
   using Object = nlohmann::ordered_json;
-  const job::MemoryPlan& memory = plan.memory;
+  const trainer::MemoryPlan& memory = plan.memory;
   Object remedies = Object::array();
   for (const auto& [change, peak] : plan.remedies)
     remedies.push_back({{"change", change}, {"peak_memory_bytes", peak}});
@@ -88,20 +88,21 @@ std::string to_json(const job::DryRun& plan) {
 DryRunFlags::DryRunFlags(CLI::App& app) : world_size_(find_launch().size) {
   constexpr int kMostRanks = 4096;
   CLI::Option* flag = app.add_flag("--dry-run", asked_, "Print what the job needs, without weights, a GPU or training");
-  add_field(app, "--world-size", job::field::integer(world_size_, 1, kMostRanks), "The ranks to plan for")->needs(flag);
-  add_field(app, "--memory-gb", job::field::integer(memory_gb_, 0), "Of one rank's device; 0 takes this machine's")
+  add_field(app, "--world-size", config::field::integer(world_size_, 1, kMostRanks), "The ranks to plan for")
+      ->needs(flag);
+  add_field(app, "--memory-gb", config::field::integer(memory_gb_, 0), "Of one rank's device; 0 takes this machine's")
       ->needs(flag);
   app.add_flag("--json", json_, "Print the plan as JSON")->needs(flag);
 }
 
-void DryRunFlags::run(const job::Config& config, Console& console) const {
+void DryRunFlags::run(const RunConfig& config, Console& console) const {
   constexpr std::int64_t kGigabyte = 1'000'000'000;
   if (find_launch().rank > 0) return;
-  job::DryRunOptions options{.world_size = world_size_};
+  trainer::DryRunOptions options{.world_size = world_size_};
   if (memory_gb_ > 0) options.memory_bytes = memory_gb_ * kGigabyte;
-  const job::DryRun plan = job::dry_run(config, options, console);
+  const trainer::DryRun plan = trainer::dry_run(config, options, console);
   console.clear_live_line();
-  print(json_ ? to_json(plan) : describe(plan, job::token_unit(config)));
+  print(json_ ? to_json(plan) : describe(plan, trainer::token_unit(config)));
 }
 
 }  // namespace fp8train::cli

@@ -15,7 +15,7 @@ class DryRunFlags {
 
   bool asked() const { return asked_; }
   /// Prints what the job would need, as text or as one line of JSON.
-  void run(const job::Config& config, Console& console) const;
+  void run(const RunConfig& config, Console& console) const;
 
  private:
   bool asked_ = false;

@@ -36,7 +36,7 @@ DType export_checkpoint(const std::string& folder, const HubOptions& hub, const 
 }
 
 void run_export(const std::string& from, ExportOptions options, Console& console) {
-  const HubOptions hub = job::hub_options(console);
+  const HubOptions hub = trainer::hub_options(console);
   options.on_warning = [&](const std::string& message) { console.on_warning(message); };
   options.on_progress = [&](std::int64_t done, std::int64_t total) { console.on_progress("exporting", done, total); };
   const DType dtype =
@@ -48,7 +48,7 @@ void run_export(const std::string& from, ExportOptions options, Console& console
 }  // namespace
 
 void export_command(const Words& words, Console& console) {
-  namespace field = job::field;
+  namespace field = config::field;
   CLI::App app("Writes a model to serve. A LoRA adapter is merged into its base.", "fp8train export");
   std::string from;
   ExportOptions options;

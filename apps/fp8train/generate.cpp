@@ -11,12 +11,12 @@
 namespace fp8train::cli {
 namespace {
 
-void run_generate(const job::Config& config, job::TextRequest request, job::Asking asking, Console& console) {
+void run_generate(const RunConfig& config, trainer::TextRequest request, trainer::Asking asking, Console& console) {
   request.on_text = [&](std::string_view text) {
     console.clear_live_line();
     print(printable(text, LineBreaks::Keep));
   };
-  const StopReason reason = job::generate_text(config, request, asking, console);
+  const StopReason reason = trainer::generate_text(config, request, asking, console);
   print("\n");
   if (reason == StopReason::MaxNewTokens) console.on_info("stopped at --max-new-tokens");
   if (reason == StopReason::PositionLimit) console.on_info("stopped at the model's last position");
@@ -25,10 +25,10 @@ void run_generate(const job::Config& config, job::TextRequest request, job::Aski
 }  // namespace
 
 void generate_command(const Words& words, Console& console) {
-  namespace field = job::field;
+  namespace field = config::field;
   CLI::App app("Streams a model's reply to a prompt.", "fp8train generate");
-  job::Config config;
-  job::TextRequest request;
+  RunConfig config;
+  trainer::TextRequest request;
   GenerationOptions& options = request.options;
   bool raw = false;
   bool chat = false;
@@ -49,7 +49,11 @@ void generate_command(const Words& words, Console& console) {
     if (options.temperature == 0 && app.count(name) > 0)
       console.on_warning(fmt::format("{} has no effect: --temperature is 0, so nothing is sampled", name));
   }
-  run_generate(config, request, raw ? job::Asking::Raw : chat ? job::Asking::Chat : job::Asking::AsTrained, console);
+  run_generate(config, request,
+               raw    ? trainer::Asking::Raw
+               : chat ? trainer::Asking::Chat
+                      : trainer::Asking::AsTrained,
+               console);
 }
 
 }  // namespace fp8train::cli

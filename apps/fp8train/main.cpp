@@ -37,14 +37,14 @@ std::string overview();
 class ConfigCommand : public CLI::App {
  public:
   ConfigCommand(const std::string& description, const std::string& name) : CLI::App(description, name) {
-    add_field(*this, "--config", job::field::path_as_written(file_),
+    add_field(*this, "--config", config::field::path_as_written(file_),
               "A YAML file of the keys that 'fp8train --help' lists")
         ->type_name("FILE");
     allow_extras();
   }
 
-  job::Config config() const {
-    return job::read_config(file_.empty() ? std::nullopt : std::optional(file_), remaining());
+  RunConfig config() const {
+    return config::read_config(file_.empty() ? std::nullopt : std::optional(file_), remaining());
   }
 
  private:
@@ -58,13 +58,13 @@ void train_command(const Words& words, Console& console) {
   DryRunFlags dry_run(app);
   if (!parse(app, words))
     return print("Keys, with their defaults. Set them in the file, or override it with --KEY VALUE.\n" +
-                 job::config_help());
+                 config::config_help());
   if (version->count() > 0) {
     std::string info = build_info();
     if (!info.ends_with('\n')) info += '\n';
     return print(fmt::format("{}downloads: {}\n", info, http_library().value_or("none (built without libcurl)")));
   }
-  if (reference->count() > 0) return print(job::config_reference());
+  if (reference->count() > 0) return print(config::config_reference());
   if (dry_run.asked()) return dry_run.run(app.config(), console);
   run_train(app.config(), console);
 }
@@ -72,7 +72,7 @@ void train_command(const Words& words, Console& console) {
 void preview_command(const Words& words, Console& console) {
   ConfigCommand app("Shows the tokens of train_file, and which are trained on. Loads no weights.", "fp8train preview");
   PreviewOptions options;
-  add_field(app, "--rows", job::field::integer(options.rows, 0), "Examples to show, in file order; 0 is all");
+  add_field(app, "--rows", config::field::integer(options.rows, 0), "Examples to show, in file order; 0 is all");
   app.add_flag("--json", options.json, "Print input_ids and labels, an example a line");
   if (parse(app, words)) run_preview(app.config(), options, console);
 }
@@ -86,7 +86,7 @@ void eval_command(const Words& words, Console& console) {
 
 void selftest_command(const Words& words, Console& console) {
   CLI::App app("Checks every operation of a device against an FP64 reference.", "fp8train selftest");
-  job::Config config;
+  RunConfig config;
   selftest::Selection selection;
   add_device_options(app, config);
   app.add_flag("--short", selection.short_form, "Only the cases that a GPU's first run checks");
@@ -97,7 +97,7 @@ void selftest_command(const Words& words, Console& console) {
 
 void bench_command(const Words& words, Console& console) {
   CLI::App app("Measures a device's ceilings, each kernel against them, and whole training steps.", "fp8train bench");
-  job::Config config;
+  RunConfig config;
   std::vector<std::string> only;
   add_device_options(app, config);
   app.add_option("--only", only, "Beside the ceilings, only the benchmarks whose names contain one of these");
@@ -155,7 +155,7 @@ Exit attempt(const Words& words, Console& console) try {
   return {};
 } catch (const Stopped&) {
   return {.status = kExitStopped};
-} catch (const job::ConfigError& error) {
+} catch (const config::ConfigError& error) {
   return {.status = kExitBadInput, .error = error.what()};
 } catch (const InputError& error) {
   return {.status = kExitBadInput, .error = printable(error.what())};

@@ -20,7 +20,7 @@ bool parse(CLI::App& app, const Words& words) {
   }
 }
 
-CLI::Option* add_field(CLI::App& app, const std::string& name, const job::Field& field, const std::string& help) {
+CLI::Option* add_field(CLI::App& app, const std::string& name, const config::Field& field, const std::string& help) {
   const auto read = [name, field](const std::string& word) {
     try {
       field.read({.items = {word}});
@@ -31,8 +31,8 @@ CLI::Option* add_field(CLI::App& app, const std::string& name, const job::Field&
   return app.add_option_function<std::string>(name, read, help)->type_name("")->default_str(field.write().at(0));
 }
 
-void add_device_options(CLI::App& app, job::Config& config) {
-  for (const job::Key& key : job::all_keys(config)) {
+void add_device_options(CLI::App& app, RunConfig& config) {
+  for (const config::Key& key : config::all_keys(config)) {
     if (key.name == "device" || key.name == "threads")
       add_field(app, fmt::format("--{}", key.name), key.field, std::string(key.help));
   }

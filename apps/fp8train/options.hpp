@@ -20,9 +20,9 @@ using Words = std::vector<std::string>;
 bool parse(CLI::App& app, const Words& words);
 
 /// Adds an option that is read, and refused, as a config key of the same type would be.
-CLI::Option* add_field(CLI::App& app, const std::string& name, const job::Field& field, const std::string& help);
+CLI::Option* add_field(CLI::App& app, const std::string& name, const config::Field& field, const std::string& help);
 
 /// Adds --device and --threads.
-void add_device_options(CLI::App& app, job::Config& config);
+void add_device_options(CLI::App& app, RunConfig& config);
 
 }  // namespace fp8train::cli

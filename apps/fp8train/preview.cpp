@@ -8,7 +8,7 @@
 #include "core/check.hpp"
 #include "core/printable.hpp"
 #include "trainer/inputs.hpp"
-#include "trainer/reports.hpp"
+#include "trainer/run_log.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -44,12 +44,11 @@ std::string preview_of(const Example& example, const std::optional<Tokenizer>& t
   return text;
 }
 
-void run_preview(const job::Config& config, const PreviewOptions& options, Console& console) {
-  if (config.task == job::TaskKind::Mnist)
-    fail<InputError>("preview shows a text's tokens, and task mnist has only images");
-  job::require_files(config, job::Split::Train);
-  job::Inputs inputs(config, console);
-  const LoadedDataset data = inputs.dataset(job::Split::Train);
+void run_preview(const RunConfig& config, const PreviewOptions& options, Console& console) {
+  if (config.task == TaskKind::Mnist) fail<InputError>("preview shows a text's tokens, and task mnist has only images");
+  trainer::require_files(config, trainer::Split::Train);
+  trainer::Inputs inputs(config, console);
+  const LoadedDataset data = inputs.dataset(trainer::Split::Train);
   const Dataset examples = data.examples.unpacked();
   const auto tokenizer = data.used_tokenizer() && !options.json ? std::optional(inputs.tokenizer()) : std::nullopt;
   const std::int64_t rows = options.rows == 0 ? examples.size() : std::min(options.rows, examples.size());
@@ -58,7 +57,7 @@ void run_preview(const job::Config& config, const PreviewOptions& options, Conso
   for (std::int64_t row = 0; row < rows; ++row) {
     const Example example = examples.example(row);
     if (options.json) {
-      print(job::to_json(example) + '\n');
+      print(trainer::to_json(example) + '\n');
     } else {
       print(fmt::format("example {}: {} tokens, {} trained on\n{}", row + 1, example.input_ids.size(),
                         example.targets(), preview_of(example, tokenizer)));

@@ -15,7 +15,7 @@ struct PreviewOptions {
   bool json = false;
 };
 
-void run_preview(const job::Config& config, const PreviewOptions& options, Console& console);
+void run_preview(const RunConfig& config, const PreviewOptions& options, Console& console);
 
 /// An example as lines of tokens, each line either context or trained on. Without a tokenizer the tokens are ids.
 std::string preview_of(const Example& example, const std::optional<Tokenizer>& tokenizer);

@@ -9,8 +9,8 @@
 #include "backend/cpu/cpu_backend.hpp"
 #include "core/check.hpp"
 #include "engine/device_choice.hpp"
-#include "trainer/open_runtime.hpp"
-#include "trainer/wording.hpp"
+#include "trainer/format.hpp"
+#include "trainer/runtime.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -44,7 +44,7 @@ void run_selftest(const RuntimeOptions& options, const selftest::Selection& sele
   const auto open = [&](const CudaOptions& kernels) {
     return on_gpu ? make_cuda_device(kernels) : make_cpu_device({.threads = options.threads});
   };
-  job::explain_auto_device(options, console);
+  trainer::explain_auto_device(options, console);
   print(fmt::format("device: {}\n", backend_of(open({})).description()));
 
   std::int64_t cases = 0;
@@ -65,8 +65,8 @@ void run_selftest(const RuntimeOptions& options, const selftest::Selection& sele
     failed += std::ssize(result.failures);
   }
   if (cases == 0) fail<InputError>("command line: --only and --skip leave no case to run");
-  if (failed > 0) fail<Error>("{} of {} failed", failed, job::counted(cases, "case"));
-  print(fmt::format("{} passed\n", job::counted(cases, "case")));
+  if (failed > 0) fail<Error>("{} of {} failed", failed, trainer::counted(cases, "case"));
+  print(fmt::format("{} passed\n", trainer::counted(cases, "case")));
 }
 
 }  // namespace fp8train::cli

@@ -14,9 +14,7 @@
 
 namespace fp8train {
 
-namespace job {
-struct Config;
-}
+struct RunConfig;
 
 /// What a config means for a loop, once the ranks and the size of the data are known.
 struct Plan {
@@ -50,10 +48,10 @@ class Config {
   std::vector<std::string> get_list(std::string_view key) const;
 
   /// For the library's own use.
-  const job::Config& impl() const { return *impl_; }
+  const RunConfig& impl() const { return *impl_; }
 
  private:
-  std::shared_ptr<const job::Config> impl_;
+  std::shared_ptr<const RunConfig> impl_;
 };
 
 }  // namespace fp8train

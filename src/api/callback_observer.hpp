@@ -13,24 +13,24 @@
 namespace fp8train {
 
 /// Passes a job's progress to a user's callbacks, and keeps its warnings.
-class CallbackObserver final : public job::Observer {
+class CallbackObserver final : public trainer::Observer {
  public:
   CallbackObserver(Callbacks callbacks, int rank) : callbacks_(std::move(callbacks)), speaks_(rank == 0) {}
 
   void on_info(const std::string& message) override { call(callbacks_.on_info, printable(message)); }
-  void on_step(const job::StepRecord& record) override { call(callbacks_.on_step, record.report); }
+  void on_step(const trainer::StepRecord& record) override { call(callbacks_.on_step, record.report); }
   bool should_stop() override { return callbacks_.should_stop && callbacks_.should_stop(); }
 
   void on_warning(const std::string& message) override {
     if (speaks_) call(callbacks_.on_warning, warnings_.emplace_back(printable(message)));
   }
 
-  void on_evaluation(std::int64_t step, const job::EvaluationResult& result) override {
+  void on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) override {
     call(callbacks_.on_evaluation, {.step = step, .loss = result.loss, .accuracy = result.accuracy});
   }
 
-  void on_samples(std::span<const job::Sample> samples) override {
-    for (const job::Sample& sample : samples) {
+  void on_samples(std::span<const trainer::Sample> samples) override {
+    for (const trainer::Sample& sample : samples) {
       on_info(fmt::format("{} training, '{}' is answered '{}'", sample.after ? "after" : "before", sample.prompt,
                           sample.after.value_or(sample.before).text));
     }

@@ -6,13 +6,13 @@
 #include "core/check.hpp"
 #include "core/printable.hpp"
 #include "io/files.hpp"
-#include "trainer/open_runtime.hpp"
 #include "trainer/plan.hpp"
+#include "trainer/runtime.hpp"
 
 namespace fp8train {
 namespace {
 
-job::Config read_arguments(int argc, const char* const* argv) {
+RunConfig read_arguments(int argc, const char* const* argv) {
   constexpr std::string_view kJoined = "--config=";
   const auto fail_with_usage = [&] {
     fail<InputError>("usage: {} --config FILE [--KEY VALUE]...; 'fp8train --help' lists the keys",
@@ -32,7 +32,7 @@ job::Config read_arguments(int argc, const char* const* argv) {
       overrides.emplace_back(word);
     }
   }
-  return job::read_config(file, overrides);
+  return config::read_config(file, overrides);
 }
 
 struct Value {
@@ -40,9 +40,9 @@ struct Value {
   bool is_list = false;
 };
 
-Value find_value(job::Config config, std::string_view name) {
-  const std::vector<job::Key> keys = job::all_keys(config);
-  const auto key = std::ranges::find(keys, name, &job::Key::name);
+Value find_value(RunConfig config, std::string_view name) {
+  const std::vector<config::Key> keys = config::all_keys(config);
+  const auto key = std::ranges::find(keys, name, &config::Key::name);
   if (key == keys.end()) fail<UsageError>("Config: there is no key '{}'", name);
   return {.items = key->field.write(), .is_list = key->field.is_list};
 }
@@ -50,21 +50,21 @@ Value find_value(job::Config config, std::string_view name) {
 }  // namespace
 
 Config::Config(const std::filesystem::path& file, const std::vector<std::string>& overrides)
-    : impl_(std::make_shared<job::Config>(job::read_config(file, overrides))) {}
+    : impl_(std::make_shared<RunConfig>(config::read_config(file, overrides))) {}
 
-Config::Config(int argc, const char* const* argv) : impl_(std::make_shared<job::Config>(read_arguments(argc, argv))) {}
+Config::Config(int argc, const char* const* argv) : impl_(std::make_shared<RunConfig>(read_arguments(argc, argv))) {}
 
 const RuntimeOptions& Config::runtime_options() const { return impl_->runtime; }
 
 Plan Config::plan(const Runtime& runtime, std::int64_t rows) const {
-  const job::Config config = job::fitted_to(runtime, *impl_);
-  const SamplerOptions sampler = job::sampler_options(config);
-  const job::Plan plan = job::make_plan(config, Sampler(runtime, rows, sampler).steps_per_epoch());
-  std::vector<std::string> warnings = job::config_warnings(config);
-  std::ranges::move(job::plan_warnings(config, plan), std::back_inserter(warnings));
+  const RunConfig config = trainer::fitted_to(runtime, *impl_);
+  const SamplerOptions sampler = trainer::sampler_options(config);
+  const trainer::RunPlan plan = trainer::make_plan(config, Sampler(runtime, rows, sampler).steps_per_epoch());
+  std::vector<std::string> warnings = config::config_warnings(config);
+  std::ranges::move(trainer::plan_warnings(config, plan), std::back_inserter(warnings));
   for (std::string& warning : warnings) warning = printable(warning);
   return {.sampler = sampler,
-          .engine = job::engine_options(config, plan),
+          .engine = trainer::engine_options(config, plan),
           .steps = plan.total_steps,
           .logging_steps = plan.logging_steps,
           .eval_steps = plan.eval_steps,

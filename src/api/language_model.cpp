@@ -5,8 +5,8 @@
 #include "comm/communicator.hpp"
 #include "io/folder_lock.hpp"
 #include "trainer/inference.hpp"
-#include "trainer/model_saver.hpp"
 #include "trainer/task.hpp"
+#include "trainer/text_model.hpp"
 
 namespace fp8train {
 
@@ -22,15 +22,15 @@ struct LanguageModel::Impl {
   Runtime runtime;
   Config config;
   CallbackObserver observer;
-  job::Inputs inputs;
+  trainer::Inputs inputs;
   std::unique_ptr<CausalLm> model;
-  job::ModelSaver saver;
+  trainer::ModelSaver saver;
 };
 
 LanguageModel::LanguageModel(const Runtime& runtime, const Config& config, const Callbacks& callbacks) {
   runtime.communicator()->together("opening the model",
                                    [&] { impl_ = std::make_unique<Impl>(runtime, config, callbacks); });
-  job::require_equal_weights(runtime, *impl_->model, impl_->config.impl().model_name_or_path);
+  trainer::require_equal_weights(runtime, *impl_->model, impl_->config.impl().model_name_or_path);
 }
 
 LanguageModel::~LanguageModel() = default;
@@ -44,22 +44,22 @@ const std::vector<std::string>& LanguageModel::warnings() const { return impl_->
 TrainingData LanguageModel::load_data() {
   std::optional<Datasets> sets;
   impl_->runtime.communicator()->together("reading the data", [&] {
-    const job::Config& config = impl_->config.impl();
-    job::require_files(config, job::Split::Train);
-    if (!config.validation_file.empty()) job::require_files(config, job::Split::Validation);
+    const RunConfig& config = impl_->config.impl();
+    trainer::require_files(config, trainer::Split::Train);
+    if (!config.validation_file.empty()) trainer::require_files(config, trainer::Split::Validation);
     sets = impl_->inputs.datasets();
     impl_->inputs.require_trained_endings(*impl_->model);
     impl_->saver.note_data(impl_->inputs);
   });
-  job::require_equal_data(impl_->runtime, std::to_string(sets->train.examples.fingerprint()),
-                          sets->validation ? sets->validation->examples.size() : 0);
+  trainer::require_equal_data(impl_->runtime, std::to_string(sets->train.examples.fingerprint()),
+                              sets->validation ? sets->validation->examples.size() : 0);
   TrainingData data = {.train = Examples({std::move(sets->train.examples)})};
   if (sets->validation) data.validation = Examples({std::move(sets->validation->examples)});
   return data;
 }
 
 Loss LanguageModel::loss(const Batch& batch) {
-  return impl_->model->loss(impl_->runtime.device(), job::view_of(batch));
+  return impl_->model->loss(impl_->runtime.device(), trainer::view_of(batch));
 }
 
 void LanguageModel::save(const Engine& engine, const std::filesystem::path& folder) {

@@ -8,10 +8,10 @@ namespace fp8train {
 
 TrainResult train(const Config& config, const Callbacks& callbacks) {
   CallbackObserver observer(callbacks, find_launch().rank);
-  const job::RunResult result = job::train(config.impl(), observer);
-  if (result.ending == job::Ending::FinishedEarlier)
+  const trainer::RunResult result = trainer::train(config.impl(), observer);
+  if (result.ending == trainer::Ending::FinishedEarlier)
     observer.on_info(fmt::format("nothing to do: {} holds this run's model", config.impl().output_dir.string()));
-  return {.finished = result.ending != job::Ending::Stopped,
+  return {.finished = result.ending != trainer::Ending::Stopped,
           .steps = result.progress.step,
           .warnings = observer.warnings()};
 }

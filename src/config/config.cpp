@@ -7,20 +7,19 @@
 #include "config/deepspeed.hpp"
 #include "config/faults.hpp"
 #include "config/keys.hpp"
-#include "config/other_trainers.hpp"
+#include "config/other_keys.hpp"
 #include "config/source.hpp"
-#include "config/unknown_key.hpp"
 #include "config/yaml.hpp"
 #include "io/ascii.hpp"
 #include "io/files.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 namespace {
 
 /// Fills a config from one source after another, and goes on past every fault.
 class Assembly {
  public:
-  explicit Assembly(Config& config) : config_(config), keys_(all_keys(config)) {}
+  explicit Assembly(RunConfig& config) : config_(config), keys_(all_keys(config)) {}
 
   void add_yaml(const std::string& yaml, const std::string& name, const std::filesystem::path& folder) {
     std::vector<Setting> settings = settings_in_yaml(yaml, name, folder, keys_, faults_);
@@ -90,7 +89,7 @@ class Assembly {
           fmt::format("these keys of other trainers have no effect here: {}", fmt::join(idle, ", ")));
   }
 
-  Config& config_;
+  RunConfig& config_;
   std::vector<Key> keys_;
   std::vector<Setting> others_;  ///< Those that name none of our keys.
   Faults faults_;
@@ -103,18 +102,8 @@ std::string shown(const Key& key) {
 
 }  // namespace
 
-std::string Config::where(std::string_view key) const {
-  const auto origin = origins.find(key);
-  return origin == origins.end() ? std::string(key) : fmt::format("{}: {}", origin->second, key);
-}
-
-std::string Config::locate(std::string_view message) const {
-  const std::string_view key = message.substr(0, message.find(':'));
-  return where(key).append(message.substr(key.size()));
-}
-
-Config read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides) {
-  Config config;
+RunConfig read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides) {
+  RunConfig config;
   Assembly assembly(config);
   if (file) {
     const auto [yaml, warning] = read_config_text(*file);
@@ -128,17 +117,17 @@ Config read_config(const std::optional<std::filesystem::path>& file, std::span<c
   return config;
 }
 
-Config saved_config(const std::string& saved) {
-  Config config;
+RunConfig saved_config(const std::string& saved) {
+  RunConfig config;
   Assembly assembly(config);
   assembly.add_yaml(saved, "the checkpoint's config", {});
   assembly.finish();
   return config;
 }
 
-std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, const Config& config) {
-  Config before = saved_config(saved);
-  Config now = config;
+std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, const RunConfig& config) {
+  RunConfig before = saved_config(saved);
+  RunConfig now = config;
   const std::vector<Key> old_keys = all_keys(before);
   const std::vector<Key> new_keys = all_keys(now);
   std::vector<std::string> changes;
@@ -155,8 +144,8 @@ std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, 
   return changes;
 }
 
-std::vector<std::string> config_warnings(const Config& config) {
-  Config copy = config;
+std::vector<std::string> config_warnings(const RunConfig& config) {
+  RunConfig copy = config;
   std::vector<std::string> warnings = config.file_warnings;
   for (const Key& key : all_keys(copy)) {
     if (!key.idle_because.empty() && config.origins.contains(key.name))
@@ -165,4 +154,18 @@ std::vector<std::string> config_warnings(const Config& config) {
   return warnings;
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config
+
+namespace fp8train {
+
+std::string RunConfig::where(std::string_view key) const {
+  const auto origin = origins.find(key);
+  return origin == origins.end() ? std::string(key) : fmt::format("{}: {}", origin->second, key);
+}
+
+std::string RunConfig::locate(std::string_view message) const {
+  const std::string_view key = message.substr(0, message.find(':'));
+  return where(key).append(message.substr(key.size()));
+}
+
+}  // namespace fp8train

@@ -14,7 +14,7 @@
 #include "fp8train/options.hpp"
 #include "fp8train/runtime.hpp"
 
-namespace fp8train::job {
+namespace fp8train {
 
 /// The `max_length` of a model that allows more.
 inline constexpr std::int64_t kDefaultMaxLength = 1024;
@@ -43,7 +43,7 @@ struct StepShares {
 };
 
 /// Paths that were read from a file or the command line are absolute.
-struct Config {
+struct RunConfig {
   TaskKind task = TaskKind::Sft;
   std::string model_name_or_path;
   std::string model_revision = "main";
@@ -105,26 +105,28 @@ struct Config {
   std::string locate(std::string_view message) const;
 };
 
+namespace config {
+
 /// Reads a YAML file, if there is one, and then overrides, which are the words `--key value` or `--key=value`.
 /// Throws one InputError, with the file, line and key of all that is unknown, repeated, malformed or out of range.
-Config read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides = {});
+RunConfig read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides = {});
 
 /// Completes a config once the job is known: infers the batch sizes that a DeepSpeed file leaves open.
 /// Throws InputError if they cannot be met on these ranks.
-Config fitted_to_job(Config config, int world_size, bool on_cpu);
+RunConfig fitted_to_job(RunConfig config, int world_size, bool on_cpu);
 
 /// The config whose to_yaml() a checkpoint holds.
-Config saved_config(const std::string& saved);
+RunConfig saved_config(const std::string& saved);
 
 /// The keys that forbid `config` to resume a run whose to_yaml() was `saved`, each as "seed was 42 and is now 7".
 /// Batch sizes and data files are left to the caller, who knows the global batch and the data's content.
-std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, const Config& config);
+std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, const RunConfig& config);
 
 /// One sentence for each key that was set but has no effect beside the other settings, and the `file_warnings`.
-std::vector<std::string> config_warnings(const Config& config);
+std::vector<std::string> config_warnings(const RunConfig& config);
 
 /// Every setting as YAML, which read_config() reads back from any folder.
-std::string to_yaml(const Config& config);
+std::string to_yaml(const RunConfig& config);
 
 /// The keys for `--help`.
 std::string config_help();
@@ -132,4 +134,5 @@ std::string config_help();
 /// The text of docs/config.md.
 std::string config_reference();
 
-}  // namespace fp8train::job
+}  // namespace config
+}  // namespace fp8train

@@ -9,11 +9,10 @@
 #include <utility>
 
 #include "config/deepspeed_file.hpp"
-#include "config/deepspeed_other_keys.hpp"
 #include "config/keys.hpp"
 #include "core/check.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 namespace {
 
 using Entry = DeepSpeedEntry;
@@ -24,7 +23,7 @@ constexpr const char* kDeepSpeedsRate = "0.001";
 
 class Translator {
  public:
-  Translator(Config& config, std::vector<Entry> entries, Faults& faults)
+  Translator(RunConfig& config, std::vector<Entry> entries, Faults& faults)
       : config_(config), keys_(all_keys(config)), entries_(std::move(entries)), faults_(faults) {}
 
   /// Returns the entries that set none of our keys.
@@ -302,14 +301,14 @@ class Translator {
     }
   }
 
-  Config& config_;
+  RunConfig& config_;
   std::vector<Key> keys_;
   std::vector<Entry> entries_;  ///< Those that have not been taken.
   Faults& faults_;
 };
 
 /// DeepSpeed's rule: the total is micro-batch × accumulation × ranks, and accumulation is 1 if only the total is set.
-void infer_batch(Config& config, std::int64_t total, int ranks) {
+void infer_batch(RunConfig& config, std::int64_t total, int ranks) {
   constexpr std::string_view kMicro = "per_device_train_batch_size";
   constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
   std::int64_t& micro = config.per_device_train_batch_size;
@@ -335,7 +334,7 @@ void infer_batch(Config& config, std::int64_t total, int ranks) {
 
 }  // namespace
 
-void apply_deepspeed(Config& config, Faults& faults) {
+void apply_deepspeed(RunConfig& config, Faults& faults) {
   if (!config.deepspeed) return;
   const std::filesystem::path path = *config.deepspeed;
   DeepSpeedFile file;
@@ -352,7 +351,7 @@ void apply_deepspeed(Config& config, Faults& faults) {
         fmt::format("{}: these have no effect here: {}", path.string(), fmt::join(idle, ", ")));
 }
 
-Config fitted_to_job(Config config, int world_size, bool on_cpu) {
+RunConfig fitted_to_job(RunConfig config, int world_size, bool on_cpu) {
   const DeepSpeedRest rest = std::exchange(config.deepspeed_rest, {});
   if (rest.train_batch_size) infer_batch(config, *rest.train_batch_size, world_size);
   if (rest.offload_param && !on_cpu)
@@ -362,4 +361,4 @@ Config fitted_to_job(Config config, int world_size, bool on_cpu) {
   return config;
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

@@ -3,13 +3,13 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "config/faults.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 struct DeepSpeedEntry {
   std::string name;                ///< With its sections: "fp16.enabled".
@@ -34,4 +34,8 @@ struct DeepSpeedFile {
 /// Throws InputError if the file cannot be read, and adds a fault for whatever is wrong in it.
 DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path, Faults& faults);
 
-}  // namespace fp8train::job
+/// Judges the entries that set none of our keys, and returns the names of those without effect, a whole section as one
+/// name. Adds a fault for one that would change the result, and for one that is unknown, since it might.
+std::vector<std::string> names_without_effect(std::span<const DeepSpeedEntry> entries, Faults& faults);
+
+}  // namespace fp8train::config

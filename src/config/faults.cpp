@@ -8,7 +8,7 @@
 #include "core/printable.hpp"
 #include "io/ascii.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 void Faults::add(std::string_view origin, std::string_view problem) {
   constexpr std::size_t kMostFaultsShown = 200;
@@ -37,4 +37,4 @@ void Faults::throw_if_any() const {
   throw ConfigError(message);
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

@@ -8,7 +8,7 @@
 
 #include "fp8train/error.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 /// Its message has a line for each fault. No line break in it comes from the user's text.
 class ConfigError : public InputError {
@@ -36,4 +36,4 @@ class Faults {
   std::size_t left_out_ = 0;
 };
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

@@ -14,7 +14,7 @@
 #include "io/ascii.hpp"
 #include "io/files.hpp"
 
-namespace fp8train::job::field {
+namespace fp8train::config::field {
 namespace {
 
 namespace fs = std::filesystem;
@@ -305,4 +305,4 @@ bool is_null(const FieldText& text) {
   return word == "null" || word == "none";
 }
 
-}  // namespace fp8train::job::field
+}  // namespace fp8train::config::field

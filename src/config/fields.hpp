@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 /// A value as it was written: one item for a scalar, none for null.
 struct FieldText {
@@ -105,4 +105,4 @@ Field nullable(std::optional<T>& variable, Make make) {
 }
 
 }  // namespace field
-}  // namespace fp8train::job
+}  // namespace fp8train::config

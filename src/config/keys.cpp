@@ -9,7 +9,7 @@
 #include "core/check.hpp"
 #include "optim/schedule.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 namespace {
 
 using namespace field;
@@ -50,9 +50,9 @@ std::vector<Key> all_changeable(std::vector<Key> keys) {
   return keys;
 }
 
-std::string_view for_text_only(const Config& c) { return when(c.task == TaskKind::Mnist, "task is mnist"); }
+std::string_view for_text_only(const RunConfig& c) { return when(c.task == TaskKind::Mnist, "task is mnist"); }
 
-std::vector<Key> model_keys(Config& c) {
+std::vector<Key> model_keys(RunConfig& c) {
   const auto mnist = for_text_only(c);
   const auto no_lora = when(c.lora_r == 0, "lora_r is 0", mnist);
   return {
@@ -80,7 +80,7 @@ std::vector<Key> model_keys(Config& c) {
   };
 }
 
-std::vector<Key> data_keys(Config& c) {
+std::vector<Key> data_keys(RunConfig& c) {
   const auto mnist = for_text_only(c);
   return {
       changeable({"train_file", paths(c.train_file), "The data to train on.", mnist, "required, but not for mnist"}),
@@ -116,7 +116,7 @@ std::vector<Key> data_keys(Config& c) {
   };
 }
 
-std::vector<Key> schedule_keys(Config& c) {
+std::vector<Key> schedule_keys(RunConfig& c) {
   ScheduleOptions& schedule = c.engine.schedule;
   const auto no_warmup = when(schedule.type == ScheduleType::Constant,
                               "the constant schedule has no warm-up; use lr_scheduler_type constant_with_warmup");
@@ -244,7 +244,7 @@ std::vector<Key> loss_scaler_keys(EngineOptions& e) {
   };
 }
 
-std::vector<Key> machine_keys(Config& c) {
+std::vector<Key> machine_keys(RunConfig& c) {
   return {
       {"device", choice(c.runtime.device, {{"auto", "auto"}, {"cpu", "cpu"}, {"cuda", "cuda"}}),
        "auto takes the best that this build and machine have."},
@@ -267,7 +267,7 @@ std::vector<Key> machine_keys(Config& c) {
   };
 }
 
-std::vector<Key> output_keys(Config& c) {
+std::vector<Key> output_keys(RunConfig& c) {
   const bool evaluates = !c.validation_file.empty() || c.validation_split > 0 || c.task == TaskKind::Mnist;
   return {
       {"output_dir", output_path(c.output_dir), "Gets the model and the reports. Relative to the working directory."},
@@ -309,7 +309,7 @@ std::vector<Key> output_keys(Config& c) {
 
 }  // namespace
 
-std::vector<KeyGroup> key_groups(Config& config) {
+std::vector<KeyGroup> key_groups(RunConfig& config) {
   return {{"Model", model_keys(config)},
           {"Data", data_keys(config)},
           {"Steps and learning rate", schedule_keys(config)},
@@ -320,18 +320,18 @@ std::vector<KeyGroup> key_groups(Config& config) {
           {"Output", all_changeable(output_keys(config))}};
 }
 
-std::vector<Key> all_keys(Config& config) {
+std::vector<Key> all_keys(RunConfig& config) {
   std::vector<Key> keys;
   for (KeyGroup& group : key_groups(config)) std::move(group.keys.begin(), group.keys.end(), std::back_inserter(keys));
   return keys;
 }
 
-std::string value_of(const Config& config, std::string_view name) {
-  Config copy = config;
+std::string value_of(const RunConfig& config, std::string_view name) {
+  RunConfig copy = config;
   for (const Key& key : all_keys(copy)) {
     if (key.name == name) return fmt::format("{}", fmt::join(key.field.write(), ", "));
   }
   fail<UsageError>("value_of: there is no key '{}'", name);
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

@@ -8,7 +8,7 @@
 #include "config/config.hpp"
 #include "config/fields.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 inline constexpr double kSmallestLossScale = 1e-30;
 
@@ -30,12 +30,12 @@ struct KeyGroup {
 };
 
 /// Every key, tied to its member of `config`, which must outlive the result.
-std::vector<KeyGroup> key_groups(Config& config);
+std::vector<KeyGroup> key_groups(RunConfig& config);
 
 /// The same keys in one list.
-std::vector<Key> all_keys(Config& config);
+std::vector<Key> all_keys(RunConfig& config);
 
 /// A key's value as the user would write it, such as "O3" for "fp8.opt_level".
-std::string value_of(const Config& config, std::string_view name);
+std::string value_of(const RunConfig& config, std::string_view name);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

@@ -6,12 +6,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "config/other_trainers.hpp"
-#include "config/pasted_text.hpp"
+#include "config/other_keys.hpp"
 #include "config/yaml.hpp"
 #include "io/ascii.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 namespace {
 
 namespace fs = std::filesystem;
@@ -172,4 +171,4 @@ std::vector<Setting> settings_in_words(std::span<const std::string> words, std::
   return settings;
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

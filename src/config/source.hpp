@@ -9,7 +9,7 @@
 #include "config/faults.hpp"
 #include "config/keys.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 struct Setting {
   std::string name;  ///< As it was written.
@@ -24,4 +24,4 @@ std::vector<Setting> settings_in_yaml(const std::string& yaml, const std::string
                                       const std::filesystem::path& folder, std::span<const Key> keys, Faults& faults);
 std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys, Faults& faults);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::config

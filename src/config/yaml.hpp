@@ -2,14 +2,13 @@
 
 #include <yaml-cpp/mark.h>
 #include <yaml-cpp/node/node.h>
-
 #include <cstddef>
 #include <filesystem>
 #include <string>
-
+#include "config/faults.hpp"
 #include "io/encoding.hpp"
 
-namespace fp8train::job {
+namespace fp8train::config {
 
 /// A config's size, both as a file and with its aliases written out.
 inline constexpr std::size_t kMaxConfigBytes = 1 << 20;
@@ -29,4 +28,11 @@ std::string as_json(const YAML::Node& node);
 /// "sft.yaml:7".
 std::string place_in(const std::string& file, const YAML::Mark& mark);
 
-}  // namespace fp8train::job
+// What copying from a web page or a chat does to a config, and a parser's message does not name.
+
+/// Returns `text` as it is if it reads as a mapping. Otherwise adds a fault for each line that is a Markdown fence, is
+/// indented by a tab, or has a non-breaking space for a plain one, and mends those, so that its keys can still be
+/// judged.
+std::string mend_pasted_text(const std::string& text, const std::string& file, Faults& faults);
+
+}  // namespace fp8train::config

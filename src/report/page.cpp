@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "report/chart.hpp"
-#include "report/html.hpp"
-#include "report/layer_table.hpp"
+#include "report/figures.hpp"
 
 namespace fp8train::report {
 namespace {

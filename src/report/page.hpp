@@ -8,8 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "report/layer_history.hpp"
-#include "report/trace.hpp"
+#include "report/history.hpp"
 
 namespace fp8train::report {
 

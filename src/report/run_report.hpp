@@ -11,9 +11,8 @@
 
 #include "report/event_file.hpp"
 #include "report/fp8_watch.hpp"
-#include "report/layer_history.hpp"
+#include "report/history.hpp"
 #include "report/page.hpp"
-#include "report/trace.hpp"
 
 namespace fp8train::report {
 

@@ -1,18 +1,71 @@
 #include "trainer/checkpoints.hpp"
-
 #include <algorithm>
 #include <charconv>
 #include <utility>
-
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
+#include "engine/checkpoint/attachments.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "io/files.hpp"
+#include "io/json.hpp"
+#include "trainer/format.hpp"
 #include "trainer/output_dir.hpp"
-#include "trainer/wording.hpp"
 #include "zero/storage_policy.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
+namespace {
+
+constexpr const char* kStateFile = "trainer_state.json";
+constexpr const char* kConfigFile = "resolved_config.yaml";
+constexpr std::int64_t kVersion = 1;
+
+std::int64_t count_in(const JsonFields& fields, std::string_view key) {
+  const auto count = fields.get<std::int64_t>(key);
+  if (count < 0) fields.reject(key, "must not be negative");
+  return count;
+}
+
+}  // namespace
+
+Attachments to_attachments(const SavedRun& run) {
+  const Json state = {{"version", kVersion},
+                      {"step", run.progress.step},
+                      {"skipped_steps", run.progress.skipped_steps},
+                      {"num_tokens", run.progress.num_tokens},
+                      {"train_seconds", run.progress.seconds},
+                      {"date", run.identity.date},
+                      {"commit", run.identity.commit},
+                      {"data_rules", run.identity.data_rules},
+                      {"model_config", parse_json(run.identity.model_keys, kStateFile)},
+                      {"data_fingerprint", run.identity.data_fingerprint},
+                      {"global_batch_size", run.identity.global_batch_size}};
+  return {{kStateFile, state.dump(2) + '\n'}, {kConfigFile, run.identity.config}};
+}
+
+SavedRun read_saved_run(const std::filesystem::path& checkpoint) {
+  const Attachments attachments = read_attachments(checkpoint);
+  for (const char* name : {kStateFile, kConfigFile}) {
+    if (!attachments.contains(name))
+      fail<InputError>("{} has no {}, so another program saved it", checkpoint.string(), name);
+  }
+  const std::string where = checkpoint / kStateFile;
+  const Json json = parse_json(attachments.at(kStateFile), where);
+  const JsonFields state(json, where);
+  if (const auto version = state.get<std::int64_t>("version"); version != kVersion)
+    fail<InputError>("{} has version {}, but this fp8train reads {}; use a newer one", where, version, kVersion);
+  return {.identity = {.config = attachments.at(kConfigFile),
+                       .model_keys = state.object("model_config").json().dump(),
+                       .data_fingerprint = state.get<std::string>("data_fingerprint"),
+                       .global_batch_size = count_in(state, "global_batch_size"),
+                       .date = state.get<std::string>("date"),
+                       .commit = state.get_or<std::string>("commit", ""),
+                       .data_rules = state.get_or<std::int64_t>("data_rules", 1)},
+          .progress = {.step = count_in(state, "step"),
+                       .skipped_steps = count_in(state, "skipped_steps"),
+                       .num_tokens = count_in(state, "num_tokens"),
+                       .seconds = state.get<double>("train_seconds")}};
+}
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -69,14 +122,14 @@ void clear_checkpoints_after(std::int64_t step, const fs::path& output_dir, Obse
   }
 }
 
-std::int64_t checkpoint_bytes(const Config& config, std::int64_t model_bytes) {
+std::int64_t checkpoint_bytes(const RunConfig& config, std::int64_t model_bytes) {
   const StateFormat format = storage_policy(config.engine).matrices;
   return model_bytes / size_of(config.save_dtype.value_or(DType::F32)) *
          (size_of(format.master) + size_of(format.first_moment) + size_of(format.second_moment));
 }
 
 // Only a warning, since room may be made in time.
-void check_room_for_checkpoints(const Config& config, const Outlook& outlook, Observer& observer) {
+void check_room_for_checkpoints(const RunConfig& config, const Outlook& outlook, Observer& observer) {
   const std::optional<std::int64_t> room = free_bytes(config.output_dir);
   if (outlook.checkpoints == 0 || !room) return;
   const std::int64_t each = checkpoint_bytes(config, outlook.model_bytes);
@@ -94,14 +147,14 @@ void check_room_for_checkpoints(const Config& config, const Outlook& outlook, Ob
       config.output_dir.string(), byte_size(*room), byte_size(each)));
 }
 
-std::optional<Seconds> time_until_next_save(const Config& config, Seconds attempt_took, bool attempt_failed) {
+std::optional<Seconds> time_until_next_save(const RunConfig& config, Seconds attempt_took, bool attempt_failed) {
   constexpr Seconds kMinute{60};
   constexpr int kTrainingPerSaving = 10;
   if (!attempt_failed && config.save_minutes == 0) return std::nullopt;
   return std::max(attempt_failed ? kMinute : config.save_minutes * kMinute, kTrainingPerSaving * attempt_took);
 }
 
-CheckpointWriter::CheckpointWriter(Config config, RunIdentity identity, const Attachments& attachments,
+CheckpointWriter::CheckpointWriter(RunConfig config, RunIdentity identity, const Attachments& attachments,
                                    std::int64_t saved_step, const Runtime& runtime, Observer& observer)
     : config_(std::move(config)),
       identity_(std::move(identity)),
@@ -111,7 +164,7 @@ CheckpointWriter::CheckpointWriter(Config config, RunIdentity identity, const At
       saved_step_(saved_step),
       pause_(time_until_next_save(config_, {}, /*attempt_failed=*/false)) {}
 
-void CheckpointWriter::save(const Engine& engine, const Progress& progress, Retention retention) {
+void CheckpointWriter::save(const Engine& engine, const RunProgress& progress, Retention retention) {
   if (progress.step != saved_step_) {
     const fs::path folder = config_.output_dir / name_of(progress.step);
     Attachments attachments = attachments_;
@@ -183,4 +236,4 @@ void CheckpointWriter::remove(std::int64_t step) const try {
   observer_.on_warning(error.what());  // One checkpoint too many is no reason to stop training.
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -1,19 +1,54 @@
-// The checkpoint-STEP folders of an output_dir: writing them, and which of them stay.
+// What the trainer adds to a checkpoint. docs/cli.md has the format.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
-
 #include "comm/waiting.hpp"
 #include "config/config.hpp"
+#include "fp8train/engine.hpp"
 #include "fp8train/runtime.hpp"
 #include "trainer/observer.hpp"
-#include "trainer/progress.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
+
+/// How far a run has got, over all ranks and all the processes that have worked on it.
+struct RunProgress {
+  std::int64_t step = 0;
+  std::int64_t skipped_steps = 0;
+  std::int64_t num_tokens = 0;
+  double seconds = 0;  ///< Spent in steps.
+};
+
+/// Rises when a release makes other examples of the same rows, so that a checkpoint's fingerprint may no longer match.
+inline constexpr std::int64_t kDataRules = 2;
+
+/// What tells one run from another. With these, the step alone gives the position in the data.
+struct RunIdentity {
+  std::string config;      ///< As YAML.
+  std::string model_keys;  ///< As Task::model_keys() gives them.
+  std::string data_fingerprint;
+  std::int64_t global_batch_size = 0;
+  std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
+  std::string commit;  ///< Of a model on the hub, whose branch may have moved since.
+  std::int64_t data_rules = kDataRules;
+};
+
+struct SavedRun {
+  RunIdentity identity;
+  RunProgress progress;
+};
+
+Attachments to_attachments(const SavedRun& run);
+
+/// Throws DamagedCheckpointError, or another InputError if the trainer did not write the checkpoint, or a newer one
+/// did.
+SavedRun read_saved_run(const std::filesystem::path& checkpoint);
+
+// The checkpoint-STEP folders of an output_dir: writing them, and which of them stay.
 
 struct NumberedFolder {
   std::int64_t step = 0;
@@ -34,13 +69,13 @@ struct Outlook {
 };
 
 /// About what one checkpoint takes. `config` is resolved, here and below.
-std::int64_t checkpoint_bytes(const Config& config, std::int64_t model_bytes);
+std::int64_t checkpoint_bytes(const RunConfig& config, std::int64_t model_bytes);
 
 /// Warns if the disk of output_dir lacks room for the most that the run will keep at once.
-void check_room_for_checkpoints(const Config& config, const Outlook& outlook, Observer& observer);
+void check_room_for_checkpoints(const RunConfig& config, const Outlook& outlook, Observer& observer);
 
 /// How long a run may train after an attempt to save, before the clock asks for another. Nothing if it never does.
-std::optional<Seconds> time_until_next_save(const Config& config, Seconds attempt_took, bool attempt_failed);
+std::optional<Seconds> time_until_next_save(const RunConfig& config, Seconds attempt_took, bool attempt_failed);
 
 /// What a checkpoint is for.
 enum class Retention : std::uint8_t {
@@ -53,7 +88,7 @@ class CheckpointWriter {
  public:
   /// `attachments` are the task's, and `saved_step` is that of the newest checkpoint in output_dir, or 0. What it is
   /// given by reference must outlive it.
-  CheckpointWriter(Config config, RunIdentity identity, const Attachments& attachments, std::int64_t saved_step,
+  CheckpointWriter(RunConfig config, RunIdentity identity, const Attachments& attachments, std::int64_t saved_step,
                    const Runtime& runtime, Observer& observer);
 
   std::int64_t saved_step() const { return saved_step_; }
@@ -61,7 +96,7 @@ class CheckpointWriter {
   bool is_overdue() const { return pause_ && since_attempt_.elapsed() >= *pause_; }
 
   /// Does nothing if the step is saved already.
-  void save(const Engine& engine, const Progress& progress, Retention retention);
+  void save(const Engine& engine, const RunProgress& progress, Retention retention);
   /// Removes the checkpoints that the newest one makes needless.
   void remove_older();
   /// Removes the newest, whose weights are safe elsewhere.
@@ -76,7 +111,7 @@ class CheckpointWriter {
   void keep_newest(std::int64_t count) const;
   void remove(std::int64_t step) const;
 
-  Config config_;
+  RunConfig config_;
   RunIdentity identity_;
   const Attachments& attachments_;
   const Runtime& runtime_;
@@ -87,4 +122,4 @@ class CheckpointWriter {
   std::optional<Seconds> pause_;
 };
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

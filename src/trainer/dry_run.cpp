@@ -1,9 +1,10 @@
 #include "trainer/dry_run.hpp"
-
+#include <fmt/core.h>
 #include <unistd.h>
-
 #include <algorithm>
-
+#include <array>
+#include <limits>
+#include <utility>
 #include "backend/backend.hpp"
 #include "backend/cpu/cgroup.hpp"
 #include "backend/cpu/cores.hpp"
@@ -12,10 +13,9 @@
 #include "comm/communicator.hpp"
 #include "engine/device_choice.hpp"
 #include "trainer/plan.hpp"
-#include "trainer/remedies.hpp"
 #include "trainer/task.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 /// Of a device's memory, left for gaps in the pool and for what lies outside it, such as CUDA's buffers.
@@ -66,21 +66,21 @@ std::optional<std::int64_t> device_memory(bool gpu, int world_size) {
 /// Plans one job under one config after another. The data is read once.
 class Planner {
  public:
-  Planner(Config config, const MetaOptions& device, int world_size, Observer& observer)
+  Planner(RunConfig config, const MetaOptions& device, int world_size, Observer& observer)
       : config_(std::move(config)),
         device_(device),
         runtime_(make_meta_device(device), make_single_process(world_size)),
         task_(open_task(config_, {.shapes_only = true}, runtime_, observer)) {}
 
   /// Fills in what depends on `config`, which may differ from the constructor's only in the keys of remedies.
-  void plan(const Config& config, DryRun& result) {
+  void plan(const RunConfig& config, DryRun& result) {
     config_ = config;
     const int world_size = runtime_.world_size();
     runtime_ = Runtime(make_meta_device(device_), make_single_process(world_size));
     SamplerOptions all_ranks = sampler_options(config_);
     all_ranks.gradient_accumulation_steps *= world_size;
     Sampler sampler(task_->training_size(), all_ranks, 0, 1);
-    const Plan length = make_plan(config_, sampler.steps_per_epoch());
+    const RunPlan length = make_plan(config_, sampler.steps_per_epoch());
     const Fullest fullest = find_fullest(*task_, Split::Train, sampler, length.total_steps, world_size);
     result.steps = length.total_steps;
     result.steps_per_epoch = length.steps_per_epoch;
@@ -125,18 +125,18 @@ class Planner {
     for (const MicroBatch* batch : {&fullest.by_tokens, &fullest.by_targets}) task_->validate(batch->rows);
   }
 
-  Config config_;
+  RunConfig config_;
   MetaOptions device_;
   Runtime runtime_;
   std::unique_ptr<Task> task_;
 };
 
 /// Keeps each change that lowers the peak by a share worth its cost, until the job fits.
-void find_remedies(Planner& planner, Config config, const JobShape& job, DryRun& result) {
+void find_remedies(Planner& planner, RunConfig config, const JobShape& job, DryRun& result) {
   constexpr double kWorthwhile = 0.97;
   std::int64_t peak = result.memory.peak_memory_bytes;
   for (const RemedyKind& kind : remedy_kinds()) {
-    Config changed = config;
+    RunConfig changed = config;
     while (!result.fits(peak)) {
       const std::optional<std::string> change = kind(changed, job);
       if (!change) break;
@@ -159,10 +159,10 @@ std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& optio
   return std::max<std::int64_t>(static_cast<std::int64_t>((1 - kReserve) * static_cast<double>(*memory)) - for_nccl, 0);
 }
 
-DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& observer) try {
+DryRun dry_run(const RunConfig& config, const DryRunOptions& options, Observer& observer) try {
   const JobShape job{.gpu = chooses_gpu(config.runtime), .world_size = options.world_size};
-  const Config fitted = fitted_to_job(config, job.world_size, !job.gpu);
-  for (const std::string& warning : config_warnings(fitted)) observer.on_warning(warning);
+  const RunConfig fitted = config::fitted_to_job(config, job.world_size, !job.gpu);
+  for (const std::string& warning : config::config_warnings(fitted)) observer.on_warning(warning);
   const int threads =
       fitted.runtime.threads > 0 ? fitted.runtime.threads : std::max(usable_cores() / job.world_size, 1);
   Planner planner(fitted, {.gpu = job.gpu, .threads = threads}, job.world_size, observer);
@@ -179,4 +179,55 @@ DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& obs
   throw InputError(config.locate(error.what()));
 }
 
-}  // namespace fp8train::job
+namespace {
+
+using Change = std::optional<std::string>;
+
+Change shard_more(RunConfig& config, const JobShape& job) {
+  if (job.world_size == 1 || config.engine.zero_stage == 3) return std::nullopt;
+  return fmt::format("--zero_stage {}", ++config.engine.zero_stage);
+}
+
+Change recompute(RunConfig& config, const JobShape& /*job*/) {
+  if (std::exchange(config.engine.gradient_checkpointing, true)) return std::nullopt;
+  return "--gradient_checkpointing true";
+}
+
+/// By the batch's least factor, so that a step takes the same examples.
+Change split_batch(RunConfig& config, const JobShape& /*job*/) {
+  std::int64_t& batch = config.per_device_train_batch_size;
+  int& accumulation = config.engine.gradient_accumulation_steps;
+  for (int factor = 2; factor <= batch && factor <= std::numeric_limits<int>::max() / accumulation; ++factor) {
+    if (batch % factor != 0) continue;
+    return fmt::format("--per_device_train_batch_size {} --gradient_accumulation_steps {}", batch /= factor,
+                       accumulation *= factor);
+  }
+  return std::nullopt;
+}
+
+Change narrow_state(RunConfig& config, const JobShape& /*job*/) {
+  EngineOptions& engine = config.engine;
+  const bool was_fp8 = std::exchange(engine.precision, Precision::FP8) == Precision::FP8;
+  if (was_fp8 && engine.opt_level == OptLevel::O4) return std::nullopt;
+  engine.opt_level = was_fp8 && engine.opt_level == OptLevel::O2 ? OptLevel::O4 : OptLevel::O2;
+  return fmt::format("--precision fp8 --fp8.opt_level O{}", static_cast<int>(engine.opt_level));
+}
+
+Change offload(RunConfig& config, const JobShape& job) {
+  if (!job.gpu || std::exchange(config.engine.offload_optimizer, true)) return std::nullopt;
+  return "--offload_optimizer true";
+}
+
+Change adapt(RunConfig& config, const JobShape& /*job*/) {
+  constexpr int kUsualRank = 16;
+  if (config.lora_r > 0 || config.from_scratch || config.task == TaskKind::Mnist) return std::nullopt;
+  return fmt::format("--lora_r {}", config.lora_r = kUsualRank);
+}
+
+constexpr std::array<RemedyKind, 6> kKinds = {shard_more, recompute, split_batch, narrow_state, offload, adapt};
+
+}  // namespace
+
+std::span<const RemedyKind> remedy_kinds() { return kKinds; }
+
+}  // namespace fp8train::trainer

@@ -3,13 +3,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
-
 #include "config/config.hpp"
 #include "trainer/observer.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 struct DryRunOptions {
   int world_size = 1;
@@ -54,6 +54,19 @@ std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& optio
 
 /// Reads the data and the model's config.json, but no weights. It needs no GPU and no other ranks, and writes nothing
 /// to output_dir.
-DryRun dry_run(const Config& config, const DryRunOptions& options, Observer& observer);
+DryRun dry_run(const RunConfig& config, const DryRunOptions& options, Observer& observer);
 
-}  // namespace fp8train::job
+// The changes of a config that save memory.
+
+struct JobShape {
+  bool gpu = false;
+  int world_size = 1;
+};
+
+/// Takes one more step of its kind and returns it as overrides, or returns nothing if there is none left.
+using RemedyKind = std::optional<std::string> (*)(RunConfig& config, const JobShape& job);
+
+/// First those that leave the training as it is, and among them the cheapest.
+std::span<const RemedyKind> remedy_kinds();
+
+}  // namespace fp8train::trainer

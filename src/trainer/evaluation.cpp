@@ -5,11 +5,11 @@
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
 #include "trainer/inference.hpp"
-#include "trainer/open_runtime.hpp"
 #include "trainer/output_dir.hpp"
+#include "trainer/runtime.hpp"
 #include "zero/storage_policy.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 struct Totals {
@@ -54,20 +54,20 @@ EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, st
   return result;
 }
 
-EngineOptions evaluation_options(const Config& config) {
+EngineOptions evaluation_options(const RunConfig& config) {
   EngineOptions options = config.engine;
   options.schedule = {};  // It has no length without training data.
   return options;
 }
 
-EngineOptions serving_options(const Config& config) {
+EngineOptions serving_options(const RunConfig& config) {
   EngineOptions options = evaluation_options(config);
   if (options.precision == Precision::FP8 && config.task != TaskKind::Mnist)
     options.precision = precision_of(options.fp8.compute_dtype);
   return options;
 }
 
-std::int64_t serving_peak_bytes(const Config& config, const ModelSummary& model, std::int64_t training_peak_bytes,
+std::int64_t serving_peak_bytes(const RunConfig& config, const ModelSummary& model, std::int64_t training_peak_bytes,
                                 int world_size) {
   const std::int64_t weights = model.parameters * size_of(storage_policy(config.engine).compute_dtype);
   return training_peak_bytes - model.state_bytes + weights / (config.engine.zero_stage == 3 ? world_size : 1);
@@ -77,9 +77,9 @@ void require_finite(const EvaluationResult& result, std::string_view consequence
   if (!std::isfinite(result.loss)) fail<DivergenceError>("the validation loss is {}; {}", result.loss, consequence);
 }
 
-EvaluationResult evaluate(const Config& config, Observer& observer) try {
+EvaluationResult evaluate(const RunConfig& config, Observer& observer) try {
   const Runtime runtime = open_runtime(config.runtime, observer);
-  const Config fitted = fitted_to(runtime, config);
+  const RunConfig fitted = fitted_to(runtime, config);
   const std::unique_ptr<Task> task = open_task(fitted, {.use = Use::Evaluation}, runtime, observer);
   observer.on_info(fmt::format("evaluating {}", task->describe_model()));
   std::error_code ignored;
@@ -96,4 +96,4 @@ EvaluationResult evaluate(const Config& config, Observer& observer) try {
   throw InputError(config.locate(error.what()));
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -6,22 +6,22 @@
 #include "trainer/observer.hpp"
 #include "trainer/task.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 /// Collective: the ranks divide the task's validation examples among them, and all get the result.
 EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size,
                           Observer& observer);
 
 /// For an Engine that only evaluates, in the config's precision.
-EngineOptions evaluation_options(const Config& config);
+EngineOptions evaluation_options(const RunConfig& config);
 
 /// The same for a language model as it is served, which is not in FP8: casting its weights and activations can add
 /// several percent to a loss.
-EngineOptions serving_options(const Config& config);
+EngineOptions serving_options(const RunConfig& config);
 
 /// A bound on a rank's peak with serving_options(), from its peak in training. It is the higher of the two if training
 /// kept less than the 16-bit weights, as LoRA does with an FP8 base.
-std::int64_t serving_peak_bytes(const Config& config, const ModelSummary& model, std::int64_t training_peak_bytes,
+std::int64_t serving_peak_bytes(const RunConfig& config, const ModelSummary& model, std::int64_t training_peak_bytes,
                                 int world_size);
 
 /// Throws DivergenceError unless the loss is finite. `consequence` ends the message.
@@ -29,6 +29,6 @@ void require_finite(const EvaluationResult& result, std::string_view consequence
 
 /// The loss of the config's model on its validation data: as it is served, unless the config sets `precision`. Throws
 /// as require_finite() does.
-EvaluationResult evaluate(const Config& config, Observer& observer);
+EvaluationResult evaluate(const RunConfig& config, Observer& observer);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

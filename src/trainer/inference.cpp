@@ -4,9 +4,9 @@
 #include "hub/companion_files.hpp"
 #include "hub/prompt_format.hpp"
 #include "trainer/inputs.hpp"
-#include "trainer/open_runtime.hpp"
+#include "trainer/runtime.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 Precision precision_of(DType dtype) {
   if (dtype == DType::BF16) return Precision::BF16;
@@ -40,7 +40,7 @@ std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking) 
   return chat ? std::optional(chat->with_variables(format.template_kwargs)) : std::nullopt;
 }
 
-StopReason generate_text(const Config& config, const TextRequest& request, Asking asking, Observer& observer) {
+StopReason generate_text(const RunConfig& config, const TextRequest& request, Asking asking, Observer& observer) {
   const Runtime runtime = open_runtime(config.runtime, observer);
   Inputs inputs(config, observer);
   const Tokenizer& tokenizer = inputs.tokenizer();
@@ -60,4 +60,4 @@ StopReason generate_text(const Config& config, const TextRequest& request, Askin
   return RunningModel(runtime, std::move(frozen), options).reply(tokenizer, chat, request);
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

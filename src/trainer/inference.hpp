@@ -15,7 +15,7 @@
 #include "text/tokenizer.hpp"
 #include "trainer/observer.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 class Inputs;
 
@@ -62,6 +62,6 @@ enum class Asking : std::uint8_t { AsTrained, Raw, Chat };
 std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking);
 
 /// A reply from the config's model. It computes in the dtype of the weights' file, never in FP8.
-StopReason generate_text(const Config& config, const TextRequest& request, Asking asking, Observer& observer);
+StopReason generate_text(const RunConfig& config, const TextRequest& request, Asking asking, Observer& observer);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

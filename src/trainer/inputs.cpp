@@ -1,7 +1,9 @@
 #include "trainer/inputs.hpp"
-
 #include <algorithm>
-
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <vector>
 #include "backend/cpu/cores.hpp"
 #include "core/check.hpp"
 #include "data/packing.hpp"
@@ -10,27 +12,27 @@
 #include "hub/companion_files.hpp"
 #include "hub/export.hpp"
 #include "hub/load.hpp"
-#include "trainer/untrained_token.hpp"
-#include "trainer/wording.hpp"
+#include "nn/parameter_impl.hpp"
+#include "trainer/format.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 namespace fs = std::filesystem;
 
 std::string_view key_of(Split split) { return split == Split::Train ? "train_file" : "validation_file"; }
 
-const std::vector<fs::path>& files_of(const Config& config, Split split) {
+const std::vector<fs::path>& files_of(const RunConfig& config, Split split) {
   return split == Split::Train ? config.train_file : config.validation_file;
 }
 
-bool holds_out(const Config& config) { return config.validation_file.empty() && config.validation_split > 0; }
+bool holds_out(const RunConfig& config) { return config.validation_file.empty() && config.validation_split > 0; }
 
 [[noreturn]] void fail_for_missing(std::string_view key) {
   fail<InputError>("{0} is not set; add it to the config file, or pass --{0}", key);
 }
 
-ModelFiles open_model(const Config& config, Observer& observer, const std::string& commit) {
+ModelFiles open_model(const RunConfig& config, Observer& observer, const std::string& commit) {
   constexpr std::string_view kKey = "model_name_or_path";
   if (config.model_name_or_path.empty()) fail_for_missing(kKey);
   try {
@@ -50,7 +52,7 @@ ModelFiles open_model(const Config& config, Observer& observer, const std::strin
 
 }  // namespace
 
-void require_files(const Config& config, Split split) {
+void require_files(const RunConfig& config, Split split) {
   if (holds_out(config)) split = Split::Train;
   if (files_of(config, split).empty()) fail_for_missing(key_of(split));
   for (const fs::path& file : files_of(config, split)) {
@@ -60,7 +62,7 @@ void require_files(const Config& config, Split split) {
   }
 }
 
-Inputs::Inputs(const Config& config, Observer& observer, const std::string& commit)
+Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& commit)
     : config_(config),
       observer_(observer),
       files_(open_model(config, observer, commit)),
@@ -217,4 +219,49 @@ std::unique_ptr<CausalLm> Inputs::frozen_model() const {
   return model;
 }
 
-}  // namespace fp8train::job
+namespace {
+
+/// As a share of the row's norm. The row of <|im_end|> is 1.4% from the nearest other in SmolLM2-135M, which never saw
+/// that token, and 14% in SmolLM2-135M-Instruct.
+constexpr double kLeastRowDistance = 0.03;
+constexpr double kLeastRowNorm = 1e-6;
+
+Parameter head_weight(const CausalLm& model) {
+  for (const NamedParameter& named : model.parameters()) {
+    if (std::ranges::count(model.stored_weight(named.name).names, "lm_head.weight") > 0) return named.parameter;
+  }
+  fail<UsageError>("{} has no weight that is stored as lm_head.weight", model.architecture());
+}
+
+std::vector<float> initial_row(const Parameter& matrix, std::int64_t row) {
+  std::vector<float> values(matrix.shape()[1]);
+  matrix.impl().initializer({.seed = 0, .first = row * std::ssize(values), .values = values});
+  return values;
+}
+
+double euclidean_distance(const std::vector<float>& a, const std::vector<float>& b) {
+  const auto squared_difference = [](double x, double y) { return (x - y) * (x - y); };
+  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), squared_difference));
+}
+
+}  // namespace
+
+bool is_untrained_token(const CausalLm& model, const Tokenizer& tokenizer, TokenId token) {
+  const Parameter head = head_weight(model);
+  const std::int64_t rows = model.config().vocab_size;
+  if (token >= rows) return false;  // No example has it, or the data would have been refused.
+  const std::vector<float> own = initial_row(head, token);
+  const double norm = euclidean_distance(own, std::vector<float>(own.size()));
+  if (norm < kLeastRowNorm) return true;
+
+  bool has_twin = false;
+  for (TokenId other = 0; other < rows; ++other) {
+    if (other == token || !(tokenizer.is_special(other) || tokenizer.bytes_of(other).empty())) continue;
+    if (!(euclidean_distance(own, initial_row(head, other)) < kLeastRowDistance * norm)) continue;
+    if (other == tokenizer.eos_id()) return false;
+    has_twin = true;
+  }
+  return has_twin;
+}
+
+}  // namespace fp8train::trainer

@@ -3,27 +3,27 @@
 
 #include <memory>
 #include <optional>
-
 #include "config/config.hpp"
 #include "data/split.hpp"
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
+#include "models/causal_lm.hpp"
 #include "text/tokenizer.hpp"
 #include "trainer/observer.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 enum class Split : std::uint8_t { Train, Validation };
 
 /// Throws InputError unless the config names files for the split, or for validation_split to divide, and they exist.
 /// Quick, so call it before a download.
-void require_files(const Config& config, Split split);
+void require_files(const RunConfig& config, Split split);
 
 /// Fetches and reads each thing only when it is asked for. Both arguments must outlive it.
 class Inputs {
  public:
   /// Reads the model's config.json. `commit`, unless it is empty, takes the place of model_revision.
-  Inputs(const Config& config, Observer& observer, const std::string& commit = {});
+  Inputs(const RunConfig& config, Observer& observer, const std::string& commit = {});
 
   const ModelFiles& files() const { return files_; }
   const ModelConfig& model_config() const { return model_config_; }
@@ -66,7 +66,7 @@ class Inputs {
   /// token cache is then not used, and a row that needs the tokenizer meets the fault.
   std::vector<std::filesystem::path> tokenizer_files() const;
 
-  const Config& config_;
+  const RunConfig& config_;
   Observer& observer_;
   ModelFiles files_;
   ModelConfig model_config_;
@@ -79,4 +79,11 @@ class Inputs {
   bool trains_on_conversations_ = false;
 };
 
-}  // namespace fp8train::job
+// Finding a token that a model's frozen head cannot produce.
+
+/// Whether the head's row for `token` is zero, or all but equal to that of another special or unused token. Pretraining
+/// moves the rows of all tokens that it never sees alike, so no hidden state tells those apart. A copy of the row of
+/// EOS is fine: either token stops a reply. Call it before an Engine takes the model.
+bool is_untrained_token(const CausalLm& model, const Tokenizer& tokenizer, TokenId token);
+
+}  // namespace fp8train::trainer

@@ -1,20 +1,19 @@
 // The training loop, whatever the task: steps, evaluations, checkpoints and stopping.
 #pragma once
 
+#include <cstdint>
 #include <exception>
-
 #include "trainer/checkpoints.hpp"
 #include "trainer/plan.hpp"
-#include "trainer/progress.hpp"
 #include "trainer/run_log.hpp"
 #include "trainer/task.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 /// What a Loop works with. What it refers to must outlive the Loop.
 struct LoopParts {
-  const Config& config;
-  const Plan& plan;
+  const RunConfig& config;
+  const RunPlan& plan;
   const Runtime& runtime;
   Task& task;
   Engine& engine;
@@ -27,7 +26,7 @@ struct LoopParts {
 /// Every member that is not const is collective.
 class Loop {
  public:
-  Loop(const LoopParts& parts, const Progress& start);
+  Loop(const LoopParts& parts, const RunProgress& start);
 
   /// Takes the remaining steps, and leaves the last one's checkpoint and evaluation to the caller. Returns false if an
   /// observer asked to stop, in which case it has saved a checkpoint.
@@ -43,7 +42,7 @@ class Loop {
   /// The same, for a run that `cause` is about to end. If it fails too, it only warns.
   void save_after_failure(const std::exception& cause);
 
-  const Progress& progress() const { return progress_; }
+  const RunProgress& progress() const { return progress_; }
   /// By this rank, in the last step.
   std::int64_t sent_bytes() const { return sent_bytes_; }
 
@@ -53,11 +52,23 @@ class Loop {
   void save_if_due(const StepReport& report, bool is_overdue);
 
   LoopParts parts_;
-  Progress progress_;
-  Progress logged_;  ///< As it stood at the last line of metrics.
+  RunProgress progress_;
+  RunProgress logged_;  ///< As it stood at the last line of metrics.
   std::int64_t sent_bytes_ = 0;
   bool is_updating_ = false;  ///< If so, an error may have left the weights half updated.
   bool has_evaluated_ = false;
 };
 
-}  // namespace fp8train::job
+// After the last step: its checkpoint, a check that the weights are of use, and then the model.
+
+/// All ranks must agree on the two flags.
+struct ResultOptions {
+  bool replaces_model = false;   ///< output_dir holds one.
+  bool replaces_source = false;  ///< That is the one which the run began from.
+  std::int64_t bytes_with_checkpoint = 0;
+};
+
+/// Collective. Throws DivergenceError, and leaves any model in output_dir as it is, if the weights are ruined.
+void save_result(const LoopParts& parts, Loop& loop, const ResultOptions& options);
+
+}  // namespace fp8train::trainer

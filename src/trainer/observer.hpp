@@ -12,7 +12,7 @@
 #include "fp8train/engine.hpp"
 #include "hub/hub.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 struct StepRecord {
   StepReport report;
@@ -78,4 +78,4 @@ inline HubOptions hub_options(Observer& observer) {
   return hub;
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -12,10 +12,10 @@
 #include "io/staged_folder.hpp"
 #include "report/page.hpp"
 #include "trainer/checkpoints.hpp"
-#include "trainer/reports.hpp"
-#include "trainer/wording.hpp"
+#include "trainer/format.hpp"
+#include "trainer/run_log.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -46,7 +46,7 @@ bool is_same_file(const fs::path& first, const fs::path& second) {
   return fs::equivalent(first, second, ignored);
 }
 
-bool takes_weights_from(const fs::path& folder, const Config& config) {
+bool takes_weights_from(const fs::path& folder, const RunConfig& config) {
   return config.task != TaskKind::Mnist && !config.from_scratch && is_same_file(config.model_name_or_path, folder);
 }
 
@@ -55,7 +55,7 @@ FoundCheckpoint examine(const fs::path& checkpoint, const fs::path& output_dir) 
   FoundCheckpoint found = {.folder = checkpoint};
   try {
     found.run = read_saved_run(checkpoint);
-    found.began_from_output_dir = takes_weights_from(output_dir, saved_config(found.run.identity.config));
+    found.began_from_output_dir = takes_weights_from(output_dir, config::saved_config(found.run.identity.config));
   } catch (const DamagedCheckpointError& error) {
     found.condition = Damaged;
     found.problem = error.what();
@@ -81,7 +81,7 @@ std::optional<std::int64_t> free_bytes(const fs::path& folder) {
   return static_cast<std::int64_t>(std::min<std::uintmax_t>(space.available, INT64_MAX));
 }
 
-OutputDir::OutputDir(const Config& config)
+OutputDir::OutputDir(const RunConfig& config)
     : where_(config.where("output_dir")), path_(fs::absolute(config.output_dir)) {
   try {
     lock_.emplace(path());
@@ -95,7 +95,7 @@ OutputDir::OutputDir(const Config& config)
 
 fs::path OutputDir::metrics_file() const { return path() / kMetricsFile; }
 
-void OutputDir::refuse_other_files(const Config& config) const {
+void OutputDir::refuse_other_files(const RunConfig& config) const {
   std::vector<fs::path> replaced = files_at_stake(path());
   for (const std::string_view name : {kMetricsFile, kSummaryFile, kResolvedConfigFile})
     replaced.push_back(path() / name);
@@ -115,7 +115,7 @@ void OutputDir::refuse_other_files(const Config& config) const {
   }
 }
 
-FolderState OutputDir::survey(const Config& config) const {
+FolderState OutputDir::survey(const RunConfig& config) const {
   FolderState state = {
       .path = path(), .holds_model = holds_model(path()), .holds_source_model = takes_weights_from(path(), config)};
   for (const NumberedFolder& folder : list_checkpoints(path()))
@@ -136,12 +136,12 @@ void OutputDir::require_room(std::int64_t bytes) const {
                      path().string(), byte_size(*room));
 }
 
-void OutputDir::begin(const Config& resolved) const {
+void OutputDir::begin(const RunConfig& resolved) const {
   remove_file(path() / kSummaryFile);
   for (const ReportFile& report : kReportFiles) AtomicFile::remove_leftovers(path() / report.name);
-  write_file(path() / kResolvedConfigFile, to_yaml(resolved));
+  write_file(path() / kResolvedConfigFile, config::to_yaml(resolved));
 }
 
 void OutputDir::write_summary(std::string_view text) const { write_file(path() / kSummaryFile, text); }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

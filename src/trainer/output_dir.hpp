@@ -11,7 +11,7 @@
 #include "io/folder_lock.hpp"
 #include "trainer/resume.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 /// Whether a folder has a model's weights.
 bool holds_model(const std::filesystem::path& folder);
@@ -24,29 +24,29 @@ std::optional<std::int64_t> free_bytes(const std::filesystem::path& folder);
 class OutputDir {
  public:
   /// Throws InputError if the folder cannot be written, is in use, or has a file that no run may replace.
-  explicit OutputDir(const Config& config);
+  explicit OutputDir(const RunConfig& config);
 
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path metrics_file() const;
   const FolderLock& lock() const { return *lock_; }
 
   /// Looks at what the folder holds, and at any checkpoint that the config names.
-  FolderState survey(const Config& config) const;
+  FolderState survey(const RunConfig& config) const;
 
   /// Throws InputError if the disk lacks room for a model of this size.
   void require_room(std::int64_t bytes) const;
 
   /// Replaces the settings and the summary of an earlier run. Its model stays until a new one is saved.
-  void begin(const Config& resolved) const;
+  void begin(const RunConfig& resolved) const;
   /// Marks the run as finished.
   void write_summary(std::string_view text) const;
 
  private:
-  void refuse_other_files(const Config& config) const;
+  void refuse_other_files(const RunConfig& config) const;
 
   std::string where_;  ///< Opens a message about the output_dir key.
   std::filesystem::path path_;
   std::optional<FolderLock> lock_;
 };
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -4,7 +4,7 @@
 
 #include "core/check.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 /// Rounds up, as transformers does, but not for the sake of a rounding error: 0.07 × 100 is 7.
@@ -15,29 +15,29 @@ std::int64_t share_of(double share, std::int64_t steps) {
 
 }  // namespace
 
-SamplerOptions sampler_options(const Config& config) {
+SamplerOptions sampler_options(const RunConfig& config) {
   return {.batch_size = config.per_device_train_batch_size,
           .gradient_accumulation_steps = config.engine.gradient_accumulation_steps,
           .shuffle = config.shuffle,
           .seed = config.engine.seed};
 }
 
-Plan make_plan(const Config& config, std::int64_t steps_per_epoch) {
+RunPlan make_plan(const RunConfig& config, std::int64_t steps_per_epoch) {
   const ScheduleOptions& schedule = config.engine.schedule;
   const StepShares& shares = config.step_shares;
   const std::int64_t total = config.max_steps.value_or(share_of(config.num_train_epochs, steps_per_epoch));
   const auto steps = [total](std::int64_t count, double share) { return share > 0 ? share_of(share, total) : count; };
-  Plan plan = {.steps_per_epoch = steps_per_epoch,
-               .total_steps = total,
-               .logging_steps = steps(config.logging_steps, shares.logging),
-               .eval_steps = config.eval_steps ? steps(*config.eval_steps, shares.eval) : steps_per_epoch,
-               .save_steps = steps(config.save_steps, shares.save)};
+  RunPlan plan = {.steps_per_epoch = steps_per_epoch,
+                  .total_steps = total,
+                  .logging_steps = steps(config.logging_steps, shares.logging),
+                  .eval_steps = config.eval_steps ? steps(*config.eval_steps, shares.eval) : steps_per_epoch,
+                  .save_steps = steps(config.save_steps, shares.save)};
   if (schedule.type != ScheduleType::Constant)
     plan.warmup_steps = steps(schedule.warmup_steps, schedule.warmup_steps > 0 ? shares.warmup : config.warmup_ratio);
   return plan;
 }
 
-EngineOptions engine_options(const Config& config, const Plan& plan) {
+EngineOptions engine_options(const RunConfig& config, const RunPlan& plan) {
   EngineOptions options = config.engine;
   options.schedule.warmup_steps = plan.warmup_steps;
   options.schedule.total_steps = config.lr_decay_steps.value_or(plan.total_steps);
@@ -45,7 +45,7 @@ EngineOptions engine_options(const Config& config, const Plan& plan) {
   return options;
 }
 
-std::vector<std::string> plan_warnings(const Config& config, const Plan& plan) {
+std::vector<std::string> plan_warnings(const RunConfig& config, const RunPlan& plan) {
   const ScheduleOptions& schedule = config.engine.schedule;
   std::vector<std::string> warnings;
   if (plan.warmup_steps >= plan.total_steps)
@@ -58,4 +58,4 @@ std::vector<std::string> plan_warnings(const Config& config, const Plan& plan) {
   return warnings;
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -6,10 +6,10 @@
 #include "config/config.hpp"
 #include "fp8train/sampler.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 /// Steps count from 1.
-struct Plan {
+struct RunPlan {
   std::int64_t steps_per_epoch = 0;
   std::int64_t total_steps = 0;
   std::int64_t warmup_steps = 0;
@@ -26,14 +26,14 @@ struct Plan {
   }
 };
 
-SamplerOptions sampler_options(const Config& config);
+SamplerOptions sampler_options(const RunConfig& config);
 
-Plan make_plan(const Config& config, std::int64_t steps_per_epoch);
+RunPlan make_plan(const RunConfig& config, std::int64_t steps_per_epoch);
 
 /// The config's options, with the plan's lengths in the schedule.
-EngineOptions engine_options(const Config& config, const Plan& plan);
+EngineOptions engine_options(const RunConfig& config, const RunPlan& plan);
 
 /// One sentence for each setting that the run's length makes pointless.
-std::vector<std::string> plan_warnings(const Config& config, const Plan& plan);
+std::vector<std::string> plan_warnings(const RunConfig& config, const RunPlan& plan);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -8,7 +8,7 @@
 
 #include "models/config.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 using Action = Decision::Action;
@@ -20,7 +20,7 @@ constexpr std::string_view kHowToInsist =
 
 struct Request {
   const FolderState& folder;
-  const Config& config;
+  const RunConfig& config;
   const RunIdentity& identity;
   std::int64_t total_steps;
 };
@@ -31,7 +31,7 @@ Decision refuse(fmt::format_string<Args...> format, Args&&... args) {
 }
 
 /// A model that was trained in place is not the one that its run began from, so that run cannot be repeated.
-bool repeats_finished_run(const FolderState& folder, const Config& config) {
+bool repeats_finished_run(const FolderState& folder, const RunConfig& config) {
   return folder.finished && config.overwrite_output_dir && !folder.holds_source_model;
 }
 
@@ -43,7 +43,7 @@ bool may_be_same_rows(const SavedRun& saved, const Request& request) {
 
 std::vector<std::string> differences(const SavedRun& saved, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
-  std::vector<std::string> changes = changes_that_forbid_resuming(saved.identity.config, config);
+  std::vector<std::string> changes = config::changes_that_forbid_resuming(saved.identity.config, config);
   if (saved.identity.global_batch_size != identity.global_batch_size)
     changes.push_back(
         fmt::format("per_device_train_batch_size x gradient_accumulation_steps x ranks was {} and is now {}",
@@ -75,11 +75,11 @@ std::string other_rules(const FoundCheckpoint& checkpoint) {
 
 /// The same config on another number of ranks, as when mpirun was forgotten.
 bool is_on_other_ranks(const SavedRun& saved, const Request& request) {
-  const auto batch_of_rank = [](const Config& config) {
+  const auto batch_of_rank = [](const RunConfig& config) {
     return config.per_device_train_batch_size * config.engine.gradient_accumulation_steps;
   };
   return saved.identity.global_batch_size != request.identity.global_batch_size &&
-         batch_of_rank(saved_config(saved.identity.config)) == batch_of_rank(request.config);
+         batch_of_rank(config::saved_config(saved.identity.config)) == batch_of_rank(request.config);
 }
 
 Decision begin_anew(const Request& request) {
@@ -89,7 +89,7 @@ Decision begin_anew(const Request& request) {
 
 Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
-  const Progress& progress = checkpoint.run.progress;
+  const RunProgress& progress = checkpoint.run.progress;
   if (!checkpoint.is_in_output_dir) {
     if (const auto obstacle = obstacle_to_new_run(folder, config)) return refuse("{}", *obstacle);
   } else if (folder.finished && folder.finished->step > total_steps && !config.overwrite_output_dir) {
@@ -110,7 +110,7 @@ const FoundCheckpoint& newest_of_this_command(const Request& request) {
   for (const FoundCheckpoint& checkpoint : folder.checkpoints) {
     if (checkpoint.condition == Condition::Unusable) return checkpoint;
     if (checkpoint.condition != Condition::Intact) continue;
-    const Config before = saved_config(checkpoint.run.identity.config);
+    const RunConfig before = config::saved_config(checkpoint.run.identity.config);
     const bool is_same = before.resume_from_checkpoint.path == config.resume_from_checkpoint.path &&
                          before.max_steps == config.max_steps && before.num_train_epochs == config.num_train_epochs;
     return is_same ? checkpoint : *folder.named;
@@ -135,7 +135,7 @@ Decision resume_named(const Request& request) {
 
 Decision find_nothing_to_do(const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
-  const std::optional<DType> saved = saved_config(checkpoint.run.identity.config).save_dtype;
+  const std::optional<DType> saved = config::saved_config(checkpoint.run.identity.config).save_dtype;
   if (!config.save_dtype || !saved || config.save_dtype == saved)
     return {.action = Action::AlreadyFinished, .start = {.progress = *folder.finished}};
   if (config.task == TaskKind::Mnist) return resume_from(checkpoint, request);
@@ -180,7 +180,7 @@ void FolderState::rule_out(const std::filesystem::path& checkpoint, Condition co
   if (named) note(*named);
 }
 
-Decision decide_start(const FolderState& folder, const Config& config, const RunIdentity& identity,
+Decision decide_start(const FolderState& folder, const RunConfig& config, const RunIdentity& identity,
                       std::int64_t total_steps) {
   const Request request = {folder, config, identity, total_steps};
   if (folder.named) return resume_named(request);
@@ -198,7 +198,7 @@ Decision decide_start(const FolderState& folder, const Config& config, const Run
   return decision;
 }
 
-std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const Config& config) {
+std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const RunConfig& config) {
   const std::string where = config.where("output_dir");
   for (const FoundCheckpoint& checkpoint : folder.checkpoints) {
     const bool may_have_replaced_it = checkpoint.condition != Condition::Intact || checkpoint.began_from_output_dir;
@@ -220,7 +220,7 @@ std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const 
                      where, folder.checkpoints.front().folder.string(), kAdvice);
 }
 
-std::optional<RunIdentity> run_to_continue(const FolderState& folder, const Config& config) {
+std::optional<RunIdentity> run_to_continue(const FolderState& folder, const RunConfig& config) {
   const auto is_intact = [](const FoundCheckpoint& checkpoint) { return checkpoint.condition == Condition::Intact; };
   if (folder.named && is_intact(*folder.named)) return folder.named->run.identity;
   if (!config.resume_from_checkpoint.enabled || (!folder.named && repeats_finished_run(folder, config)))
@@ -229,4 +229,4 @@ std::optional<RunIdentity> run_to_continue(const FolderState& folder, const Conf
   return newest == folder.checkpoints.end() ? std::nullopt : std::optional(newest->run.identity);
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "config/config.hpp"
-#include "trainer/progress.hpp"
+#include "trainer/checkpoints.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 struct FoundCheckpoint {
   enum class Condition : std::uint8_t {
@@ -34,7 +34,7 @@ struct FolderState {
   std::filesystem::path path;
   std::vector<FoundCheckpoint> checkpoints;  ///< Newest first.
   std::optional<FoundCheckpoint> named;      ///< By resume_from_checkpoint.
-  std::optional<Progress> finished;          ///< Of the run whose model and summary are there.
+  std::optional<RunProgress> finished;       ///< Of the run whose model and summary are there.
   bool holds_model = false;
   bool holds_source_model = false;                  ///< That model is the one which this run would start from.
   std::optional<std::filesystem::path> model_file;  ///< One that saving a model would replace or remove.
@@ -45,7 +45,7 @@ struct FolderState {
 };
 
 struct Start {
-  Progress progress;
+  RunProgress progress;
   /// How many steps of the reports and checkpoints in output_dir are this run's own.
   std::int64_t steps_in_folder = 0;
 };
@@ -61,13 +61,13 @@ struct Decision {
 };
 
 /// `config` is resolved, and `identity` and `total_steps` are those of its run.
-Decision decide_start(const FolderState& folder, const Config& config, const RunIdentity& identity,
+Decision decide_start(const FolderState& folder, const RunConfig& config, const RunIdentity& identity,
                       std::int64_t total_steps);
 
 /// Why a run may not write a new history into the folder, if it may not. It needs neither the data nor the model.
-std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const Config& config);
+std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const RunConfig& config);
 
 /// The run that `config` would continue, if any, as far as that can be told without the data.
-std::optional<RunIdentity> run_to_continue(const FolderState& folder, const Config& config);
+std::optional<RunIdentity> run_to_continue(const FolderState& folder, const RunConfig& config);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

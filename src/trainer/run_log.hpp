@@ -1,16 +1,99 @@
-// What a run records of itself as it goes: metrics.jsonl, the reports, and what its Observer is told.
+// Results as JSON, in which a number that is not finite is null. docs/cli.md lists the fields.
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-
+#include "config/config.hpp"
+#include "data/load_dataset.hpp"
+#include "report/page.hpp"
 #include "report/run_report.hpp"
-#include "trainer/metrics_log.hpp"
+#include "trainer/checkpoints.hpp"
 #include "trainer/observer.hpp"
+#include "trainer/plan.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
+
+struct DataCounts {
+  ExampleCounts training;
+  std::optional<ExampleCounts> validation;
+  std::optional<double> packing_efficiency;  ///< The share of the packed rows that tokens fill.
+};
+
+struct RunSummary {
+  std::string device;
+  int world_size = 1;
+  RunProgress progress;
+  std::int64_t peak_memory_bytes = 0;
+  std::int64_t sent_bytes_per_step = 0;
+  ModelSummary model;
+  DataCounts examples;
+  std::optional<EvaluationResult> evaluation;
+};
+
+/// The lines of metrics.jsonl.
+std::string metrics_line(const StepRecord& record);
+std::string metrics_line(std::int64_t step, const EvaluationResult& result);
+
+struct LoggedStep {
+  std::int64_t step = 0;
+  bool is_evaluation = false;
+};
+
+/// Nothing for a line that metrics_line() cannot have given, such as a torn one.
+std::optional<LoggedStep> read_metrics_line(std::string_view line);
+
+/// Whether a file that starts with this text is such a log, be it empty or torn.
+bool is_metrics_log(std::string_view start);
+
+std::string summary_json(const RunConfig& config, const RunSummary& summary);
+/// How far the run of a summary_json() got. Nothing for any other text.
+std::optional<RunProgress> read_summary(std::string_view text);
+
+/// One line each, for `eval --json` and `preview --json`.
+std::string to_json(const EvaluationResult& result);
+std::string to_json(const Example& example);
+
+/// The last steps whose lines a resumed run keeps.
+struct KeptLines {
+  std::int64_t steps = 0;
+  std::int64_t evaluations = 0;
+};
+
+/// metrics.jsonl. Each line is written at once. What the disk does not take waits in memory until it does.
+class MetricsLog {
+ public:
+  /// Drops torn lines, and those that are not to be kept. Throws Error if the file cannot be opened. Later failures go
+  /// to `on_warning`, once until writing works again.
+  MetricsLog(std::filesystem::path path, const KeptLines& kept, std::function<void(const std::string&)> on_warning);
+  ~MetricsLog();
+  MetricsLog(const MetricsLog&) = delete;
+  MetricsLog& operator=(const MetricsLog&) = delete;
+
+  /// The last step among the kept lines that has an evaluation, or 0.
+  std::int64_t last_evaluated() const { return last_evaluated_; }
+
+  void append(const std::string& line);
+  /// Waits for the disk.
+  void sync();
+
+ private:
+  void drop_later_lines(const KeptLines& kept);
+  bool write_backlog();
+  void note_outcome(bool succeeded);
+
+  std::filesystem::path path_;
+  std::function<void(const std::string&)> on_warning_;
+  std::int64_t last_evaluated_ = 0;
+  int descriptor_ = -1;
+  std::string backlog_;
+  bool is_failing_ = false;
+};
+
+// What a run records of itself as it goes: metrics.jsonl, the reports, and what its Observer is told.
 
 /// Every rank has one. A file that cannot be written costs a warning, and never the run.
 class RunLog {
@@ -37,4 +120,8 @@ class RunLog {
   std::optional<report::RunReport> report_;
 };
 
-}  // namespace fp8train::job
+/// What report.html says of a run: its main settings, and every other that is in effect and not at its default.
+report::RunDescription describe_run(RunConfig resolved, const RunPlan& plan, const Runtime& runtime,
+                                    const ModelSummary& model);
+
+}  // namespace fp8train::trainer

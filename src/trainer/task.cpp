@@ -5,10 +5,8 @@
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
 #include "hub/base_fingerprint.hpp"
-#include "trainer/language_task.hpp"
-#include "trainer/mnist_task.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 /// The first rank whose text is not rank 0's, or else 0.
@@ -34,7 +32,7 @@ void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::s
     fail<InputError>("rank {} finds another model at {} than rank 0; give every rank the same files", rank, name);
 }
 
-std::unique_ptr<Task> open_task(const Config& config, const TaskOptions& options, const Runtime& runtime,
+std::unique_ptr<Task> open_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
                                 Observer& observer) {
   const auto make = config.task == TaskKind::Mnist ? make_mnist_task : make_language_task;
   std::unique_ptr<Task> task;
@@ -43,4 +41,4 @@ std::unique_ptr<Task> open_task(const Config& config, const TaskOptions& options
   return task;
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

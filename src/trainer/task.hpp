@@ -7,14 +7,14 @@
 #include <memory>
 #include <optional>
 #include <string>
-
 #include "config/config.hpp"
 #include "fp8train/engine.hpp"
 #include "fp8train/sampler.hpp"
 #include "trainer/inputs.hpp"
-#include "trainer/reports.hpp"
+#include "trainer/observer.hpp"
+#include "trainer/run_log.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 
 struct BatchSize {
   std::int64_t tokens = 0;   ///< Supervised or not.
@@ -44,7 +44,7 @@ class Task {
   virtual std::string describe_data() const = 0;
   virtual DataCounts counts() const = 0;
   /// Fills in the defaults that the model gives, as far as they are known yet.
-  virtual void resolve(Config& config) const = 0;
+  virtual void resolve(RunConfig& config) const = 0;
 
   // ---- The model
 
@@ -76,7 +76,7 @@ class Task {
 };
 
 /// What the reports count as a token, in the plural.
-inline std::string_view token_unit(const Config& config) {
+inline std::string_view token_unit(const RunConfig& config) {
   return config.task == TaskKind::Mnist ? "images" : "tokens";
 }
 
@@ -100,7 +100,19 @@ void require_equal_data(const Runtime& runtime, std::string_view fingerprint, st
 void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name);
 
 /// Collective: the config's task, with its data read. The arguments must outlive the result.
-std::unique_ptr<Task> open_task(const Config& config, const TaskOptions& options, const Runtime& runtime,
+std::unique_ptr<Task> open_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
                                 Observer& observer);
 
-}  // namespace fp8train::job
+// Predicting the next token: `task: sft` and `task: pretrain`.
+
+/// Reads the model's config and the data. Not collective. The arguments must outlive the result.
+std::unique_ptr<Task> make_language_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
+                                         Observer& observer);
+
+// Training a small convolutional network on the MNIST digits.
+
+/// As open_task(), but on this rank alone.
+std::unique_ptr<Task> make_mnist_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
+                                      Observer& observer);
+
+}  // namespace fp8train::trainer

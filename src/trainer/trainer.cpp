@@ -1,25 +1,56 @@
-// A job from start to end: what is checked, what is written when, and by which rank.
 #include "trainer/trainer.hpp"
-
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <set>
-
+#include "backend/backend.hpp"
+#include "comm/communicator.hpp"
+#include "config/keys.hpp"
 #include "core/check.hpp"
 #include "engine/checkpoint/damage.hpp"
 #include "hub/base_fingerprint.hpp"
 #include "text/chat_template.hpp"
-#include "trainer/announcement.hpp"
 #include "trainer/dry_run.hpp"
 #include "trainer/evaluation.hpp"
+#include "trainer/format.hpp"
 #include "trainer/loop.hpp"
-#include "trainer/open_runtime.hpp"
 #include "trainer/output_dir.hpp"
-#include "trainer/ranks.hpp"
 #include "trainer/resume.hpp"
-#include "trainer/run_description.hpp"
-#include "trainer/save_result.hpp"
+#include "trainer/run_log.hpp"
+#include "trainer/runtime.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
+namespace {
+
+constexpr double kMillion = 1e6;
+
+std::string describe_precision(const RunConfig& config, const ModelSummary& model) {
+  if (config.engine.precision != Precision::FP8) return config::value_of(config, "precision");
+  return fmt::format("{} linear layers in FP8 at {} with {} scaling; left out: {}", model.fp8_layers.size(),
+                     config::value_of(config, "fp8.opt_level"), config::value_of(config, "fp8.recipe"),
+                     model.other_layers.empty() ? "none" : fmt::format("{}", fmt::join(model.other_layers, ", ")));
+}
+
+}  // namespace
+
+void announce(const RunConfig& config, const RunPlan& plan, const Runtime& runtime, const Task& task,
+              const ModelSummary& model, Observer& observer) {
+  const bool is_alone = runtime.world_size() == 1;
+  observer.on_info(fmt::format("device: {}", backend_of(runtime.device()).description()));
+  if (!is_alone)
+    observer.on_info(fmt::format("ranks: {} at ZeRO stage {}, over {}", runtime.world_size(), config.engine.zero_stage,
+                                 runtime.communicator()->description()));
+  observer.on_info(fmt::format("model: {}, {:.2f}M parameters, {} of training state{}", task.describe_model(),
+                               static_cast<double>(model.parameters) / kMillion, byte_size(model.state_bytes),
+                               is_alone ? "" : " on this rank"));
+  observer.on_info("precision: " + describe_precision(config, model));
+  observer.on_info(fmt::format("data: {}; {}, {} per epoch", task.describe_data(), counted(plan.total_steps, "step"),
+                               plan.steps_per_epoch));
+  for (const std::string& warning : plan_warnings(config, plan)) observer.on_warning(warning);
+}
+
+// A job from start to end: what is checked, what is written when, and by which rank.
+
 namespace {
 
 /// What a rank's share of the job took.
@@ -40,7 +71,7 @@ Footprint fullest_rank(const Runtime& runtime, const Footprint& mine) {
 class Trainer {
  public:
   /// Checks the quick things first, so that a mistake in them costs no download.
-  Trainer(const Config& config, const Runtime& runtime, Observer& observer)
+  Trainer(const RunConfig& config, const Runtime& runtime, Observer& observer)
       : config_(config),
         runtime_(runtime),
         observer_(observer),
@@ -78,15 +109,15 @@ class Trainer {
  private:
   std::filesystem::path folder() const { return std::filesystem::absolute(config_.output_dir); }
 
-  Config resolved_config() const {
-    Config resolved = config_;
+  RunConfig resolved_config() const {
+    RunConfig resolved = config_;
     task_->resolve(resolved);
     resolved.output_dir = folder();
     return resolved;
   }
 
   RunIdentity identity() const {
-    return {.config = to_yaml(resolved_config()),
+    return {.config = config::to_yaml(resolved_config()),
             .model_keys = task_->model_keys(),
             .data_fingerprint = task_->fingerprint(),
             .global_batch_size = sampler_.step_size(),
@@ -117,7 +148,7 @@ class Trainer {
   }
 
   bool has_same_model(const RunIdentity& earlier) const {
-    const Config before = saved_config(earlier.config);
+    const RunConfig before = config::saved_config(earlier.config);
     return before.model_name_or_path == config_.model_name_or_path && before.model_revision == config_.model_revision;
   }
 
@@ -163,7 +194,7 @@ class Trainer {
   bool begin_writing(const Start& start, const ModelSummary& model) {
     const std::int64_t steps = start.steps_in_folder;
     on_first_rank(runtime_, "preparing output_dir", [&] {
-      const Config resolved = resolved_config();
+      const RunConfig resolved = resolved_config();
       clear_checkpoints_after(steps, folder(), observer_);
       check_room_for_checkpoints(
           resolved, {.checkpoints = checkpoints_after(start.progress.step), .model_bytes = task_->model_bytes()},
@@ -262,7 +293,7 @@ class Trainer {
         .progress = summary.progress, .peak_memory_bytes = summary.peak_memory_bytes, .evaluation = summary.evaluation};
   }
 
-  const Config& config_;
+  const RunConfig& config_;
   const Runtime& runtime_;
   Observer& observer_;
   std::optional<OutputDir> output_;  ///< On rank 0 alone, as is what found_ says.
@@ -272,18 +303,18 @@ class Trainer {
   TaskOptions task_options_;
   std::unique_ptr<Task> task_;
   Sampler sampler_;
-  Plan plan_;
+  RunPlan plan_;
 };
 
 }  // namespace
 
-RunResult train(const Config& config, Observer& observer) try {
+RunResult train(const RunConfig& config, Observer& observer) try {
   const Runtime runtime = open_runtime(config.runtime, observer);
-  const Config fitted = fitted_to(runtime, config);
-  for (const std::string& warning : config_warnings(fitted)) observer.on_warning(warning);
+  const RunConfig fitted = fitted_to(runtime, config);
+  for (const std::string& warning : config::config_warnings(fitted)) observer.on_warning(warning);
   return Trainer(fitted, runtime, observer).run();
 } catch (const InputError& error) {
   throw InputError(config.locate(error.what()));
 }
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -1,12 +1,17 @@
 #pragma once
 
 #include <optional>
-
 #include "config/config.hpp"
+#include "trainer/checkpoints.hpp"
 #include "trainer/observer.hpp"
-#include "trainer/progress.hpp"
+#include "trainer/plan.hpp"
+#include "trainer/task.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
+
+/// Tells what a run is about to do, and warns of the settings that its length makes pointless.
+void announce(const RunConfig& config, const RunPlan& plan, const Runtime& runtime, const Task& task,
+              const ModelSummary& model, Observer& observer);
 
 enum class Ending : std::uint8_t {
   Finished,
@@ -18,13 +23,13 @@ enum class Ending : std::uint8_t {
 
 struct RunResult {
   Ending ending = Ending::Finished;
-  Progress progress;
+  RunProgress progress;
   std::int64_t peak_memory_bytes = 0;          ///< Of the fullest rank.
   std::optional<EvaluationResult> evaluation;  ///< Of the model as it was saved.
 };
 
 /// Collective: runs a whole job, or what is left of it, and writes the model and its reports to output_dir.
 /// Whatever is wrong with the config or its files throws InputError before any step, and before a file is replaced.
-RunResult train(const Config& config, Observer& observer);
+RunResult train(const RunConfig& config, Observer& observer);
 
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -10,7 +10,7 @@
 #include "fp8train/error.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
-#include "trainer/open_runtime.hpp"
+#include "trainer/runtime.hpp"
 
 namespace fp8train {
 namespace {
@@ -31,7 +31,7 @@ class OwnCacheFolder : public test::TempDir {
   std::optional<std::string> before_;
 };
 
-struct Log : job::Observer {
+struct Log : trainer::Observer {
   void on_info(const std::string& message) override { infos += message; }
   void on_warning(const std::string& message) override { warnings += message; }
 
@@ -65,7 +65,7 @@ TEST_CASE("a first run passes the real kernels and replaces only the matmuls tha
   for (const bool first : {true, false}) {
     const std::int64_t launches = machine.counters().launches;
     Log log;
-    const Runtime runtime = job::open_runtime({}, log);
+    const Runtime runtime = trainer::open_runtime({}, log);
     CHECK((machine.counters().launches > launches) == first);
     CHECK_THAT(log.warnings, mentions("using the plain kernel for fp16") && mentions("cuBLASLt has no algorithm"));
     CHECK(runtime.warnings().size() == 1);
@@ -140,9 +140,9 @@ TEST_CASE("another card or driver has verdicts of its own") {
 
 TEST_CASE("the log says why auto takes the CPU") {
   Log log;
-  job::open_runtime({.device = "cpu"}, log);
+  trainer::open_runtime({.device = "cpu"}, log);
   CHECK(log.infos.empty());
-  CHECK(job::open_runtime({}, log).device().name() == "cpu");
+  CHECK(trainer::open_runtime({}, log).device().name() == "cpu");
   CHECK_THAT(log.infos, mentions("no NVIDIA driver"));
 }
 

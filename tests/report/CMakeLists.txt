@@ -1,1 +1,1 @@
-fp8train_add_tests(report report_test.cpp watch_test.cpp)
+fp8train_add_tests(report report_test.cpp fp8_watch_test.cpp)

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "io/files.hpp"
-#include "report/chart.hpp"
+#include "report/figures.hpp"
 #include "report/run_report.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"

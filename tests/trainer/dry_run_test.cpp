@@ -61,9 +61,9 @@ TEST_CASE("a plan that does not fit names the keys that make it fit") {
   Recorder log;
   const Words gpus = split("--device cuda --precision bf16");
   const auto plan = [&](const Words& overrides, std::int64_t gigabytes) {
-    return job::dry_run(job.config(overrides), {.world_size = 4, .memory_bytes = gigabytes << 30}, log);
+    return trainer::dry_run(job.config(overrides), {.world_size = 4, .memory_bytes = gigabytes << 30}, log);
   };
-  const job::DryRun tight = plan(gpus, 24);
+  const trainer::DryRun tight = plan(gpus, 24);
   REQUIRE_FALSE(tight.fits(tight.memory.peak_memory_bytes));
   // 90%, less NCCL's buffers for three other ranks.
   CHECK(static_cast<double>(tight.available_bytes.value_or(0)) == Approx(0.9 * 0x1p30 * 24 - 3 * 430e6));
@@ -71,7 +71,8 @@ TEST_CASE("a plan that does not fit names the keys that make it fit") {
   CHECK(tight.remedies.front().change == "--zero_stage 1");
   CHECK(tight.remedies.back().change == "--offload_optimizer true");
 
-  const job::DryRun cured = plan(split("--device cuda --zero_stage 3 --fp8.opt_level O4 --offload_optimizer true"), 24);
+  const trainer::DryRun cured =
+      plan(split("--device cuda --zero_stage 3 --fp8.opt_level O4 --offload_optimizer true"), 24);
   CHECK(cured.memory.peak_memory_bytes == tight.remedies.back().peak_memory_bytes);
   CHECK(cured.fits(cured.memory.peak_memory_bytes));
   CHECK(cured.remedies.empty());

@@ -5,8 +5,8 @@
 
 #include "io/files.hpp"
 #include "support/catch.hpp"
-#include "trainer/model_saver.hpp"
 #include "trainer/support.hpp"
+#include "trainer/text_model.hpp"
 
 namespace fp8train::test {
 namespace {
@@ -84,16 +84,15 @@ TEST_CASE("a save has what was read at the start, whatever has become of the bas
   job.write("rows.jsonl", R"({"prompt": "where am I?", "completion": " pwd"})");
   succeeded(job.train(split("--max_steps 1 --output_dir base")));
   const std::filesystem::path base = job.path() / "base";
-  const job::Config config =
-      job.config({"--model_name_or_path", base.string(), "--from_scratch", "false", "--train_file",
-                  (job.path() / "rows.jsonl").string(), "--lora_r", GENERATE("0", "2")});
+  const RunConfig config = job.config({"--model_name_or_path", base.string(), "--from_scratch", "false", "--train_file",
+                                       (job.path() / "rows.jsonl").string(), "--lora_r", GENERATE("0", "2")});
   Recorder recorder;
   const Runtime runtime(config.runtime);
   const auto save = [&](const std::string& name, const std::function<void()>& meanwhile) {
-    job::Inputs inputs(config, recorder);
+    trainer::Inputs inputs(config, recorder);
     inputs.datasets();
     const std::unique_ptr<CausalLm> model = inputs.trainable_model();
-    job::ModelSaver saver(config, inputs, *model, recorder);
+    trainer::ModelSaver saver(config, inputs, *model, recorder);
     const Engine engine(runtime, *model, {});
     meanwhile();
     saver.save(runtime, engine, job.output());

@@ -10,17 +10,16 @@
 #include "trainer/inference.hpp"
 #include "trainer/support.hpp"
 #include "trainer/trainer.hpp"
-#include "trainer/untrained_token.hpp"
 
 namespace fp8train::test {
 namespace {
 
-using job::Inputs;
-using job::Split;
+using trainer::Inputs;
+using trainer::Split;
 
 void train_in_process(const Job& job, const std::string& overrides) {
   Recorder recorder;
-  job::train(job.config(split("--overwrite_output_dir true --precision fp32 " + overrides)), recorder);
+  trainer::train(job.config(split("--overwrite_output_dir true --precision fp32 " + overrides)), recorder);
 }
 
 TEST_CASE("a change to one example of a row leaves its neighbour's loss as it was") {
@@ -31,10 +30,11 @@ TEST_CASE("a change to one example of a row leaves its neighbour's loss as it wa
         "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2})");
   const std::string precision = GENERATE("fp32", "bf16", "fp8");
   const bool shares_scales = precision == "fp8";
-  const job::Config config = job.config(split("--packing true --precision " + precision));
+  const RunConfig config = job.config(split("--packing true --precision " + precision));
   Recorder recorder;
   const Runtime runtime(config.runtime);
-  job::RunningModel model(runtime, Inputs(config, recorder).trainable_model(), {.precision = config.engine.precision});
+  trainer::RunningModel model(runtime, Inputs(config, recorder).trainable_model(),
+                              {.precision = config.engine.precision});
   const Engine::Evaluation evaluation(model.engine());
 
   // The loss of the last example's tokens, among others in one row.
@@ -74,7 +74,7 @@ TEST_CASE("packing keeps the loss and its dropout however a step is divided") {
 
 TEST_CASE("validation_split gives training and evaluation the same division") {
   const Job job;
-  const job::Config config = job.config(split("--validation_split 0.3 --packing true"));
+  const RunConfig config = job.config(split("--validation_split 0.3 --packing true"));
   Recorder recorder;
   const Datasets sets = Inputs(config, recorder).datasets();
   CHECK(sets.train.examples.example_count() == 7);
@@ -90,7 +90,7 @@ TEST_CASE("validation_split gives training and evaluation the same division") {
 TEST_CASE("pretraining cuts a text file into rows of max_length") {
   const Job job;
   const std::string text = "It was a long day.\n\nAnd then it was a longer night, with nothing in it but rain.\n";
-  const job::Config config =
+  const RunConfig config =
       job.config({"--task", "pretrain", "--max_length", "8", "--train_file", job.write("a.txt", text)});
   Recorder recorder;
   Inputs inputs(config, recorder);
@@ -123,8 +123,8 @@ TEST_CASE("a template whose answers end in no token of the tokenizer is refused 
   const auto file =
       job.write("model/chat_template.jinja", "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}");
   Recorder recorder;
-  CHECK_THROWS_WITH(job::train(job.config(), recorder), mentions("will not stop"));
-  job::train(job.config({"--chat_template_path", file}), recorder);
+  CHECK_THROWS_WITH(trainer::train(job.config(), recorder), mentions("will not stop"));
+  trainer::train(job.config({"--chat_template_path", file}), recorder);
   CHECK_THAT(recorder.log, mentions("will not stop"));
 }
 
@@ -133,7 +133,7 @@ TEST_CASE("the log names the chat template and its variables count whether or no
   job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
   job.write("model/chat_template.jinja", "{{ mood }}{% for m in messages %}{{ m.content ~ eos_token }}{% endfor %}");
   for (const std::string mood : {"calm", "calm", "glad"}) {
-    job::Config config = job.config();
+    RunConfig config = job.config();
     config.chat_template_kwargs = R"({"mood": ")" + mood + "\"}";
     Recorder recorder;
     Inputs inputs(config, recorder);
@@ -152,7 +152,7 @@ TEST_CASE("a token is untrained if its row of the head is zero or that of an unu
                                               "n_head": 2})",
                                           R"({"model_type": "llama", "vocab_size": 1030, "hidden_size": 16,
                                               "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2})"));
-  const job::Config config = job.config();
+  const RunConfig config = job.config();
   Recorder recorder;
   Inputs inputs(config, recorder);
   const std::unique_ptr<CausalLm> model = inputs.trainable_model();
@@ -165,7 +165,7 @@ TEST_CASE("a token is untrained if its row of the head is zero or that of an unu
         init::normal(is_end ? scale : 1)({1, is_end ? std::int64_t{source} * 16 : piece.first, piece.values});
       });
     }
-    return job::is_untrained_token(*model, inputs.tokenizer(), kEnd);
+    return trainer::is_untrained_token(*model, inputs.tokenizer(), kEnd);
   };
   CHECK_FALSE(is_untrained(kEnd, 1));
   CHECK(is_untrained(kEnd, 1e-12F));
@@ -178,7 +178,7 @@ TEST_CASE("LoRA is refused before training where the base cannot end an answer")
   const Job job;
   job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
   train_in_process(job, "--max_steps 1 --save_dtype fp32");
-  const job::Config config =
+  const RunConfig config =
       job.config({"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
   const auto load = [&] {
     Recorder recorder;
@@ -220,7 +220,7 @@ TEST_CASE("a model that has learned a chat stops at the end of its turn where pa
   job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
   train_in_process(job, "--max_steps 60 --dropout 0 --learning_rate 3e-2");
 
-  const job::Config config = job.config({"--model_name_or_path", job.output(), "--from_scratch", "false"});
+  const RunConfig config = job.config({"--model_name_or_path", job.output(), "--from_scratch", "false"});
   Recorder recorder;
   Inputs inputs(config, recorder);
   inputs.datasets();
@@ -228,7 +228,7 @@ TEST_CASE("a model that has learned a chat stops at the end of its turn where pa
   REQUIRE(chat);
   CHECK(chat->end_of_turn() == kEndOfTurn);
   const Runtime runtime(config.runtime);
-  job::RunningModel model(runtime, inputs.frozen_model(), {.precision = Precision::FP32});
+  trainer::RunningModel model(runtime, inputs.frozen_model(), {.precision = Precision::FP32});
   std::vector<TokenId> reply;
   const Generation generation = generate(
       model.model(), model.engine(), model.device(), chat->encode_prompt("Well?"),

@@ -21,14 +21,14 @@ struct Interruption {
 struct Run : Recorder {
   Run(const Job& job, const Words& overrides, Interruption interruption = {}) : plan(std::move(interruption)) {
     try {
-      ending = job::train(job.config(overrides), *this).ending;
+      ending = trainer::train(job.config(overrides), *this).ending;
     } catch (const Killed&) {
       ending = std::nullopt;
     }
   }
 
   bool should_stop() override { return steps.back().report.step == plan.stop_after; }
-  void on_step(const job::StepRecord& record) override {
+  void on_step(const trainer::StepRecord& record) override {
     Recorder::on_step(record);
     if (record.report.step == plan.kill_after) throw Killed();
   }
@@ -39,7 +39,7 @@ struct Run : Recorder {
   std::int64_t first_step() const { return steps.empty() ? 0 : steps.front().report.step; }
 
   Interruption plan;
-  std::optional<job::Ending> ending;
+  std::optional<trainer::Ending> ending;
 };
 
 inline Words checkpoints(const Job& job) {

@@ -9,7 +9,7 @@
 #include "trainer/interrupted_run.hpp"
 #include "trainer/loop.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,13 +129,13 @@ TEST_CASE("a failure in an evaluation or between steps saves the weights first")
 
 TEST_CASE("a step that runs out of memory after a micro-batch leaves the weights of the step before") {
   const Job job;
-  const Config config =
+  const RunConfig config =
       job.config(test::split("--max_steps 3 --per_device_train_batch_size 1 --gradient_accumulation_steps 2"));
   Recorder observer;
   const Runtime runtime(config.runtime);
   const std::unique_ptr<Task> task = open_task(config, {}, runtime, observer);
   Sampler sampler(runtime, task->training_size(), sampler_options(config));
-  const Plan plan = make_plan(config, sampler.steps_per_epoch());
+  const RunPlan plan = make_plan(config, sampler.steps_per_epoch());
   Engine& engine = task->load_model(engine_options(config, plan));
   CheckpointWriter writer(config, {.model_keys = "{}"}, task->attachments(), 0, runtime, observer);
   RunLog log(observer);
@@ -176,7 +176,7 @@ TEST_CASE("the clock asks for a checkpoint every 15 minutes unless saving is slo
   CHECK(time_until_next_save(job.config(), 20s, false) == 15min);
   CHECK(time_until_next_save(job.config(), 2min, false) == 20min);
   CHECK(time_until_next_save(job.config(), 1s, true) == 1min);
-  const Config never = job.config({"--save_minutes", "0"});
+  const RunConfig never = job.config({"--save_minutes", "0"});
   CHECK(!time_until_next_save(never, 1s, false));
   CHECK(time_until_next_save(never, 1s, true) == 1min);
 }
@@ -266,4 +266,4 @@ TEST_CASE("the checkpoints of skipped steps displace no earlier one") {
 }
 
 }  // namespace
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -5,7 +5,7 @@
 #include "trainer/checkpoints.hpp"
 #include "trainer/interrupted_run.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -162,4 +162,4 @@ TEST_CASE("data under the name of a model's file is left alone and other data ma
 }
 
 }  // namespace
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -39,8 +39,9 @@ class ClosedPort {
 TEST_CASE("help lists every key and version what is built in") {
   const Job job;
   const std::string help = succeeded(job.run({"--help"})).out;
-  job::Config config;
-  for (const job::Key& key : job::all_keys(config)) CHECK_THAT(help, mentions("--" + std::string(key.name) + " ["));
+  RunConfig config;
+  for (const config::Key& key : config::all_keys(config))
+    CHECK_THAT(help, mentions("--" + std::string(key.name) + " ["));
   CHECK_THAT(succeeded(job.run({"generate", "--help"})).out, mentions("--max-new-tokens"));
   CHECK_THAT(succeeded(job.run({"--version"})).out, mentions("libcurl"));
 }

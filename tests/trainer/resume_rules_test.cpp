@@ -3,17 +3,17 @@
 #include "trainer/resume.hpp"
 #include "trainer/support.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 /// A run of 10 steps, and checkpoints of it or of others.
 struct Rules {
   using Condition = FoundCheckpoint::Condition;
 
-  static Config config(const std::string& words) { return read_config(std::nullopt, test::split(words)); }
+  static RunConfig config(const std::string& words) { return config::read_config(std::nullopt, test::split(words)); }
 
   static RunIdentity identity(const std::string& words) {
-    return {.config = to_yaml(config(words)), .model_keys = "{}", .global_batch_size = 8};
+    return {.config = config::to_yaml(config(words)), .model_keys = "{}", .global_batch_size = 8};
   }
 
   static FoundCheckpoint saved(std::int64_t step, Condition condition = Condition::Intact,
@@ -43,7 +43,8 @@ TEST_CASE("each state of output_dir has its outcome with and without overwrite_o
   using enum FoundCheckpoint::Condition;
   const auto saved = [](auto... arguments) { return Rules::saved(arguments...); };
   const auto finished_at = [&](std::int64_t step, FoundCheckpoint checkpoint) {
-    return FolderState{.checkpoints = {std::move(checkpoint)}, .finished = Progress{.step = step}, .holds_model = true};
+    return FolderState{
+        .checkpoints = {std::move(checkpoint)}, .finished = RunProgress{.step = step}, .holds_model = true};
   };
   FolderState in_place = finished_at(10, saved(10));
   in_place.holds_source_model = in_place.checkpoints.front().began_from_output_dir = true;
@@ -85,7 +86,7 @@ TEST_CASE("an upgrade alone never costs a checkpoint") {
 TEST_CASE("a finished run is not what a run with another save_dtype asks for") {
   const FolderState folder = {
       .checkpoints = {Rules::saved(10, FoundCheckpoint::Condition::Intact, "--save_dtype fp32")},
-      .finished = Progress{.step = 10},
+      .finished = RunProgress{.step = 10},
       .holds_model = true};
   CHECK(Rules::outcome(folder, "--save_dtype fp32") == "finished");
   CHECK(Rules::outcome(folder, "--save_dtype bf16") == "refuse");
@@ -100,4 +101,4 @@ TEST_CASE("a checkpoint that fails to load leads to the next decision") {
 }
 
 }  // namespace
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

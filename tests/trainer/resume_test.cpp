@@ -5,7 +5,7 @@
 #include "support/catch.hpp"
 #include "trainer/interrupted_run.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -276,4 +276,4 @@ TEST_CASE("the answers before training are the same after resuming") {
 }
 
 }  // namespace
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer

@@ -60,10 +60,10 @@ Job::Job() {
         "output_dir: out\n");
 }
 
-job::Config Job::config(Words overrides) const {
+RunConfig Job::config(Words overrides) const {
   if (std::find(overrides.begin(), overrides.end(), "--output_dir") == overrides.end())
     overrides.insert(overrides.end(), {"--output_dir", output()});
-  return job::read_config(path() / "job.yaml", overrides);
+  return config::read_config(path() / "job.yaml", overrides);
 }
 
 Outcome Job::run(const Words& words, const Words& environment) const {

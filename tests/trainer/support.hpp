@@ -26,13 +26,13 @@ std::string token_rows(int count);
 /// Every file below a folder.
 std::map<std::filesystem::path, std::string> contents(const std::filesystem::path& folder);
 
-struct Recorder : job::Observer {
+struct Recorder : trainer::Observer {
   std::string log;
-  std::vector<job::StepRecord> steps;
+  std::vector<trainer::StepRecord> steps;
 
   void on_info(const std::string& message) override { log += message + '\n'; }
   void on_warning(const std::string& message) override { log += "warning: " + message + '\n'; }
-  void on_step(const job::StepRecord& record) override { steps.push_back(record); }
+  void on_step(const trainer::StepRecord& record) override { steps.push_back(record); }
 };
 
 struct Outcome {
@@ -53,7 +53,7 @@ class Job : public TempDir {
   std::filesystem::path output() const { return path() / "out"; }
 
   /// job.yaml with overrides.
-  job::Config config(Words overrides = {}) const;
+  RunConfig config(Words overrides = {}) const;
 
   /// Runs the program in this folder, as a Process.
   Outcome run(const Words& words, const Words& environment = {}) const;

@@ -6,7 +6,7 @@
 #include "trainer/output_dir.hpp"
 #include "trainer/support.hpp"
 
-namespace fp8train::job {
+namespace fp8train::trainer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -241,4 +241,4 @@ TEST_CASE("serving takes 16-bit weights in the place of the training state") {
 }
 
 }  // namespace
-}  // namespace fp8train::job
+}  // namespace fp8train::trainer
