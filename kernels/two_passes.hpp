@@ -10,7 +10,7 @@ namespace fp8train {
 /// values must each be a tile of the result.
 inline bool fits_one_pass(const op::QuantizeSwiglu& op) {
   const std::int64_t gates = op.cast.in.size(-1) / 2;
-  return size_of(op.cast.in.dtype()) == 2 && gates > 0 && gates % (op.out_grad.defined() ? kBlockSize : 8) == 0;
+  return size_of(op.cast.in.dtype()) == 2 && gates > 0 && gates % (op.out_grad.defined() ? kFp8BlockSize : 8) == 0;
 }
 
 /// Calls run(operation) for each of the two, with the result in a tensor between them.

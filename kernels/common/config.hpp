@@ -11,8 +11,16 @@
 
 namespace fp8train {
 
-/// Elements that share a block scale, and the side of a tile.
-inline constexpr std::int64_t kBlockSize = 128;
+/// Elements of an FP8 matmul operand that share a scale under Scaling::Block, and a tile's side under Scaling::Tile.
+inline constexpr std::int64_t kFp8BlockSize = 128;
+
+/// Elements of master weights, gradients or moments that share a scale and a random key.
+inline constexpr std::int64_t kStateBlockSize = 128;
+static_assert(kStateBlockSize == kFp8BlockSize, "scaled state is stored as a tensor with Scaling::Block");
+
+/// Parameters start, and shards are cut, at multiples of this many elements.
+inline constexpr std::int64_t kShardGranule = 128;
+static_assert(kShardGranule == kStateBlockSize, "a shard's granules are counted as the blocks of its state");
 
 FP8TRAIN_INLINE constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) {
   return (value + divisor - 1) / divisor;

@@ -41,7 +41,7 @@ class Quantizer {
     Scale scale = tensor_scale_;
     if (!per_tensor_) {
       scale = block_scale(amax_of(values, count), format_max_);
-      scales_[row * ceil_div(columns_, kBlockSize) + column / kBlockSize] = scale.scale;
+      scales_[row * ceil_div(columns_, kFp8BlockSize) + column / kFp8BlockSize] = scale.scale;
     }
     out_.write(row * columns_ + column, count, values, scale.inverse);
     if (counts_) observe(values, count, scale.inverse, stats);
@@ -82,7 +82,7 @@ void quantize_rows(const Context& context, const op::Quantize& op, CastStats* to
   const Quantizer quantizer(op.out, op.amax, total != nullptr);
   const bool per_tensor = op.out.scaling() == Scaling::PerTensor;
   const Extent extent = per_tensor ? Extent{.rows = 1, .columns = op.in.numel()} : extent_of(op.in);
-  const std::int64_t width = per_tensor ? kStripSize : kBlockSize;
+  const std::int64_t width = per_tensor ? kStripSize : kFp8BlockSize;
   const std::int64_t per_row = ceil_div(extent.columns, width);
 
   parallel_for(context, extent.rows * per_row, grain_for(width), [&](const Chunk& chunk) {
@@ -104,24 +104,24 @@ void quantize_columns(const Context& context, const op::Quantize& op, CastStats*
   const Quantizer quantizer(op.transposed, op.amax, total != nullptr);
   const Extent extent = extent_of(op.in);
   const std::int64_t padded_rows = extent_of(op.transposed).columns;
-  const Extent bands{.rows = ceil_div(padded_rows, kBlockSize), .columns = extent.columns};
+  const Extent bands{.rows = ceil_div(padded_rows, kFp8BlockSize), .columns = extent.columns};
   const std::int64_t panels = bands.rows * ceil_div(extent.columns, kPanelColumns);
 
-  parallel_for(context, panels, grain_for(kBlockSize * kPanelColumns), [&](const Chunk& chunk) {
+  parallel_for(context, panels, grain_for(kFp8BlockSize * kPanelColumns), [&](const Chunk& chunk) {
     CastStats stats{};
-    alignas(64) float panel[kBlockSize][kPanelColumns];
-    alignas(64) float blocks[kPanelColumns][kBlockSize];
+    alignas(64) float panel[kFp8BlockSize][kPanelColumns];
+    alignas(64) float blocks[kPanelColumns][kFp8BlockSize];
     for (std::int64_t index = chunk.begin; index < chunk.end; ++index) {
       const Piece piece = piece_at(index, bands, kPanelColumns);
-      const std::int64_t top = piece.row * kBlockSize;
-      const std::int64_t padded_height = std::min(kBlockSize, padded_rows - top);
+      const std::int64_t top = piece.row * kFp8BlockSize;
+      const std::int64_t padded_height = std::min(kFp8BlockSize, padded_rows - top);
       const std::int64_t height = std::clamp(extent.rows - top, std::int64_t{0}, padded_height);
       stats.elements -= (padded_height - height) * piece.count;
       for (std::int64_t row = 0; row < height; ++row) {
         in.read((top + row) * extent.columns + piece.column, piece.count, panel[row]);
       }
       pack_left(Packing::Single, {.data = panel, .dtype = DType::F32, .stride = kPanelColumns, .transposed = true},
-                {0, piece.count}, {0, height}, {blocks[0], kBlockSize});
+                {0, piece.count}, {0, height}, {blocks[0], kFp8BlockSize});
       for (std::int64_t column = 0; column < piece.count; ++column) {
         std::fill(blocks[column] + height, blocks[column] + padded_height, 0.0F);
         quantizer.write(piece.column + column, top, padded_height, blocks[column], stats);
@@ -151,10 +151,10 @@ void run(const Context& context, const op::Convert& op) {
     return;
   }
   const Extent extent = extent_of(op.in);
-  const std::int64_t rows_per_scale = scaling == Scaling::Tile ? kBlockSize : 1;
-  for_each_piece(context, extent, kBlockSize, [&](const Piece& piece) {
+  const std::int64_t rows_per_scale = scaling == Scaling::Tile ? kFp8BlockSize : 1;
+  for_each_piece(context, extent, kFp8BlockSize, [&](const Piece& piece) {
     const std::int64_t index =
-        piece.row / rows_per_scale * ceil_div(extent.columns, kBlockSize) + piece.column / kBlockSize;
+        piece.row / rows_per_scale * ceil_div(extent.columns, kFp8BlockSize) + piece.column / kFp8BlockSize;
     convert(piece.first, piece.count, scales[index]);
   });
 }

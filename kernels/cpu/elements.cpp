@@ -75,9 +75,9 @@ void Elements::read(std::int64_t first, std::int64_t count, float* to, float fac
 
 void Elements::read_blocks(std::int64_t first_block, std::int64_t blocks, float* to, const float* factors) const {
   with_floating_dtype(dtype_, [&]<DType D>() {
-    const Stored<D>* const from = codes<Stored<D>>() + first_block * kBlockSize;
+    const Stored<D>* const from = codes<Stored<D>>() + first_block * kStateBlockSize;
     for (std::int64_t block = 0; block < blocks; ++block) {
-      decode_vectors<D>(from + block * kBlockSize, kBlockSize, to + block * kBlockSize, factors[block]);
+      decode_vectors<D>(from + block * kStateBlockSize, kStateBlockSize, to + block * kStateBlockSize, factors[block]);
     }
   });
 }

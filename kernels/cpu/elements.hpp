@@ -12,7 +12,7 @@
 FP8TRAIN_CPU_BEGIN
 
 inline constexpr std::int64_t kStripBlocks = 4;
-inline constexpr std::int64_t kStripSize = kStripBlocks * kBlockSize;
+inline constexpr std::int64_t kStripSize = kStripBlocks * kStateBlockSize;
 
 template <class T = float>
 struct alignas(64) Strip {

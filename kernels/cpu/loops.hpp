@@ -64,8 +64,8 @@ void for_each_tile_run(std::int64_t first, std::int64_t count, std::int64_t colu
   for (std::int64_t offset = 0; offset < count;) {
     const std::int64_t row = (first + offset) / columns;
     const std::int64_t column = (first + offset) % columns;
-    const std::int64_t run = std::min({count - offset, columns - column, kBlockSize - column % kBlockSize});
-    body(offset, run, row / kBlockSize * ceil_div(columns, kBlockSize) + column / kBlockSize);
+    const std::int64_t run = std::min({count - offset, columns - column, kFp8BlockSize - column % kFp8BlockSize});
+    body(offset, run, row / kFp8BlockSize * ceil_div(columns, kFp8BlockSize) + column / kFp8BlockSize);
     offset += run;
   }
 }
@@ -129,11 +129,14 @@ class ColumnTotals {
   Scratch<float> partial_;
 };
 
+/// Threads that write whole multiples of this many FP32 elements share no cache line.
+inline constexpr std::int64_t kThreadSpacing = 128;
+
 /// One FP32 row for each worker, on cache lines of its own.
 class WorkerRows {
  public:
   WorkerRows(const Context& context, std::int64_t columns)
-      : stride_(round_up(columns, kBlockSize)), memory_(context, context.threads * stride_) {}
+      : stride_(round_up(columns, kThreadSpacing)), memory_(context, context.threads * stride_) {}
 
   float* of(const Chunk& chunk) const { return memory_.data() + chunk.worker * stride_; }
 

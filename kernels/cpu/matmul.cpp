@@ -142,8 +142,8 @@ class Multiplier {
 
   /// In pieces whose stored rows are long enough to stream.
   void pack_rows(const Block& block) const {
-    const std::int64_t height = a_.transposed ? kBlockSize : kStripRows;
-    const std::int64_t depth = a_.transposed ? 2 * kBlockSize : cuts_.slice;
+    const std::int64_t height = a_.transposed ? kFp8BlockSize : kStripRows;
+    const std::int64_t depth = a_.transposed ? 2 * kFp8BlockSize : cuts_.slice;
     const std::int64_t per_row = ceil_div(block.depth.size(), depth);
     const std::int64_t pieces = ceil_div(block.rows.size(), height) * per_row;
     parallel_for(context_, pieces, grain_for(height * depth), [&](const Chunk& chunk) {

@@ -17,7 +17,7 @@ void for_each_segment_strip(const Context& context, const DeviceArray<Segment>& 
   const auto end_of = [](const Segment& segment) { return segment.first_block + segment.blocks; };
   const std::int64_t origin = segments.front().first_block;
 
-  parallel_for(context, end_of(segments.back()) - origin, grain_for(kBlockSize), [&](const Chunk& chunk) {
+  parallel_for(context, end_of(segments.back()) - origin, grain_for(kStateBlockSize), [&](const Chunk& chunk) {
     std::int64_t block = origin + chunk.begin;
     auto segment = std::partition_point(segments.begin(), segments.end(),
                                         [&](const Segment& candidate) { return end_of(candidate) <= block; });
@@ -35,10 +35,10 @@ void raise_weight_amaxes(const State& master, const Segment& segment, Blocks blo
   amaxes += segment.first_amax;
   for (std::int64_t block = blocks.first; block < blocks.first + blocks.count; ++block) {
     const auto raise = [&](std::int64_t offset, std::int64_t count, std::int64_t index) {
-      raise_amax(amaxes[index], master.elements().amax(block * kBlockSize + offset, count) * master.scale(block));
+      raise_amax(amaxes[index], master.elements().amax(block * kStateBlockSize + offset, count) * master.scale(block));
     };
-    const std::int64_t position = (block - segment.first_block) * kBlockSize;
-    const std::int64_t real = std::min(kBlockSize, segment.elements - position);
+    const std::int64_t position = (block - segment.first_block) * kStateBlockSize;
+    const std::int64_t real = std::min(kStateBlockSize, segment.elements - position);
     if (segment.amax == WeightAmax::PerTensor) {
       raise(0, real, 0);
     } else {
@@ -92,11 +92,11 @@ class Adam {
   void compute(const Segment& segment, Blocks blocks, Values& x) const {
     const AdamStep step = step_;
     const RandomKey parameter_key = step.key.with(segment.parameter);
-    const std::int64_t in_parameter = segment.first_element / kBlockSize + blocks.first - segment.first_block;
+    const std::int64_t in_parameter = segment.first_element / kStateBlockSize + blocks.first - segment.first_block;
     for (std::int64_t block = 0; block < blocks.count; ++block) {
       const RandomKey key = parameter_key.with(in_parameter + block);
-      for (std::uint32_t element = 0; element < kBlockSize; ++element) {
-        const std::int64_t i = block * kBlockSize + element;
+      for (std::uint32_t element = 0; element < kStateBlockSize; ++element) {
+        const std::int64_t i = block * kStateBlockSize + element;
         const AdamElement next = adam_update(step, x.g[i], {x.w[i], x.m[i], HoldsRoot ? x.v[i] * x.v[i] : x.v[i]});
         x.w[i] = next.weight;
         x.m[i] = next.first_moment;
@@ -141,7 +141,7 @@ template <class Format>
 void encode_stochastically(const float* weights, std::int64_t first, std::int64_t count, RandomKey key,
                            std::uint16_t* __restrict codes) {
   Strip<std::uint32_t> noise;
-  draw_bits(key, {.first = first / kBlockSize, .count = ceil_div(count, kBlockSize)}, noise.data);
+  draw_bits(key, {.first = first / kStateBlockSize, .count = ceil_div(count, kStateBlockSize)}, noise.data);
   for (std::int64_t i = 0; i < count; ++i) codes[i] = Format::encode_stochastic(weights[i], noise[i]);
 }
 
@@ -181,7 +181,7 @@ void run(const Context& context, const op::CastWeight& op) {
   for_each_strip(context, real, [&](std::int64_t position, std::int64_t count) {
     const std::int64_t first = op.first_element + position;
     Strip<> w;
-    master.read({.first = position / kBlockSize, .count = ceil_div(count, kBlockSize)}, w.data);
+    master.read({.first = position / kStateBlockSize, .count = ceil_div(count, kStateBlockSize)}, w.data);
     if (out.dtype() == DType::BF16) {
       return encode_stochastically<format::BF16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + first);
     }

@@ -74,7 +74,7 @@ void run(const Context& context, const op::ScatterAddRows& op) {
   const auto* indices = op.indices.data<std::int32_t>();
   const std::int64_t count = op.indices.numel();
   // Indices may repeat, so the threads share out the columns.
-  parallel_for(context, extent.columns, round_up(grain_for(count), kBlockSize), [&](const Chunk& chunk) {
+  parallel_for(context, extent.columns, round_up(grain_for(count), kThreadSpacing), [&](const Chunk& chunk) {
     for (std::int64_t i = 0; i < count; ++i) {
       if (indices[i] < 0 || indices[i] >= extent.rows) continue;
       add_elements(table + indices[i] * extent.columns + chunk.begin, rows, i * extent.columns + chunk.begin,

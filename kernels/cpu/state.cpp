@@ -37,7 +37,7 @@ void store_strips(const Context& context, const Operation& op, const Produce& pr
   const bool stochastic = op.key.defined() && state.dtype() != DType::F32;
   const RandomKey key = stochastic ? op.key.data()->with(op.parameter) : RandomKey{};
   for_each_strip(context, op.state.numel(), [&](std::int64_t first, std::int64_t count) {
-    const Blocks blocks{.first = first / kBlockSize, .count = count / kBlockSize};
+    const Blocks blocks{.first = first / kStateBlockSize, .count = count / kStateBlockSize};
     Strip<> values;
     produce(blocks, values.data);
     Strip<std::uint32_t> noise;
@@ -67,15 +67,15 @@ double sum_squares(const State& state, std::int64_t begin, std::int64_t end) {
 }  // namespace
 
 void draw_bits(RandomKey parameter_key, Blocks blocks, std::uint32_t* bits) {
-  for (std::int64_t block = 0; block < blocks.count; ++block, bits += kBlockSize) {
+  for (std::int64_t block = 0; block < blocks.count; ++block, bits += kStateBlockSize) {
     const RandomKey key = parameter_key.with(blocks.first + block);
-    for (std::uint32_t i = 0; i < kBlockSize; ++i) bits[i] = key.bits(i);
+    for (std::uint32_t i = 0; i < kStateBlockSize; ++i) bits[i] = key.bits(i);
   }
 }
 
 float replace_infinities(float* block) {
   float amax = 0;
-  for (std::int64_t i = 0; i < kBlockSize; ++i) {
+  for (std::int64_t i = 0; i < kStateBlockSize; ++i) {
     if (is_finite(block[i])) {
       amax = fold_amax(amax, block[i]);
     } else {
@@ -106,7 +106,7 @@ void run(const Context& context, const op::SumStates& op) {
   const State parts(op.parts);
   const State state(op.state);
   const std::int64_t rows = extent_of(op.parts).rows;
-  const std::int64_t row_blocks = op.state.numel() / kBlockSize;
+  const std::int64_t row_blocks = op.state.numel() / kStateBlockSize;
   store_strips(context, op, [&](Blocks blocks, float* sums) {
     (op.accumulate ? state : parts).read(blocks, sums);
     for (std::int64_t row = op.accumulate ? 0 : 1; row < rows; ++row) {
@@ -116,7 +116,7 @@ void run(const Context& context, const op::SumStates& op) {
 }
 
 void run(const Context& context, const op::SumSquares& op) {
-  constexpr std::int64_t kGrain = grain_for(kBlockSize);
+  constexpr std::int64_t kGrain = grain_for(kStateBlockSize);
   const State state(op.state);
   for (std::int64_t index = 0; index < op.segments.size(); ++index) {
     const Segment& segment = op.segments.data()[index];

@@ -17,8 +17,8 @@ struct Blocks {
   std::int64_t first;
   std::int64_t count;
 
-  std::int64_t first_element() const { return first * kBlockSize; }
-  std::int64_t elements() const { return count * kBlockSize; }
+  std::int64_t first_element() const { return first * kStateBlockSize; }
+  std::int64_t elements() const { return count * kStateBlockSize; }
 };
 
 /// Random bits for each element of some blocks of a parameter.
@@ -51,9 +51,9 @@ class State {
     float inverses[kStripBlocks];
     bool finite = true;
     for (std::int64_t block = 0; block < blocks.count; ++block) {
-      float amax = amax_of(values + block * kBlockSize, kBlockSize);
+      float amax = amax_of(values + block * kStateBlockSize, kStateBlockSize);
       if (!is_finite(amax)) [[unlikely]] {
-        amax = replace_infinities(values + block * kBlockSize);
+        amax = replace_infinities(values + block * kStateBlockSize);
         finite = false;
       }
       const Scale chosen = block_scale(amax, Format::kMax);
@@ -63,8 +63,9 @@ class State {
     auto* __restrict codes = elements_.codes<typename Format::Code>() + blocks.first_element();
     for (std::int64_t block = 0; block < blocks.count; ++block) {
       const float inverse = inverses[block];
-      const std::int64_t first = block * kBlockSize;
-      for (std::int64_t i = 0; i < kBlockSize; ++i) codes[first + i] = encode(values[first + i], inverse, first + i);
+      const std::int64_t first = block * kStateBlockSize;
+      for (std::int64_t i = 0; i < kStateBlockSize; ++i)
+        codes[first + i] = encode(values[first + i], inverse, first + i);
     }
     for (std::int64_t i = 0; !finite && i < blocks.elements(); ++i) {
       if (is_nan(values[i])) codes[i] = Format::kNan;

@@ -7,20 +7,20 @@ namespace fp8train::cuda {
 namespace {
 
 constexpr int kConvertWidth = 8;
-static_assert(kBlockSize % kConvertWidth == 0, "a piece has one scale");
+static_assert(kFp8BlockSize % kConvertWidth == 0, "a piece has one scale");
 
 /// A tensor's scales, under any scaling.
 struct Scales {
   explicit Scales(const Tensor& tensor)
       : data(data_if_defined<float>(tensor.scales())),
-        across(ceil_div(columns_of(tensor), kBlockSize)),
+        across(ceil_div(columns_of(tensor), kFp8BlockSize)),
         scaling(tensor.scaling()) {}
 
   __device__ float of(const Piece& piece) const {
     if (scaling == Scaling::None) return 1;
     if (scaling == Scaling::PerTensor) return *data;
-    const std::int64_t band = scaling == Scaling::Tile ? piece.row / kBlockSize : piece.row;
-    return data[band * across + piece.column / kBlockSize];
+    const std::int64_t band = scaling == Scaling::Tile ? piece.row / kFp8BlockSize : piece.row;
+    return data[band * across + piece.column / kFp8BlockSize];
   }
 
   const float* data;

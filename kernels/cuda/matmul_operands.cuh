@@ -22,8 +22,8 @@ struct StoredMatrix {
   /// The scale of an element's block or tile, or 1.
   __device__ float block_scale(std::int64_t row, std::int64_t column) const {
     if (scaling != Scaling::Block && scaling != Scaling::Tile) return 1;
-    const std::int64_t band = scaling == Scaling::Tile ? row / kBlockSize : row;
-    return scales[band * ceil_div(columns, kBlockSize) + column / kBlockSize];
+    const std::int64_t band = scaling == Scaling::Tile ? row / kFp8BlockSize : row;
+    return scales[band * ceil_div(columns, kFp8BlockSize) + column / kFp8BlockSize];
   }
 
   __device__ float tensor_scale() const { return scaling == Scaling::PerTensor ? *scales : 1.0F; }

@@ -20,7 +20,7 @@ class TileWalk {
       : columns_(columns), row_(element / columns), column_(element - row_ * columns) {}
 
   __device__ std::int64_t tile() const {
-    return row_ / kBlockSize * ceil_div(columns_, kBlockSize) + column_ / kBlockSize;
+    return row_ / kFp8BlockSize * ceil_div(columns_, kFp8BlockSize) + column_ / kFp8BlockSize;
   }
 
   __device__ void advance() {
@@ -68,7 +68,7 @@ template <int N>
 __device__ __forceinline__ void raise_amaxes(const Segment& segment, const Slot<N>& slot, Floats<N> weights,
                                              Magnitude* amaxes) {
   if (segment.amax == WeightAmax::None) return;
-  const std::int64_t position = slot.first - segment.first_block * kBlockSize;
+  const std::int64_t position = slot.first - segment.first_block * kStateBlockSize;
   weights.fill_tail(count_within<N>(segment.elements - position), 0);
   if (segment.amax == WeightAmax::PerTensor) {
     emit_block_amax(amaxes + segment.first_amax, weights.amax());
@@ -131,8 +131,8 @@ __device__ __forceinline__ void update_chunk(const Level<Master, First, Second>&
   }
 
   const Segment& segment = *chunk.segment;
-  const RandomKey key =
-      step.key.with(segment.parameter).with(segment.first_element / kBlockSize + slot.block() - segment.first_block);
+  const RandomKey key = step.key.with(segment.parameter)
+                            .with(segment.first_element / kStateBlockSize + slot.block() - segment.first_block);
   std::uint32_t bits[kWidth];
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) bits[i] = key.bits(slot.offset() + i);
@@ -209,8 +209,8 @@ struct WorkingWeight {
   /// Moves the weights from element `first` on to one of their two neighbours in `Format`.
   template <class Format>
   __device__ __forceinline__ void round_stochastically(Floats<kWeightWidth>& weights, std::int64_t first) const {
-    const RandomKey block_key = key.with(first / kBlockSize);
-    const auto offset = static_cast<std::uint32_t>(first % kBlockSize);
+    const RandomKey block_key = key.with(first / kStateBlockSize);
+    const auto offset = static_cast<std::uint32_t>(first % kStateBlockSize);
 #pragma unroll
     for (int i = 0; i < kWeightWidth; ++i) {
       weights[i] = Format::decode(Format::encode_stochastic(weights[i], block_key.bits(offset + i)));

@@ -15,10 +15,10 @@ namespace fp8train::cuda {
 /// A thread's elements of some state. A thread past the end has none, but still takes part in its warp's exchanges.
 template <int N>
 struct Slot {
-  static constexpr int kLanes = kBlockSize / N;
+  static constexpr int kLanes = kStateBlockSize / N;
 
-  __device__ std::int64_t block() const { return first / kBlockSize; }
-  __device__ std::uint32_t offset() const { return static_cast<std::uint32_t>(first) % kBlockSize; }
+  __device__ std::int64_t block() const { return first / kStateBlockSize; }
+  __device__ std::uint32_t offset() const { return static_cast<std::uint32_t>(first) % kStateBlockSize; }
   __device__ int count() const { return present ? N : 0; }
 
   std::int64_t first;
@@ -149,14 +149,14 @@ class Chunks {
       }
     }
     const Segment& segment = segments_[low];
-    const std::int64_t first = segment.first_block * kBlockSize + (index - first_of(low)) * Size;
-    const std::int64_t end = smaller(first + Size, (segment.first_block + segment.blocks) * kBlockSize);
+    const std::int64_t first = segment.first_block * kStateBlockSize + (index - first_of(low)) * Size;
+    const std::int64_t end = smaller(first + Size, (segment.first_block + segment.blocks) * kStateBlockSize);
     return {&segment, first, index < first_of(low) ? first : end};
   }
 
  private:
-  static_assert(Size % kBlockSize == 0);
-  static constexpr int kBlocks = Size / kBlockSize;
+  static_assert(Size % kStateBlockSize == 0);
+  static constexpr int kBlocks = Size / kStateBlockSize;
 
   const Segment* segments_;
   int segment_count_;

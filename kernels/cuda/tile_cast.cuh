@@ -11,7 +11,7 @@
 
 namespace fp8train::cuda::tile_cast {
 
-inline constexpr int kSide = kBlockSize;
+inline constexpr int kSide = kFp8BlockSize;
 inline constexpr int kPatch = 8;
 inline constexpr int kLanesAcross = 8;
 

@@ -17,8 +17,8 @@ Shape scales_shape(Shape shape, Scaling scaling) {
     fail<UsageError>("a tensor of shape {} cannot have {} scales", describe(shape),
                      scaling == Scaling::Tile ? "tile" : "block");
   }
-  shape.back() = ceil_div(shape.back(), kBlockSize);
-  if (scaling == Scaling::Tile) shape.front() = ceil_div(shape.front(), kBlockSize);
+  shape.back() = ceil_div(shape.back(), kFp8BlockSize);
+  if (scaling == Scaling::Tile) shape.front() = ceil_div(shape.front(), kFp8BlockSize);
   return shape;
 }
 
@@ -37,7 +37,7 @@ bool keeps_scales(const Tensor& tensor, const Shape& shape) {
   if (tensor.scaling() == Scaling::Tile) return shape == tensor.shape();
   if (shape.empty()) return false;
   const std::int64_t columns = tensor.size(-1);
-  return shape.back() == columns || (shape.back() % kBlockSize == 0 && columns % kBlockSize == 0);
+  return shape.back() == columns || (shape.back() % kFp8BlockSize == 0 && columns % kFp8BlockSize == 0);
 }
 
 void refuse_if_awaiting_gradient(const Tensor& tensor, std::string_view function) {
@@ -179,11 +179,11 @@ Tensor Tensor::slice(std::int64_t begin, std::int64_t end) const {
   view.amax = {};
 
   if (scaling() == Scaling::Tile || (scaling() == Scaling::Block && shape().size() == 1)) {
-    if (begin % kBlockSize != 0 && begin != end) {
+    if (begin % kFp8BlockSize != 0 && begin != end) {
       fail<UsageError>("slice: starting at {} cuts across the scale blocks of {}; start at a multiple of {}", begin,
-                       describe(*this), kBlockSize);
+                       describe(*this), kFp8BlockSize);
     }
-    view.scales = scales().slice(begin / kBlockSize, begin / kBlockSize + ceil_div(end - begin, kBlockSize));
+    view.scales = scales().slice(begin / kFp8BlockSize, begin / kFp8BlockSize + ceil_div(end - begin, kFp8BlockSize));
   } else if (scaling() == Scaling::Block) {
     view.scales = scales().slice(begin, end);
   }

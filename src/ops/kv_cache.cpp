@@ -13,7 +13,9 @@ const Tensor& detail::KvCache::rows_for(const void* owner, const Tensor& qkv, st
   if (rows.defined() && needed <= rows_of(rows)) return rows;
 
   // Growing by half keeps the copies rare, and the memory near what the reply turns out to need.
-  const Tensor larger = Tensor::empty(qkv.device(), {round_up(needed + needed / 2, kBlockSize), columns}, qkv.dtype());
+  constexpr std::int64_t kRowMultiple = 128;
+  const Tensor larger =
+      Tensor::empty(qkv.device(), {round_up(needed + needed / 2, kRowMultiple), columns}, qkv.dtype());
   if (length_ > 0) backend_of(qkv).run(op::Convert{.in = rows.slice(0, length_), .out = larger.slice(0, length_)});
   return rows = larger;
 }

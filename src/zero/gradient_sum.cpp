@@ -24,7 +24,8 @@ GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Pla
       wide_dtype_(format.open_ended_gradient),
       owned_(layout_.part(placement.own_part())),
       owned_segments_(placement.device, layout_.segments(owned_)),
-      piece_blocks_(std::max<std::int64_t>(placement.policy.bucket_elements / kBlockSize / placement.ranks->size(), 1)),
+      piece_blocks_(
+          std::max<std::int64_t>(placement.policy.bucket_elements / kShardGranule / placement.ranks->size(), 1)),
       buffer_(zero_state(placement.device, (placement.shards_gradients() ? owned_ : layout_.blocks()).size(),
                          format.gradient)),
       has_contribution_(layout_.size()) {
@@ -127,7 +128,7 @@ void GradientSum::sum_oldest_batch() {
   for (std::int64_t i = 0; i < std::ssize(batch.parts); ++i) {
     if (const BlockRange mine = piece_of(ranks.rank(), batch.first + i); mine.size() > 0) {
       backend_of(owned_sum_)
-          .run(op::SumStates{.parts = batch.parts[i].reshape({ranks.size(), mine.size() * kBlockSize}),
+          .run(op::SumStates{.parts = batch.parts[i].reshape({ranks.size(), mine.size() * kStateBlockSize}),
                              .state = blocks_of(owned_sum_, mine.from(owned_.begin)),
                              .accumulate = adds_to_sum_,
                              .key = keys_.reduction,
@@ -161,7 +162,8 @@ void GradientSum::reopen() {
 void GradientSum::widen() {
   if (buffer_.dtype() == wide_dtype_ || buffer_.numel() == 0) return;
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
-  if (!wide_buffer_.defined()) wide_buffer_ = empty_state(placement_.device, buffer_.numel() / kBlockSize, wide_dtype_);
+  if (!wide_buffer_.defined())
+    wide_buffer_ = empty_state(placement_.device, buffer_.numel() / kStateBlockSize, wide_dtype_);
   backend_of(buffer_).run(op::SumStates{.parts = buffer_.reshape({1, buffer_.numel()}), .state = wide_buffer_});
   sum_in(wide_buffer_);
 }

@@ -70,7 +70,7 @@ void ManagedWeight::initialize(std::uint64_t seed) {
   std::vector<float> host;
   for (std::int64_t block = held.begin; block < held.end; block += kPieceBlocks) {
     const Tensor master = shard_->master(index_, held.within({block, block + kPieceBlocks}));
-    const std::int64_t first = block * kBlockSize;
+    const std::int64_t first = block * kShardGranule;
     const std::int64_t count = std::min(master.numel(), planned_.parameter.numel() - first);
     const Tensor piece = Tensor::empty(master.device(), {count}, DType::F32);
     if (backend_of(master).holds_values()) {
@@ -105,7 +105,7 @@ Tensor ManagedWeight::allocate(WeightForm form) const {
 }
 
 Tensor ManagedWeight::elements_of(const Tensor& whole, int part) const {
-  const auto element = [&](std::int64_t block) { return std::min(block * kBlockSize, whole.numel()); };
+  const auto element = [&](std::int64_t block) { return std::min(block * kShardGranule, whole.numel()); };
   return stored_numbers(whole).slice(element(parts_[part].begin), element(parts_[part].end));
 }
 
@@ -194,8 +194,8 @@ void ManagedWeight::read(std::span<float> values, std::int64_t first) const {
   }
   if (values.empty()) return;
 
-  const std::int64_t start = first - first % kBlockSize;
-  const Tensor stored = trainable_ ? read_master({start / kBlockSize, ceil_div(end, kBlockSize)})
+  const std::int64_t start = first - first % kShardGranule;
+  const Tensor stored = trainable_ ? read_master({start / kShardGranule, ceil_div(end, kShardGranule)})
                                    : read_frozen().slice(start, end).to(DType::F32);
   download(stored.slice(first - start, end - start), values.data());
 }

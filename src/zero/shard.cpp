@@ -43,7 +43,7 @@ void Shard::cast_weight(int parameter, const Tensor& out) const {
   // A pre-trained weight starts on a 16-bit value, where rounding to nearest would hold it until the master had moved
   // by half a gap. The key is the same at every step, so a working weight is a function of its master alone.
   op::CastWeight cast{.master = on_device(master(parameter, blocks), out.device()),
-                      .first_element = blocks.size() == 0 ? 0 : blocks.begin * kBlockSize,
+                      .first_element = blocks.size() == 0 ? 0 : blocks.begin * kShardGranule,
                       .out = out,
                       .key = RandomKey{layout_[parameter].key}};
   if (out.scaling() != Scaling::None) {

@@ -12,16 +12,16 @@ Scaling scaling_of(DType dtype) { return dtype == DType::F32 || dtype == DType::
 }  // namespace
 
 Tensor empty_state(const Device& device, std::int64_t blocks, DType dtype) {
-  return Tensor::empty(device, {blocks * kBlockSize}, dtype, scaling_of(dtype));
+  return Tensor::empty(device, {blocks * kStateBlockSize}, dtype, scaling_of(dtype));
 }
 
 Tensor zero_state(const Device& device, std::int64_t blocks, DType dtype) {
   if (!backend_of(device).holds_values()) return empty_state(device, blocks, dtype);  // Spares a plan the scales.
-  return Tensor::zeros(device, {blocks * kBlockSize}, dtype, scaling_of(dtype));
+  return Tensor::zeros(device, {blocks * kStateBlockSize}, dtype, scaling_of(dtype));
 }
 
 Tensor blocks_of(const Tensor& state, BlockRange range) {
-  return state.slice(range.begin * kBlockSize, range.end * kBlockSize);
+  return state.slice(range.begin * kStateBlockSize, range.end * kStateBlockSize);
 }
 
 void clear_values(const Tensor& state) {

@@ -7,7 +7,7 @@ namespace fp8train {
 namespace {
 
 constexpr std::int64_t kColumns = 32768;
-constexpr std::int64_t kRows = 65536 + kBlockSize;
+constexpr std::int64_t kRows = 65536 + kFp8BlockSize;
 constexpr std::int64_t kElements = kRows * kColumns;
 static_assert(kElements > std::int64_t{1} << 31);
 
@@ -15,17 +15,17 @@ static_assert(kElements > std::int64_t{1} << 31);
 constexpr float kLast = -3.5F;
 
 Tensor last_block(const Tensor& tensor) {
-  return tensor.reshape({-1}).slice(tensor.numel() - kBlockSize, tensor.numel());
+  return tensor.reshape({-1}).slice(tensor.numel() - kStateBlockSize, tensor.numel());
 }
 
 float last_of(const Tensor& tensor) { return last_block(tensor).to_floats().back(); }
 
 Tensor vector_ending_in(const Device& device, float last, DType dtype, Scaling scaling = Scaling::None) {
   Tensor tensor = Tensor::zeros(device, {kElements}, dtype, scaling);
-  std::vector<float> values(kBlockSize);
+  std::vector<float> values(kStateBlockSize);
   values.back() = last;
   backend_of(device).run(
-      op::StoreState{.values = Tensor::from_host(device, {kBlockSize}, values), .state = last_block(tensor)});
+      op::StoreState{.values = Tensor::from_host(device, {kStateBlockSize}, values), .state = last_block(tensor)});
   return tensor;
 }
 
@@ -33,7 +33,7 @@ Tensor vector_ending_in(const Device& device, float last, DType dtype, Scaling s
 DeviceArray<Segment> whole_matrix(const Device& device) {
   DeviceArray<Segment> segments(device, 1);
   segments.set(
-      {.blocks = kElements / kBlockSize, .elements = kElements, .columns = kColumns, .amax = WeightAmax::PerTile});
+      {.blocks = kElements / kStateBlockSize, .elements = kElements, .columns = kColumns, .amax = WeightAmax::PerTile});
   return segments;
 }
 
@@ -77,7 +77,7 @@ TEST_CASE("the last of over 2^31 weights is right through AdamW and the cast of 
   const Device device = make_cpu_device();
   Backend& backend = backend_of(device);
   const Tensor master = vector_ending_in(device, kLast + 1, DType::F16, Scaling::Block);
-  const Tensor amaxes = Tensor::zeros(device, {kElements / kBlockSize / kBlockSize}, DType::F32);
+  const Tensor amaxes = Tensor::zeros(device, {kElements / kFp8BlockSize / kFp8BlockSize}, DType::F32);
   backend.run(op::MasterAmax{.master = master, .segments = whole_matrix(device), .amaxes = amaxes});
   CHECK(last_of(amaxes) == -(kLast + 1));
 
@@ -101,7 +101,7 @@ TEST_CASE("the last of over 2^31 weights is right through AdamW and the cast of 
 
   const Tensor working = Tensor::zeros(device, {kRows, kColumns}, DType::E4M3, Scaling::Tile);
   backend.run(op::CastWeight{.master = master, .amaxes = amaxes, .out = working});
-  CHECK(working.slice(kRows - kBlockSize, kRows).to_floats().back() == kLast);
+  CHECK(working.slice(kRows - kFp8BlockSize, kRows).to_floats().back() == kLast);
 }
 
 }  // namespace

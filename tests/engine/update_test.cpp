@@ -32,8 +32,8 @@ TEST_CASE("tiny gradients beside a large one never take a huge step and a zero o
   constexpr double kRate = 1e-3;
   const OptLevel level = GENERATE(from_range(kAllLevels));
   // Each block draws random numbers of its own, so 32 blocks are 32 seeds.
-  Floats gradient(32 * kBlockSize);
-  for (std::size_t first = 0; first < gradient.size(); first += kBlockSize) {
+  Floats gradient(32 * kStateBlockSize);
+  for (std::size_t first = 0; first < gradient.size(); first += kStateBlockSize) {
     std::ranges::copy(Floats{1, 1e-4F, 1e-6F, 1e-7F, 0}, &gradient[first]);
   }
   Dictated model(std::ssize(gradient), 0.5F);
@@ -51,7 +51,7 @@ TEST_CASE("tiny gradients beside a large one never take a huge step and a zero o
   }
   CHECK(largest_step <= 20 * kRate);
   CHECK(before[0] == Approx(0).margin(0.1));
-  for (std::size_t first = 0; first < gradient.size(); first += kBlockSize) CHECK(before[first + 4] == 0.5F);
+  for (std::size_t first = 0; first < gradient.size(); first += kStateBlockSize) CHECK(before[first + 4] == 0.5F);
 }
 
 TEST_CASE("the norm and clipping see the gradient without its loss scale") {

@@ -34,7 +34,7 @@ double dependence(const Stream& a, int first, const Stream& b, int second) {
 
 /// As the kernels draw: a key for each block, and a counter within it.
 Stream blocks_of(RandomKey key, std::uint32_t offset = 0) {
-  return [=](std::uint32_t draw) { return key.with(draw / kBlockSize).bits(draw % kBlockSize + offset); };
+  return [=](std::uint32_t draw) { return key.with(draw / kStateBlockSize).bits(draw % kStateBlockSize + offset); };
 }
 
 TEST_CASE("random bits are uniform along counters and along keys") {

@@ -30,9 +30,9 @@ constexpr Level kLevels[] = {{"O0", DType::F32, DType::F32, DType::F32, DType::F
 std::vector<float> wild_values(std::int64_t count, std::uint64_t seed) {
   std::vector<float> values(count);
   for (std::int64_t i = 0; i < count; ++i) {
-    const RandomKey key = RandomKey{seed}.with(i / kBlockSize);
-    const std::uint32_t bits = key.bits(i % kBlockSize);
-    const int exponent = static_cast<int>(key.bits(kBlockSize) % 150 + bits % 20) - 160;
+    const RandomKey key = RandomKey{seed}.with(i / kStateBlockSize);
+    const std::uint32_t bits = key.bits(i % kStateBlockSize);
+    const int exponent = static_cast<int>(key.bits(kStateBlockSize) % 150 + bits % 20) - 160;
     values[i] = std::ldexp(static_cast<float>(static_cast<std::int32_t>(bits)), exponent);
   }
   return values;
@@ -40,7 +40,7 @@ std::vector<float> wild_values(std::int64_t count, std::uint64_t seed) {
 
 Tensor zero_state(const Device& device, std::int64_t elements, DType dtype) {
   const bool scaled = dtype != DType::F32 && dtype != DType::BF16;
-  return Tensor::zeros(device, {round_up(elements, kBlockSize)}, dtype, scaled ? Scaling::Block : Scaling::None);
+  return Tensor::zeros(device, {round_up(elements, kStateBlockSize)}, dtype, scaled ? Scaling::Block : Scaling::None);
 }
 
 template <class T>
@@ -66,7 +66,7 @@ class Optimizer {
         gradient_(zero_state(device, elements_, level.gradient)),
         first_moment_(zero_state(device, elements_, level.first_moment)),
         second_moment_(zero_state(device, elements_, level.second_moment)),
-        amaxes_(Tensor::zeros(device, {ceil_div(elements_, kColumns * kBlockSize) * 2}, DType::F32)) {
+        amaxes_(Tensor::zeros(device, {ceil_div(elements_, kColumns * kFp8BlockSize) * 2}, DType::F32)) {
     store(weights, master_, RandomKey{0});
   }
 
@@ -74,9 +74,9 @@ class Optimizer {
   void step(const std::vector<float>& gradient, std::vector<std::int64_t> cuts = {}) {
     ++steps_;
     store(gradient, gradient_, RandomKey{steps_}.with(GradientRounding));
-    cuts.push_back(ceil_div(elements_, kBlockSize));
+    cuts.push_back(ceil_div(elements_, kStateBlockSize));
     std::int64_t begin = 0;
-    for (const std::int64_t cut : cuts) update(std::exchange(begin, cut * kBlockSize), cut * kBlockSize);
+    for (const std::int64_t cut : cuts) update(std::exchange(begin, cut * kStateBlockSize), cut * kStateBlockSize);
   }
 
   std::vector<float> weights() const { return master_.to_floats(); }
@@ -91,7 +91,7 @@ class Optimizer {
   void update(std::int64_t begin, std::int64_t end) const {
     const Device& device = master_.device();
     const Segment segment{.first_block = 0,
-                          .blocks = (end - begin) / kBlockSize,
+                          .blocks = (end - begin) / kStateBlockSize,
                           .first_element = begin,
                           .elements = std::min(end, elements_) - begin,
                           .columns = kColumns,
@@ -202,8 +202,8 @@ TEST_CASE("a non-zero second moment never becomes zero") {
   for (const Level& level : kLevels) {
     INFO(level.name);
     // The first block's squares span more than any low-bit format does, and the second's underflow in FP32.
-    std::vector<float> gradient(2 * kBlockSize, 0x1p-90F);
-    std::fill_n(gradient.begin(), kBlockSize, 0x1p-16F);
+    std::vector<float> gradient(2 * kStateBlockSize, 0x1p-90F);
+    std::fill_n(gradient.begin(), kStateBlockSize, 0x1p-16F);
     gradient[0] = 1;
     Optimizer optimizer(device, level, std::vector<float>(gradient.size()));
     optimizer.step(gradient);
@@ -239,9 +239,9 @@ TEST_CASE("steps far below a weight's last bit add up") {
 
 TEST_CASE("tiny gradients beside a large one take bounded steps") {
   const Device device = make_cpu_device();
-  std::vector<float> gradient(8 * kBlockSize);
+  std::vector<float> gradient(8 * kStateBlockSize);
   const float sizes[] = {1, 1e-4F, 1e-6F, 1e-7F, 0};
-  for (std::size_t i = 0; i < gradient.size(); ++i) gradient[i] = sizes[std::min<std::size_t>(i % kBlockSize, 4)];
+  for (std::size_t i = 0; i < gradient.size(); ++i) gradient[i] = sizes[std::min<std::size_t>(i % kStateBlockSize, 4)];
   for (const Level& level : kLevels) {
     INFO(level.name);
     std::vector<float> before(gradient.size());

@@ -53,19 +53,19 @@ std::vector<float> train_in_shards(OptLevel level, int ranks) {
 TEST_CASE("state has the same bits however it is sharded even into empty shards") {
   const OptLevel level = GENERATE(OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O4);
   const std::vector<float> whole = train_in_shards(level, 1);
-  REQUIRE(std::ssize(whole) == awkward_layout().blocks().size() * kBlockSize);
+  REQUIRE(std::ssize(whole) == awkward_layout().blocks().size() * kShardGranule);
   REQUIRE(std::ssize(whole) - std::ranges::count(whole, 0.0F) > 1390);
   for (const int ranks : {2, 4, 19}) CHECK(train_in_shards(level, ranks) == whole);
 }
 
-constexpr std::int64_t kCastCount = 64 * kBlockSize;
+constexpr std::int64_t kCastCount = 64 * kFp8BlockSize;
 
 /// The working weights of a matrix whose master weights all equal `master`.
 std::vector<float> working_weights(float master, DType dtype, int ranks = 1) {
   const bool tiled = dtype == DType::E4M3;
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
   const FlatLayout layout(
-      {{.shape = {64, kBlockSize}, .key = 7, .amax = tiled ? WeightAmax::PerTile : WeightAmax::None}});
+      {{.shape = {64, kFp8BlockSize}, .key = 7, .amax = tiled ? WeightAmax::PerTile : WeightAmax::None}});
   const Tensor amaxes = Tensor::from_host(device, {1}, std::vector{master});
   const StateFormat format = storage_policy({.precision = Precision::BF16}).matrices;
 

@@ -45,9 +45,10 @@ FP8TRAIN_INLINE void load_square(const Stored<D>* from, std::int64_t stride, Squ
 /// A square lies within one tile, and each of its rows within one block.
 template <Word W>
 FP8TRAIN_INLINE void scale_square(const Job& job, std::int64_t row, std::int64_t column, Square& square) {
-  const std::int64_t scales_per_row = ceil_div(job.operand.stride, kBlockSize);
+  const std::int64_t scales_per_row = ceil_div(job.operand.stride, kFp8BlockSize);
   const bool per_row = job.operand.scaling == Scaling::Block;
-  const float* scales = job.operand.scales + (per_row ? row : row / kBlockSize) * scales_per_row + column / kBlockSize;
+  const float* scales =
+      job.operand.scales + (per_row ? row : row / kFp8BlockSize) * scales_per_row + column / kFp8BlockSize;
   const std::int64_t last = per_row ? job.rows.end - 1 - row : 0;
 #pragma GCC unroll 16
   for (std::int64_t i = 0; i < kLanes; ++i) {

@@ -67,12 +67,12 @@ Tensor arranged_scales(const Context& context, const Tensor& matrix, bool transp
                     .columns = length,
                     .row_step = depth_step,
                     .column_step = length_step,
-                    .column_repeat = matrix.scaling() == Scaling::Tile ? kBlockSize : 1},
+                    .column_repeat = matrix.scaling() == Scaling::Tile ? kFp8BlockSize : 1},
                    out);
     return out;
   }
   if (!transposed && is_aligned(scales) && blocks % kTileScaleMultiple == 0) return scales;
-  const std::int64_t tiles = ceil_div(length, kBlockSize);
+  const std::int64_t tiles = ceil_div(length, kFp8BlockSize);
   Tensor out = Tensor::empty(context.device, {tiles, round_up(blocks, kTileScaleMultiple)}, DType::F32);
   reorder_scales(context, scales,
                  {.rows = tiles, .columns = blocks, .row_step = length_step, .column_step = depth_step}, out);

@@ -173,7 +173,7 @@ void measure_state(const Harness& harness, const Level& level) {
     return Tensor::zeros(device, {weights}, dtype, dtype == DType::F32 ? Scaling::None : Scaling::Block);
   };
   const Segment segment{
-      .blocks = weights / kBlockSize, .elements = weights, .columns = sizes.width, .amax = WeightAmax::PerTensor};
+      .blocks = weights / kStateBlockSize, .elements = weights, .columns = sizes.width, .amax = WeightAmax::PerTensor};
   const AdamStep step{.gradient_factor = 1,
                       .beta1 = 0.9F,
                       .one_minus_beta1 = 0.1F,

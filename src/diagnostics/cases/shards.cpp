@@ -21,16 +21,16 @@ Scaling scaling_of(WeightAmax amax) { return amax == WeightAmax::PerTile ? Scali
 struct Shard {
   Shard(std::string_view shard_name, const std::vector<Piece>& pieces) : name(shard_name) {
     for (const Piece& piece : pieces) {
-      const std::int64_t elements = piece.end - piece.first_block * kBlockSize;
-      segments.push_back({.first_block = size / kBlockSize,
-                          .blocks = ceil_div(elements, kBlockSize),
-                          .first_element = piece.first_block * kBlockSize,
+      const std::int64_t elements = piece.end - piece.first_block * kStateBlockSize;
+      segments.push_back({.first_block = size / kStateBlockSize,
+                          .blocks = ceil_div(elements, kStateBlockSize),
+                          .first_element = piece.first_block * kStateBlockSize,
                           .elements = elements,
                           .columns = piece.columns,
                           .parameter = segments.size() + 1,
                           .amax = piece.amax,
                           .first_amax = amax_count});
-      size += round_up(elements, kBlockSize);
+      size += round_up(elements, kStateBlockSize);
       if (piece.amax == WeightAmax::None) continue;
       amax_count += scale_index(scaling_of(piece.amax), piece.columns, piece.rows * piece.columns - 1) + 1;
     }
@@ -40,7 +40,7 @@ struct Shard {
   Values draw(Trial& trial, const Fill& fill) const {
     Values values(size);
     for (const Segment& segment : segments) {
-      std::ranges::copy(trial.draw({segment.elements}, fill), &values[segment.first_block * kBlockSize]);
+      std::ranges::copy(trial.draw({segment.elements}, fill), &values[segment.first_block * kStateBlockSize]);
     }
     return values;
   }
@@ -58,7 +58,7 @@ struct Shard {
       for (std::int64_t i = 0; i < segment.elements && segment.amax != WeightAmax::None; ++i) {
         const std::int64_t index = scale_index(scaling_of(segment.amax), segment.columns, segment.first_element + i);
         double& amax = expected[segment.first_amax + index].value;
-        amax = raise_amax(amax, master[segment.first_block * kBlockSize + i]);
+        amax = raise_amax(amax, master[segment.first_block * kStateBlockSize + i]);
       }
     }
     if (amax_count > 0) trial.expect("amaxes", amaxes, expected);
@@ -69,8 +69,8 @@ struct Shard {
     std::vector<Segment> later = segments;
     for (Segment& segment : later) segment.first_block = std::max<std::int64_t>(segment.first_block - 1, 0);
     later.front().blocks -= 1;
-    later.front().first_element += kBlockSize;
-    later.front().elements -= kBlockSize;
+    later.front().first_element += kStateBlockSize;
+    later.front().elements -= kStateBlockSize;
     return later;
   }
 
@@ -89,7 +89,7 @@ void sum_squares(Trial& trial, DType dtype, const Shard& shard, const Fill& fill
 
   const Values got = sums.read();
   for (std::int64_t s = 0; s < std::ssize(got); ++s) {
-    const double* first = &state.values[shard.segments[s].first_block * kBlockSize];
+    const double* first = &state.values[shard.segments[s].first_block * kStateBlockSize];
     trial.expect("sums", got[s], dot(first, first, shard.segments[s].elements), s);
   }
 }
@@ -230,7 +230,7 @@ void add_shard_cases(Table& table) {
                               {1, 1, PerTensor},
                               {300, 3, PerTile},
                               {3, 256, PerTile},
-                              {.rows = 10, .columns = 129, .amax = PerTensor, .end = 3 * kBlockSize}});
+                              {.rows = 10, .columns = 129, .amax = PerTensor, .end = 3 * kStateBlockSize}});
   // Its rows are whole vectors but not whole blocks, so some of a block's vectors share a tile and some do not.
   const Shard even("even", {{.rows = 130, .columns = 192, .amax = PerTile, .first_block = 186},
                             {.rows = 131, .columns = 144, .amax = PerTile, .first_block = 140}});

@@ -20,7 +20,7 @@ void store_state(Trial& trial, const Store& store, DType dtype, const Sample& sa
     return dtype == DType::UE4M4 ? magnitudes(values) : values;
   };
   const Array values = trial.input(DType::F32, sample.shape, draw(sample.fill));
-  const Shape padded{round_up(values.size(), kBlockSize)};
+  const Shape padded{round_up(values.size(), kStateBlockSize)};
   Values before = draw(kNormal);
   before.resize(padded[0]);
   const Array state = store.accumulate ? trial.in_out(state_storage(dtype), padded, before)
@@ -38,7 +38,7 @@ void store_state(Trial& trial, const Store& store, DType dtype, const Sample& sa
   for (std::int64_t i = 0; i < values.size(); ++i) expected[i] = to_fp32(state[i] + values[i]);
   expect_state(trial, "state", state, expected, store.stochastic ? Rounding::Stochastic : Rounding::Nearest);
 
-  if (!store.stochastic || values.size() <= kBlockSize) return;
+  if (!store.stochastic || values.size() <= kStateBlockSize) return;
   operation.values = without_first_block(values);
   operation.state = without_first_block(copy);
   ++operation.first_block;
@@ -86,12 +86,12 @@ struct Part {
 
 void cast_weight(Trial& trial, DType dtype, Storage to, const Part& part, const Sample& sample) {
   const std::int64_t elements = numel_of(sample.shape);
-  const std::int64_t blocks = ceil_div(elements, kBlockSize);
-  const std::int64_t begin = std::lround(part.begin * static_cast<double>(blocks)) * kBlockSize;
-  const std::int64_t end = std::lround(part.end * static_cast<double>(blocks)) * kBlockSize;
+  const std::int64_t blocks = ceil_div(elements, kStateBlockSize);
+  const std::int64_t begin = std::lround(part.begin * static_cast<double>(blocks)) * kStateBlockSize;
+  const std::int64_t end = std::lround(part.end * static_cast<double>(blocks)) * kStateBlockSize;
   Values values = trial.draw(sample.shape, sample.fill);
-  values.resize(blocks * kBlockSize);
-  const Array whole = trial.input(state_storage(dtype), {blocks * kBlockSize}, values);
+  values.resize(blocks * kStateBlockSize);
+  const Array whole = trial.input(state_storage(dtype), {blocks * kStateBlockSize}, values);
   Estimates expected = whole.exact();
   expected.resize(elements);
   const Tensor out = trial.output(to, sample.shape);
@@ -117,9 +117,9 @@ void cast_weight(Trial& trial, DType dtype, Storage to, const Part& part, const 
   const bool stochastic = to.dtype == DType::BF16 || to.dtype == DType::F16;
   trial.expect_scaled("out", out, expected, amaxes, stochastic ? Rounding::Stochastic : Rounding::Nearest);
 
-  if (!stochastic || end - begin <= kBlockSize) return;
+  if (!stochastic || end - begin <= kStateBlockSize) return;
   operation.master = without_first_block(operation.master);
-  operation.first_element += kBlockSize;
+  operation.first_element += kStateBlockSize;
   operation.out = out.clone();
   trial.run(operation);
   trial.expect_same("out, from a later block on", operation.out, out);
@@ -161,7 +161,7 @@ void add_sum_cases(Table& table) {
       }
     }
   }
-  table.add("sum_states", sum_states, accumulate, DType::E4M3, DType::E4M3, Sample{{2, 393 * kBlockSize}});
+  table.add("sum_states", sum_states, accumulate, DType::E4M3, DType::E4M3, Sample{{2, 393 * kStateBlockSize}});
 }
 
 void add_cast_weight_cases(Table& table) {

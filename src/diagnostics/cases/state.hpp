@@ -13,7 +13,7 @@ inline Storage state_storage(DType dtype) {
   return {dtype, dtype == DType::F32 || dtype == DType::BF16 ? Scaling::None : Scaling::Block};
 }
 
-inline Tensor without_first_block(const Tensor& state) { return state.slice(kBlockSize, state.numel()); }
+inline Tensor without_first_block(const Tensor& state) { return state.slice(kStateBlockSize, state.numel()); }
 
 /// Returns the values that the state now holds.
 inline Values expect_state(Trial& trial, std::string_view name, const Tensor& state, Estimates expected,
@@ -25,7 +25,7 @@ inline Values expect_state(Trial& trial, std::string_view name, const Tensor& st
   Values values = trial.expect_scaled(name, state, expected, amaxes, rounding);
   if (state.scaling() == Scaling::None) return values;
   const Values scales = trial.read(state.scales());
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] *= scales[i / kBlockSize];
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] *= scales[i / kStateBlockSize];
   return values;
 }
 

@@ -101,8 +101,8 @@ const Format& format_of(DType dtype) {
 std::int64_t scale_index(Scaling scaling, std::int64_t columns, std::int64_t element) {
   if (scaling == Scaling::None || scaling == Scaling::PerTensor) return 0;
   const std::int64_t row = element / columns;
-  const std::int64_t band = scaling == Scaling::Tile ? row / kBlockSize : row;
-  return band * ceil_div(columns, kBlockSize) + element % columns / kBlockSize;
+  const std::int64_t band = scaling == Scaling::Tile ? row / kFp8BlockSize : row;
+  return band * ceil_div(columns, kFp8BlockSize) + element % columns / kFp8BlockSize;
 }
 
 }  // namespace fp8train::check

@@ -72,7 +72,7 @@ Values Trial::draw(const Shape& shape, const Fill& fill) {
 
 Tensor Trial::place(DType dtype, const Shape& shape, const Bytes& content, Access access) {
   const std::int64_t numel = numel_of(shape);
-  const std::int64_t guard = kGuardBytes / size_of(dtype) + (numel % kBlockSize == 0 ? 0 : 1);
+  const std::int64_t guard = kGuardBytes / size_of(dtype) + (numel % kFp8BlockSize == 0 ? 0 : 1);
   const Bytes guard_bytes(guard * size_of(dtype), access == Access::Read ? kNanByte : kOutputGuardByte);
   const Tensor whole = Tensor::empty(device_, {guard + numel + guard}, dtype);
   const Tensor before = whole.slice(0, guard);

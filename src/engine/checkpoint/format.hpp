@@ -17,7 +17,7 @@
 namespace fp8train::checkpoint {
 
 inline constexpr std::int64_t kVersion = 1;
-static_assert(kBlockSize == 128, "version 1 counts in blocks of 128 elements");
+static_assert(kStateBlockSize == 128, "version 1 counts in blocks of 128 elements");
 
 inline constexpr std::string_view kManifestName = "manifest.json";
 /// How the manifest of every version starts. Its checksum comes next.

@@ -100,8 +100,8 @@ std::vector<Copy> plan_copies(TensorFiles& files, const std::vector<ParameterSta
         const auto [begin, end] = piece.blocks.within(parameter.held);
         const std::int64_t held = parameter.held.begin;
         const Tensor to =
-            (parameter.*kFields[field].tensor).slice((begin - held) * kBlockSize, (end - held) * kBlockSize);
-        copies.push_back({piece.codes, (begin - piece.blocks.begin) * kBlockSize, to});
+            (parameter.*kFields[field].tensor).slice((begin - held) * kStateBlockSize, (end - held) * kStateBlockSize);
+        copies.push_back({piece.codes, (begin - piece.blocks.begin) * kStateBlockSize, to});
         if (piece.scales.file) copies.push_back({piece.scales, begin - piece.blocks.begin, to.scales()});
       }
     }

@@ -160,7 +160,7 @@ ParameterRecord parse_parameter(const JsonFields& parameter, std::int64_t files)
     record.pieces.push_back({.file = count(piece, "file", files - 1), .blocks = blocks});
     end = blocks.end;
   }
-  if (end != ceil_div(numel_of(record.shape), kBlockSize)) parameter.reject("pieces", "do not cover the shape");
+  if (end != ceil_div(numel_of(record.shape), kStateBlockSize)) parameter.reject("pieces", "do not cover the shape");
   return record;
 }
 

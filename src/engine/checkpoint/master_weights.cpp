@@ -24,7 +24,7 @@ MasterWeights::MasterWeights(const std::filesystem::path& folder) {
   TensorFiles files(impl.folder, manifest);
   for (const auto& [name, record] : manifest.parameters) {
     impl.shapes[name] = record.shape;
-    impl.pieces[name] = files.find(name, kMasterField, {0, ceil_div(numel_of(record.shape), kBlockSize)});
+    impl.pieces[name] = files.find(name, kMasterField, {0, ceil_div(numel_of(record.shape), kStateBlockSize)});
   }
   impl_ = std::make_unique<const Impl>(std::move(impl));
 }
@@ -41,17 +41,17 @@ void MasterWeights::read(const std::string& name, std::int64_t first, std::span<
                      describe(shape->second));
   }
   for (const StoredBlocks& piece : impl_->pieces.at(name)) {
-    const std::int64_t start = piece.blocks.begin * kBlockSize;
+    const std::int64_t start = piece.blocks.begin * kStateBlockSize;
     const std::int64_t begin = std::max(first, start) - start;
-    const std::int64_t end = std::min(first + std::ssize(values), piece.blocks.end * kBlockSize) - start;
+    const std::int64_t end = std::min(first + std::ssize(values), piece.blocks.end * kStateBlockSize) - start;
     if (begin >= end) continue;
     const std::span<float> part = values.subspan(start + begin - first, end - begin);
     piece.codes.read(begin, part);
     if (!piece.scales.file) continue;
-    const std::int64_t first_block = begin / kBlockSize;
-    std::vector<float> scales(ceil_div(end, kBlockSize) - first_block);
+    const std::int64_t first_block = begin / kStateBlockSize;
+    std::vector<float> scales(ceil_div(end, kStateBlockSize) - first_block);
     piece.scales.read(first_block, scales);
-    for (std::int64_t i = begin; i < end; ++i) part[i - begin] *= scales[i / kBlockSize - first_block];
+    for (std::int64_t i = begin; i < end; ++i) part[i - begin] *= scales[i / kStateBlockSize - first_block];
   }
 }
 

@@ -39,7 +39,8 @@ FileRecord write_owned_blocks(const fs::path& path, const std::vector<ParameterS
     if (begin == end) continue;
     for (const Field& field : kFields) {
       const std::int64_t held = parameter.held.begin;
-      const Tensor owned = (parameter.*field.tensor).slice((begin - held) * kBlockSize, (end - held) * kBlockSize);
+      const Tensor owned =
+          (parameter.*field.tensor).slice((begin - held) * kStateBlockSize, (end - held) * kStateBlockSize);
       const Encoding& encoding = encoding_of(owned);
       descriptions.push_back({codes_name(parameter.name, field, begin), owned.shape(), encoding.container});
       tensors.push_back(owned);

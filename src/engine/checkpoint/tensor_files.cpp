@@ -40,8 +40,8 @@ std::vector<StoredBlocks> TensorFiles::find(const std::string& parameter, std::s
     if (blocks.within(wanted).size() == 0) continue;
     const std::string& file = manifest_.files.at(file_index).name;
     StoredBlocks& stored = found.emplace_back(StoredBlocks{.blocks = blocks});
-    stored.codes =
-        find(file, codes_name(parameter, kFields[field], blocks.begin), encoding.container, blocks.size() * kBlockSize);
+    stored.codes = find(file, codes_name(parameter, kFields[field], blocks.begin), encoding.container,
+                        blocks.size() * kStateBlockSize);
     if (encoding.scaled) {
       stored.scales = find(file, scales_name(parameter, kFields[field], blocks.begin), DType::F32, blocks.size());
     }

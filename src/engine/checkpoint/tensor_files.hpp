@@ -13,7 +13,7 @@
 namespace fp8train::checkpoint {
 
 /// The most elements that are on their way between a file and a device: 4 MiB in FP32.
-inline constexpr std::int64_t kElementsAtOnce = 8192 * kBlockSize;
+inline constexpr std::int64_t kElementsAtOnce = 8192 * kStateBlockSize;
 
 /// Some blocks of one field of a parameter, as they lie in a file.
 struct StoredBlocks {

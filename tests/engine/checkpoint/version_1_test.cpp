@@ -55,8 +55,8 @@ TEST_CASE("the version-1 checkpoint gives its moments and histories and counters
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
   const auto state_of = [&](const std::string& name, const Shape& shape, std::int64_t blocks) {
     const auto field = [&](DType of_matrix) {
-      return shape.size() == 1 ? Tensor::zeros(device, {blocks * kBlockSize}, DType::F32)
-                               : Tensor::zeros(device, {blocks * kBlockSize}, of_matrix, Scaling::Block);
+      return shape.size() == 1 ? Tensor::zeros(device, {blocks * kStateBlockSize}, DType::F32)
+                               : Tensor::zeros(device, {blocks * kStateBlockSize}, of_matrix, Scaling::Block);
     };
     return ParameterState{name, shape, {0, blocks}, {}, field(DType::F16), field(DType::E4M3), field(DType::UE4M4)};
   };
