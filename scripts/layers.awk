@@ -60,7 +60,7 @@ BEGIN {
   layer("program", "trainer bench")
 
   owns("core", "device dtype error mnist op_arguments options tensor")
-  owns("ops", "custom ops sequences")
+  owns("ops", "custom loss math ops sequences")
   owns("nn", "layers module parameter")
   owns("optim", "loss_scaler")
   owns("engine_api", "engine runtime")

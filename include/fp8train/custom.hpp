@@ -24,7 +24,4 @@ Tensor with_backward(const Tensor& output, const std::vector<Tensor>& inputs, Ba
 /// in F32. Gradients flow back to the parameter. Do not write to the tensor.
 Tensor parameter_values(const ModuleBase& module, const Parameter& parameter);
 
-/// A loss with one target for each element of `losses`. Computing it waits for the device.
-Loss sum_loss(const Tensor& losses);
-
 }  // namespace fp8train

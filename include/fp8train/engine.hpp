@@ -19,7 +19,7 @@ namespace fp8train {
 struct BackwardOptions {
   /// The targets in all of this step's micro-batches on all ranks, if known; the same in each call of a step. It keeps
   /// gradients at their true size while they are in 16 or 8 bits. The step takes the mean over the real count either
-  /// way.
+  /// way. It applies to each term of the loss that has no count from Loss::with_step_targets().
   std::optional<std::int64_t> step_targets;
 };
 
@@ -32,8 +32,8 @@ struct CastLosses {
 /// What a step did. The same on all ranks, but for `sent_bytes` and `warnings`.
 struct StepReport {
   std::int64_t step = 0;        ///< Counts from 1, skipped steps included.
-  double loss = 0;              ///< The mean over the step's targets.
-  std::int64_t targets = 0;     ///< How many those were.
+  double loss = 0;              ///< The mean over the step's targets, or the sum of `loss_terms`.
+  std::int64_t targets = 0;     ///< How many those were, in the loss's first term.
   double grad_norm = 0;         ///< Before clipping. Not finite in a skipped step.
   double learning_rate = 0;     ///< As used.
   double loss_scale = 1;        ///< As used.
@@ -45,6 +45,7 @@ struct StepReport {
   /// What this rank's device has begun to do otherwise than it was asked, such as a product in BF16. Each comes once.
   std::vector<std::string> warnings;
   std::vector<CastLosses> layer_losses;  ///< For the library's own use: for each FP8 layer, of its worse tensor.
+  std::vector<double> loss_terms;        ///< Each term's weight times its mean, in the order in which they were added.
 };
 
 /// What an Engine has made of its model.

@@ -2,34 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 
+#include "fp8train/loss.hpp"
 #include "fp8train/op_arguments.hpp"
 #include "fp8train/tensor.hpp"
 
 namespace fp8train {
-
-namespace detail {
-struct LossImpl;
-}
-
-/// A sum of losses and the number of targets in it. In training a loss is computed together with its gradient, so it
-/// can be read only after Engine::backward(). In evaluation it can be read at once. Reading waits for the device.
-class Loss {
- public:
-  /// Over this rank's targets, without the loss scale.
-  double sum() const;
-  /// How many those are.
-  std::int64_t count() const;
-
-  /// For the library's own use.
-  explicit Loss(std::shared_ptr<detail::LossImpl> impl);
-  detail::LossImpl& impl() const { return *impl_; }
-
- private:
-  std::shared_ptr<detail::LossImpl> impl_;
-};
 
 /// A stream and the last branch that has yet to be added to it. The norms add and normalise in one pass.
 struct Residual {
@@ -55,9 +34,5 @@ Tensor max_pool2d(const Tensor& x, std::int64_t size, const PoolOptions& options
 
 /// The sum of two tensors of one shape and dtype.
 Tensor add(const Tensor& a, const Tensor& b);
-
-/// The softmax cross-entropy of `logits` [rows, classes] against I32 `labels` [rows]. Labels are on the device and
-/// so go unchecked: any negative one counts as kIgnoreLabel, and one past the last class makes the loss NaN.
-Loss cross_entropy(const Tensor& logits, const Tensor& labels);
 
 }  // namespace fp8train

@@ -14,15 +14,12 @@
 #include "fp8train/loss_scaler.hpp"
 #include "nn/model_plan.hpp"
 #include "nn/parameter_impl.hpp"
-#include "ops/loss.hpp"
 #include "optim/adam_step.hpp"
 #include "optim/schedule.hpp"
 
 namespace fp8train {
 namespace {
 
-/// Stands in for a step's count of targets when the caller does not know it. A power of two, so it rounds nothing.
-constexpr std::int64_t kNominalTargets = 1024;
 constexpr int kMostFutileSkips = 20;
 
 ModelPlan plan_unclaimed_model(ModuleBase& model, const EngineOptions& options) {
@@ -72,7 +69,7 @@ class Engine::Impl {
                          .gradient_checkpointing = options.gradient_checkpointing,
                          .store = store_,
                          .casts = Fp8Casts(runtime.device(), options.fp8, plan_.fp8_layers)})),
-        seed_(Tensor::empty(runtime.device(), {1}, DType::F32)) {
+        losses_(runtime.device(), options.gradient_accumulation_steps) {
     for (const auto& [module, place] : plan_.modules) {
       module->place = place;
       module->owner = context_;
@@ -80,61 +77,62 @@ class Engine::Impl {
     begin_step();
   }
 
-  void backward(detail::LossImpl& loss, const BackwardOptions& options) {
+  void backward(const Loss& loss, const BackwardOptions& options) {
     require_training("backward");
-    if (!loss.waits_on(tape())) {
-      fail<UsageError>(
-          "backward: the loss must come from this Engine's trainable parameters, outside an Evaluation, and "
-          "since the last backward() or step()");
+    losses_.require_next(loss, tape());
+    if (losses_.needs_counts(loss, options)) {
+      store_.settle();  // Another rank may still be waiting for this one's weights.
+      losses_.count_targets(loss, *placement_.ranks);
     }
     const ProfileRange range(backend_of(context_->device), "backward");
     const CaptureRegion region(backend_of(context_->device));
-    loss.seed = seed_for(options.step_targets.value_or(kNominalTargets));
+    losses_.seed(loss, options, scaler_.scale());
     try {
-      store_.begin_backward(step_key(GradientRounding).with(losses_.size()),
-                            /*last=*/std::ssize(losses_) + 1 == options_.gradient_accumulation_steps);
-      if (std::ssize(losses_) == options_.gradient_accumulation_steps) store_.widen_gradients();
+      store_.begin_backward(step_key(GradientRounding).with(losses_.micro_batches()),
+                            /*last=*/losses_.micro_batches() + 1 == options_.gradient_accumulation_steps);
+      if (losses_.micro_batches() == options_.gradient_accumulation_steps) store_.widen_gradients();
       tape().run_backward();
       store_.end_backward();
     } catch (...) {
       begin_step();  // Some units hold this micro-batch's gradient and others do not, so none of it may be applied.
       throw;
     }
-    keep_totals(loss.totals);
+    losses_.keep(loss);
     begin_micro_batch();
   }
 
   StepReport step() {
     require_training("step");
-    if (losses_.empty()) fail<UsageError>("step: there has been no backward() since the last step");
+    if (losses_.micro_batches() == 0) fail<UsageError>("step: there has been no backward() since the last step");
     const ProfileRange range(backend_of(context_->device), "step");
     const CaptureRegion region(backend_of(context_->device));
-    const StepMeasurements measured = measure_step(placement_, store_, context_->casts, losses_, assumed_targets_);
-    if (const auto [least, most] = measured.assumed_targets; least != most) {
-      begin_step();  // The sum has weighed the ranks unequally.
-      fail<UsageError>(
-          "step: the ranks gave backward() different step_targets, from {} to {}; give all the count over all ranks, "
-          "or leave it out on all",
-          least, most);
+    StepMeasurements measured;
+    StepLoss loss;
+    try {
+      measured = measure_step(placement_, store_, context_->casts, losses_);
+      loss = step_loss(measured.loss_terms);
+    } catch (const UsageError&) {
+      begin_step();  // The gradient has weighed the ranks or the terms wrongly.
+      throw;
     }
-    const auto targets = static_cast<double>(measured.loss.count);
     StepReport report{.step = ++progress_.steps,
-                      .loss = measured.loss.sum / targets,
-                      .targets = measured.loss.count,
+                      .loss = loss.mean,
+                      .targets = measured.loss_terms.front().targets,
                       .grad_norm = std::numeric_limits<double>::quiet_NaN(),
                       .learning_rate = options_.learning_rate * schedule_factor(options_.schedule, progress_.updates),
                       .loss_scale = scaler_.scale(),
-                      .skipped = true};
+                      .skipped = true,
+                      .loss_terms = loss.terms};
     add_cast_losses(report, measured.casts);
 
     if (!measured.first_non_finite.empty()) {
       report.skip_reason = measured.first_non_finite + " is not finite";
       progress_.futile_skips += scaler_.can_shrink() ? 0 : 1;
       scaler_.update(/*overflowed=*/true);
-    } else if (measured.loss.count == 0) {
+    } else if (loss.targets == 0) {
       report.skip_reason = "the step has no targets";
     } else {
-      const double unscale = static_cast<double>(assumed_targets_) / (targets * scaler_.scale());
+      const double unscale = loss.assumed_targets / (loss.targets * scaler_.scale());
       report.skipped = false;
       report.grad_norm = measured.gradient_norm * unscale;
       store_.update(adam_step(options_, {.update = ++progress_.updates,
@@ -211,35 +209,13 @@ class Engine::Impl {
   }
 
   TrainingState settled_state(std::string_view caller) {
-    if (!losses_.empty()) fail<UsageError>("{}: not possible between backward() and step()", caller);
+    if (losses_.micro_batches() > 0) fail<UsageError>("{}: not possible between backward() and step()", caller);
     store_.settle();
     return {.options = options_,
             .progress = progress_,
             .scaler = scaler_,
             .casts = context_->casts,
             .parameters = store_.states()};
-  }
-
-  /// The gradient of a loss's sum: loss scale / targets. step() corrects for the real count of targets.
-  const Tensor& seed_for(std::int64_t targets) {
-    if (targets < 0) fail<UsageError>("backward: step_targets cannot be {}", targets);
-    targets = std::max<std::int64_t>(targets, 1);
-    if (losses_.empty()) {
-      assumed_targets_ = targets;
-      const auto seed = static_cast<float>(scaler_.scale() / static_cast<double>(targets));
-      upload(seed_, &seed);
-    } else if (targets != assumed_targets_) {
-      fail<UsageError>("backward: step_targets must be the same for all micro-batches of a step");
-    }
-    return seed_;
-  }
-
-  /// In memory that outlasts the step. Every micro-batch then finds the pool as the last did, and its work recurs
-  /// exactly.
-  void keep_totals(const DeviceArray<LossTotals>& totals) {
-    if (loss_slots_.size() == losses_.size()) loss_slots_.emplace_back(context_->device, 1);
-    losses_.push_back(loss_slots_[losses_.size()]);
-    backend_of(context_->device).copy(losses_.back().data(), totals.data(), sizeof(LossTotals));
   }
 
   RandomKey step_key(RandomUse use) const { return RandomKey{options_.seed}.with(use).with(progress_.steps); }
@@ -255,7 +231,7 @@ class Engine::Impl {
   }
 
   void begin_micro_batch() {
-    context_->micro_batch_key.set(step_key(DropoutMasks).with(losses_.size()).with(placement_.ranks->rank()));
+    context_->micro_batch_key.set(step_key(DropoutMasks).with(losses_.micro_batches()).with(placement_.ranks->rank()));
   }
 
   EngineOptions options_;
@@ -264,13 +240,10 @@ class Engine::Impl {
   LossScaler scaler_;
   UnitStore store_;
   std::shared_ptr<ModelContext> context_;
-  Tensor seed_;
+  StepLosses losses_;
 
   Progress progress_;
   std::int64_t sent_before_ = 0;  ///< By this rank, before this step began.
-  std::int64_t assumed_targets_ = 0;
-  std::vector<DeviceArray<LossTotals>> losses_;  ///< Of this step's micro-batches.
-  std::vector<DeviceArray<LossTotals>> loss_slots_;
 };
 
 Engine::Engine(const Runtime& runtime, ModuleBase& model, const EngineOptions& options)
@@ -278,7 +251,7 @@ Engine::Engine(const Runtime& runtime, ModuleBase& model, const EngineOptions& o
 
 Engine::~Engine() = default;
 
-void Engine::backward(const Loss& loss, const BackwardOptions& options) { impl_->backward(loss.impl(), options); }
+void Engine::backward(const Loss& loss, const BackwardOptions& options) { impl_->backward(loss, options); }
 
 StepReport Engine::step() { return impl_->step(); }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/check.hpp"
 #include "core/readback.hpp"
 
 namespace fp8train {
@@ -12,19 +13,16 @@ namespace {
 
 /// What one rank, or all together, saw of a step.
 struct Observations {
-  LossTotals loss{};
-  Extremes assumed_targets;
+  std::vector<TermTotals> loss_terms;
   std::vector<double> squares;  ///< Of each trained parameter's gradient.
   std::vector<CastStats> casts;
 };
 
-void add(LossTotals& sum, const LossTotals& part) {
-  sum.sum += part.sum;
-  sum.count += part.count;
-}
-
-void add(Extremes& all, const Extremes& part) {
-  all = {.least = std::min(all.least, part.least), .most = std::max(all.most, part.most)};
+void add(TermTotals& all, const TermTotals& part) {
+  all = {.weighted_sum = all.weighted_sum + part.weighted_sum,
+         .targets = all.targets + part.targets,
+         .least_assumed = std::min(all.least_assumed, part.least_assumed),
+         .most_assumed = std::max(all.most_assumed, part.most_assumed)};
 }
 
 void add(double& sum, double part) { sum += part; }
@@ -36,27 +34,24 @@ void add(CastStats& sum, const CastStats& part) {
   sum.underflowed += part.underflowed;
 }
 
-Observations observe(const Device& device, UnitStore& store, const Fp8Casts& casts,
-                     std::span<const DeviceArray<LossTotals>> losses) {
+Observations observe(const Device& device, UnitStore& store, const Fp8Casts& casts, StepLosses& losses) {
   Observations seen{.squares = std::vector<double>(store.trained_names().size())};
   std::vector<double> squares;
-  std::vector<std::vector<LossTotals>> totals(losses.size());
   Readback readback(device);
   readback.add(store.measure_gradients(), squares);
   readback.add(casts.pending(), seen.casts);
-  for (std::size_t i = 0; i < losses.size(); ++i) readback.add(losses[i], totals[i]);
+  losses.add_to(readback);
   readback.wait();
 
   for (std::size_t i = 0; i < squares.size(); ++i) seen.squares[store.measured()[i]] = squares[i];
-  for (const std::vector<LossTotals>& micro_batch : totals) add(seen.loss, micro_batch.front());
+  seen.loss_terms = losses.totals();
   return seen;
 }
 
 /// Calls `visit` with each number or record, in a fixed order.
 template <class Visit>
 void for_each_item(Observations& seen, const Visit& visit) {
-  visit(seen.loss);
-  visit(seen.assumed_targets);
+  for (TermTotals& term : seen.loss_terms) visit(term);
   for (double& square : seen.squares) visit(square);
   for (CastStats& stats : seen.casts) visit(stats);
 }
@@ -69,6 +64,7 @@ void add_all_ranks(Observations& seen, Communicator& ranks) {
     item = {};
   });
   for (const std::string& bytes : ranks.all_gather("taking a step", mine)) {
+    if (bytes.size() != mine.size()) fail<UsageError>("step: the ranks' losses differ in their number of terms");
     const char* next = bytes.data();
     for_each_item(seen, [&]<class Item>(Item& sum) {
       Item part{};
@@ -81,7 +77,9 @@ void add_all_ranks(Observations& seen, Communicator& ranks) {
 /// Searches in the order of computation, so that it finds the cause rather than an effect.
 std::string find_non_finite(const Observations& seen, const Fp8Casts& casts, const UnitStore& store) {
   if (const auto layer = casts.first_non_finite(seen.casts, Fp8Casts::Role::Input)) return "the input of " + *layer;
-  if (!std::isfinite(seen.loss.sum)) return "the loss";
+  for (const TermTotals& term : seen.loss_terms) {
+    if (!std::isfinite(term.weighted_sum)) return "the loss";
+  }
   if (const auto layer = casts.first_non_finite(seen.casts, Fp8Casts::Role::OutputGradient)) {
     return "the output gradient of " + *layer;
   }
@@ -101,13 +99,10 @@ CastLosses losses_of(std::span<const CastStats> casts) {
           .underflow = static_cast<double>(sum.underflowed) / elements};
 }
 
-StepMeasurements measure_step(const Placement& placement, UnitStore& store, const Fp8Casts& casts,
-                              std::span<const DeviceArray<LossTotals>> losses, std::int64_t assumed_targets) {
+StepMeasurements measure_step(const Placement& placement, UnitStore& store, const Fp8Casts& casts, StepLosses& losses) {
   Observations seen = observe(placement.device, store, casts, losses);
-  seen.assumed_targets = {.least = assumed_targets, .most = assumed_targets};
   add_all_ranks(seen, *placement.ranks);
-  return {.loss = seen.loss,
-          .assumed_targets = seen.assumed_targets,
+  return {.loss_terms = seen.loss_terms,
           .gradient_norm = std::sqrt(std::accumulate(seen.squares.begin(), seen.squares.end(), 0.0)),
           .casts = seen.casts,
           .first_non_finite = find_non_finite(seen, casts, store)};

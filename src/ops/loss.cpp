@@ -1,6 +1,7 @@
 #include "ops/loss.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/backend.hpp"
 #include "core/check.hpp"
@@ -20,6 +21,14 @@ LossTotals read_totals(const detail::LossImpl& loss) {
         "Engine::Evaluation");
   }
   return loss.totals.read().front();
+}
+
+const detail::LossTerm& only_term(const Loss& loss, std::string_view function) {
+  if (loss.terms().size() > 1) {
+    fail<UsageError>("{}: a loss of {} terms has no one count of targets; call mean(), or keep and read each term",
+                     function, loss.terms().size());
+  }
+  return loss.terms().front();
 }
 
 /// Adds to the loss's totals. Returns the logits' gradient if the loss has a seed.
@@ -85,9 +94,11 @@ void score_in_chunks(const detail::LossImpl& loss, const Projection& layer, cons
 
 }  // namespace
 
-Loss make_loss(const Device& device, Tape* tape, std::function<void(const detail::LossImpl&)> compute) {
+Loss make_loss(const Device& device, Tape* tape, std::function<void(const detail::LossImpl&)> compute,
+               std::function<std::int64_t()> count_targets) {
   const auto loss = std::make_shared<detail::LossImpl>();
   loss->totals = DeviceArray<LossTotals>(device, 1);
+  loss->count_targets = std::move(count_targets);
   if (tape == nullptr) {
     compute(*loss);
     loss->computed = true;
@@ -100,14 +111,54 @@ Loss make_loss(const Device& device, Tape* tape, std::function<void(const detail
       loss->computed = true;
     });
   }
-  return Loss(loss);
+  return Loss({{.impl = loss}});
 }
 
-Loss::Loss(std::shared_ptr<detail::LossImpl> impl) : impl_(std::move(impl)) {}
+Loss::Loss(std::vector<detail::LossTerm> terms) : terms_(std::move(terms)) {}
 
-double Loss::sum() const { return read_totals(*impl_).sum; }
+double Loss::mean() const {
+  double total = 0;
+  for (const detail::LossTerm& term : terms_) {
+    const LossTotals totals = read_totals(*term.impl);
+    if (totals.count > 0) total += term.weight * totals.sum / static_cast<double>(totals.count);
+  }
+  return total;
+}
 
-std::int64_t Loss::count() const { return read_totals(*impl_).count; }
+double Loss::sum() const { return only_term(*this, "sum").weight * read_totals(*terms_.front().impl).sum; }
+
+std::int64_t Loss::count() const { return read_totals(*only_term(*this, "count").impl).count; }
+
+Loss Loss::with_step_targets(std::int64_t targets) const {
+  Loss counted = *this;
+  for (detail::LossTerm& term : counted.terms_) term.step_targets = targets;
+  return counted;
+}
+
+Loss operator+(const Loss& a, const Loss& b) {
+  std::vector<detail::LossTerm> terms = a.terms();
+  for (const detail::LossTerm& term : b.terms()) {
+    const auto same = std::ranges::find(terms, term.impl, &detail::LossTerm::impl);
+    if (same == terms.end()) {
+      terms.push_back(term);
+      continue;
+    }
+    same->weight += term.weight;
+    if (!same->step_targets) same->step_targets = term.step_targets;
+  }
+  return Loss(std::move(terms));
+}
+
+Loss operator*(double weight, const Loss& loss) {
+  if (!std::isfinite(weight)) fail<UsageError>("a loss cannot be multiplied by {}", weight);
+  std::vector<detail::LossTerm> terms = loss.terms();
+  for (detail::LossTerm& term : terms) term.weight *= weight;
+  return Loss(std::move(terms));
+}
+
+Loss operator-(const Loss& a, const Loss& b) { return a + -1.0 * b; }
+Loss operator*(const Loss& loss, double weight) { return weight * loss; }
+Loss operator/(const Loss& loss, double divisor) { return (1 / divisor) * loss; }
 
 Loss cross_entropy(const Tensor& logits, const Tensor& labels) {
   require_plain("cross_entropy", logits);
@@ -118,9 +169,12 @@ Loss cross_entropy(const Tensor& logits, const Tensor& labels) {
                      describe(logits));
   }
   Tape* tape = recording_tape(logits);
-  return make_loss(logits.device(), tape,
-                   [logits, labels, to_logits = Edge(tape != nullptr ? logits : Tensor())](
-                       const detail::LossImpl& loss) { to_logits.add(score(loss, logits, labels, logits.dtype())); });
+  return make_loss(
+      logits.device(), tape,
+      [logits, labels, to_logits = Edge(tape != nullptr ? logits : Tensor())](const detail::LossImpl& loss) {
+        to_logits.add(score(loss, logits, labels, logits.dtype()));
+      },
+      [labels] { return std::ranges::count_if(labels.to_floats(), [](float label) { return label >= 0; }); });
 }
 
 Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, std::span<const std::int32_t> labels) {
@@ -131,11 +185,14 @@ Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, 
   const Tensor supervised = gather_rows(x, targets.rows);
   const Edge to_x(tape.recording() ? x : Tensor());
 
-  return make_loss(x.device(), tape.recording() ? &tape : nullptr, [=, mode = tape.mode](const detail::LossImpl& loss) {
-    const Tensor in_grad = to_x ? empty_like(supervised) : Tensor();
-    score_in_chunks(loss, layer, supervised, targets.labels, in_grad, mode);
-    if (to_x) to_x.add(gather_rows(in_grad, targets.place_of_row));
-  });
+  return make_loss(
+      x.device(), tape.recording() ? &tape : nullptr,
+      [=, mode = tape.mode](const detail::LossImpl& loss) {
+        const Tensor in_grad = to_x ? empty_like(supervised) : Tensor();
+        score_in_chunks(loss, layer, supervised, targets.labels, in_grad, mode);
+        if (to_x) to_x.add(gather_rows(in_grad, targets.place_of_row));
+      },
+      [count = targets.rows.numel()] { return count; });
 }
 
 }  // namespace fp8train

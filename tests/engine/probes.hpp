@@ -32,7 +32,7 @@ class Dictated : public Module<Dictated> {
       if (!scratch.fresh) std::ranges::transform(scaled, scratch.sum.to_floats(), scaled.begin(), std::plus());
       upload(scratch.sum, scaled.data());
     });
-    return Loss(loss);
+    return Loss({{.impl = loss}});
   }
 
   Parameter weight;

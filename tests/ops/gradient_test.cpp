@@ -186,7 +186,7 @@ TEST_CASE("gradients match finite differences") {
 
     Scene scene = stage(device, test_case, values);
     const Loss loss = test_case.loss(scene);
-    loss.impl().seed = Tensor::from_host(device, {1}, std::vector{kSeed});
+    loss.terms()[0].impl->seed = Tensor::from_host(device, {1}, std::vector{kSeed});
     scene.tape->run_backward();
     CHECK(loss.sum() == loss_now());
 
@@ -218,7 +218,8 @@ TEST_CASE("a head that takes several chunks equals the plain loss of its logits"
       linear_cross_entropy(*chunked.tape, {.weight = &chunked.in[1]}, chunked.in[0].tensor, labels);
   const Loss whole_loss =
       cross_entropy(linear(*whole.tape, {.weight = &whole.in[1]}, {whole.in[0].tensor}), whole.indices(labels));
-  chunked_loss.impl().seed = whole_loss.impl().seed = Tensor::from_host(device, {1}, std::vector{1.0F});
+  chunked_loss.terms()[0].impl->seed = whole_loss.terms()[0].impl->seed =
+      Tensor::from_host(device, {1}, std::vector{1.0F});
   chunked.tape->run_backward();
   whole.tape->run_backward();
 
