@@ -5,6 +5,9 @@
 option(FP8TRAIN_WITH_CUDA "Build the CUDA backend, if the toolkit is installed" ON)
 option(FP8TRAIN_WITH_NCCL "Connect GPUs with NCCL, if its header and MPI are installed" ON)
 option(FP8TRAIN_CUDA_TESTS_ONLY "Build the CUDA backend only for the emulated tests, which need no nvcc run" OFF)
+option(FP8TRAIN_LOCAL_GPUS "Without CMAKE_CUDA_ARCHITECTURES, build CUDA only for this machine's GPUs, if any" OFF)
+
+include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
 
 set(FP8TRAIN_HAS_CUDA_HEADERS OFF)
 set(FP8TRAIN_HAS_CUDA OFF)
@@ -34,19 +37,6 @@ function(fp8train_try_nvcc nvcc host_compiler problem)
   endif()
 endfunction()
 
-# Machine code for each supported GPU that this nvcc knows, and PTX of the newest for the GPUs that come after it.
-function(fp8train_default_architectures nvcc result)
-  execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE known)
-  foreach(architecture 80 89 90 100 120)
-    if(known MATCHES "sm_${architecture}\n")
-      string(REGEX REPLACE "^90$" "90a" target ${architecture}) # Attention uses wgmma.
-      list(APPEND architectures ${target}-real)
-      set(newest ${architecture})
-    endif()
-  endforeach()
-  set(${result} ${architectures} ${newest}-virtual PARENT_SCOPE)
-endfunction()
-
 # For a target of .cu files. Keeps each kernel's use of registers beside its object file, and keeps nvcc's commands from
 # the tools that read compile_commands.json, which understand the emulated build's.
 function(fp8train_record_ptxas target)
@@ -69,8 +59,30 @@ else()
     PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
 endif()
 if(NOT FP8TRAIN_NVCC)
-  message(STATUS "Building without CUDA: there is no nvcc")
+  message(NOTICE "Building without CUDA: there is no nvcc (CUDACXX names one)")
   return()
+endif()
+
+# Only the user's choice is cached, so that one build folder can go from this machine's GPUs to all GPUs and back.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT "$ENV{CUDAARCHS}" STREQUAL "")
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "The GPUs to compile for")
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  execute_process(COMMAND ${FP8TRAIN_NVCC} --list-gpu-code OUTPUT_VARIABLE known_gpus ERROR_QUIET)
+  if(FP8TRAIN_LOCAL_GPUS)
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+      RESULT_VARIABLE no_driver OUTPUT_VARIABLE local_gpus ERROR_QUIET)
+    if(no_driver)
+      set(local_gpus "")
+    endif()
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]" local_gpus "${local_gpus}")
+    fp8train_cuda_architectures(CMAKE_CUDA_ARCHITECTURES "${known_gpus}" ${local_gpus})
+    if(NOT CMAKE_CUDA_ARCHITECTURES)
+      message(NOTICE "Building without CUDA: nvidia-smi shows no GPU of sm_80 or later. "
+        "To build for another machine's, set CUDAARCHS: 80 for an A100, 90a for an H100")
+      return()
+    endif()
+  endif()
 endif()
 
 if(CMAKE_CUDA_HOST_COMPILER)
@@ -88,9 +100,8 @@ endif()
 
 set(CMAKE_CUDA_COMPILER ${FP8TRAIN_NVCC})
 set(CMAKE_CUDA_HOST_COMPILER ${cuda_host_compiler})
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  fp8train_default_architectures(${FP8TRAIN_NVCC} cuda_architectures)
-  set(CMAKE_CUDA_ARCHITECTURES ${cuda_architectures} CACHE STRING "The GPUs to compile for")
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  fp8train_all_cuda_architectures(CMAKE_CUDA_ARCHITECTURES "${known_gpus}")
 endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY None) # The one library that needs it names it.
 enable_language(CUDA)
@@ -121,5 +132,5 @@ if(FP8TRAIN_WITH_NCCL AND MPI_CXX_FOUND)
 endif()
 if(NOT FP8TRAIN_CUDA_TESTS_ONLY)
   set(FP8TRAIN_HAS_CUDA ON)
-  message(STATUS "Building with CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")
+  message(NOTICE "Building with CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}. CUDAARCHS names other GPUs")
 endif()

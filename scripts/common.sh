@@ -9,11 +9,9 @@ build_packages=(
   g++ cmake ninja-build ccache pkg-config ca-certificates
   libcli11-dev "libcurl4-openssl-dev|libcurl-dev" libeigen3-dev libfmt-dev libpcre2-dev libspdlog-dev libssl-dev
   libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev libopenmpi-dev openmpi-bin
-  catch2 libsimde-dev
 )
-
-# Only the tests of the CUDA backend need these.
-cuda_packages=(libboost-context-dev)
+test_packages=(catch2 libsimde-dev)
+cuda_test_packages=(libboost-context-dev)
 
 # For libFuzzer and ThreadSanitizer, which can follow LLVM's OpenMP but not GCC's. llvm-22 names the frames of a report.
 # shellcheck disable=SC2034 # The scripts that need them use it.
@@ -67,9 +65,13 @@ install_packages() {
 # configure PRESET [CMAKE OPTION]... installs what a build needs, and configures it.
 configure() {
   local packages=("${build_packages[@]}")
-  if has_nvcc; then packages+=("${cuda_packages[@]}"); fi
+  if [[ $1 != quickstart && $1 != portable ]]; then
+    packages+=("${test_packages[@]}")
+    if has_nvcc; then packages+=("${cuda_test_packages[@]}"); fi
+  fi
   install_packages "${packages[@]}"
-  (cd "$root" && cmake --log-level=WARNING --preset "$@") >&2
+  # CMake itself reads CUDAARCHS only the first time.
+  (cd "$root" && cmake --log-level=NOTICE ${CUDAARCHS:+"-DCMAKE_CUDA_ARCHITECTURES=$CUDAARCHS"} --preset "$@") >&2
 }
 
 # build PRESET [CMAKE --build OPTION]...

@@ -53,24 +53,32 @@ tidy_file() {
   [[ ! -e $stamp ]] || return 0
   # Warnings are the compiler's business, omp.h is GCC's, and the static analyzer's deep mode would double the time.
   local flags=(-w -idirafter"$gcc_headers" -Xclang -analyzer-config -Xclang mode=shallow)
-  if ! output=$("$tidy" -p build-files --quiet "${flags[@]/#/--extra-arg=}" "$1" 2>&1); then
+  if ! output=$("$tidy" -p build-files/tidy --quiet "${flags[@]/#/--extra-arg=}" "$1" 2>&1); then
     echo "$output"
     return 1
   fi
   touch "$stamp"
 }
 
+# The CPU kernels are compiled five times. One reading is enough for a source that does not ask which of them it is in.
+drop_repeated_commands() {
+  # shellcheck disable=SC2016 # jq expands $varying.
+  jq --arg varying "$(grep -rlE 'FP8TRAIN_CPU_(AVX|EMULATION)' "$root/kernels/cpu")" \
+    'group_by(.file) | map(if .[0].file | inside($varying) then .[] else .[0] end)' build-files/compile_commands.json
+}
+
 # It reads .cu files as the emulated build compiles them, as C++: clang-tidy's own CUDA support lags the toolkit.
 lint_tidy() {
-  install_packages "$tidy"
+  install_packages "$tidy" jq
   gcc_headers=$(g++ -print-file-name=include)
   configure files
-  mkdir -p "$cache/tidy"
+  mkdir -p "$cache/tidy" build-files/tidy
+  drop_repeated_commands >build-files/tidy/compile_commands.json
   shared_key=$({ "$tidy" --version && for_files '*.hpp' '*.cuh' '*.clang-tidy' scripts/lint.sh -- sha256sum; } | sha256sum)
   export cache shared_key tidy gcc_headers
   export -f tidy_file
   # shellcheck disable=SC2016 # The inner shell expands $1.
-  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build-files/compile_commands.json | sort -u |
+  jq --raw-output 'map(.file) | unique[]' build-files/compile_commands.json |
     xargs --delimiter='\n' --max-args=1 --max-procs="$(nproc)" bash -c 'tidy_file "$1"' _
 }
 

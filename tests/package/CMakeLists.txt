@@ -1,3 +1,7 @@
+set(name "package: each GPU gets code that it can run")
+add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda_architectures_test.cmake)
+set_tests_properties(${name} PROPERTIES LABELS package)
+
 if(FP8TRAIN_INSTALL AND NOT FP8TRAIN_PORTABLE)
   set(name "package: the README's example builds and learns against a moved install")
   add_test(NAME ${name} COMMAND ${CMAKE_COMMAND}
