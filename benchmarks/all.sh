@@ -3,7 +3,7 @@
 #
 #     benchmarks/all.sh DOLLY_JSONL TEXT_FILE MNIST_DIR
 #
-# TEXT_FILE is Tiny Shakespeare. PYTHON names a Python that has torch, transformers and trl.
+# TEXT_FILE is Tiny Shakespeare. PYTHON names a Python that has torch and transformers.
 set -euo pipefail
 # shellcheck source=benchmarks/common.sh
 source "$(dirname "$(readlink -f "$0")")/common.sh"
@@ -13,7 +13,7 @@ dolly=${1:?$usage} text=${2:?$usage} mnist=${3:?$usage}
 section() { printf '\n## %s\n\n' "$1"; }
 
 section 'Beside PyTorch'
-"$here/speed.sh" "$dolly" | tee "$scratch/speed.md"
+"$here/speed.sh" | tee "$scratch/speed.md"
 "$here/plot.sh" <"$scratch/speed.md" >"$here/../docs/performance.svg"
 section Kernels
 "$program" bench --device cpu

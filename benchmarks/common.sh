@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the benchmarks of whole jobs share: the program, a scratch folder, random data, and reading a run's reports.
+# What the benchmarks of complete jobs share: the program, a scratch folder, random data, and reading a run's reports.
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 program=${FP8TRAIN:-$here/../build/bin/fp8train}

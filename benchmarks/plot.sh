@@ -10,7 +10,7 @@ awk -F' *[|] *' '
   function axis(left, unit, title) {
     printf "<text x=\"%d\" y=\"22\" font-weight=\"bold\">%s</text>\n", left, title
     printf "<path d=\"M%.0f 32V%d\" stroke=\"#888\" stroke-dasharray=\"3\"/>\n", left + unit, bottom
-    printf "<text x=\"%.0f\" y=\"%d\" text-anchor=\"middle\" fill=\"#666\">the peer</text>\n", left + unit, bottom + 16
+    printf "<text x=\"%.0f\" y=\"%d\" text-anchor=\"middle\" fill=\"#666\">PyTorch</text>\n", left + unit, bottom + 16
   }
   $5 ~ /×$/ && $8 ~ /×$/ {
     name[++rows] = $2

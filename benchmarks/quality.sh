@@ -57,7 +57,7 @@ row BF16 --precision bf16
 row FP32 --precision fp32
 row O0 --fp8.opt_level O0
 row O1 --fp8.opt_level O1
-row 'O2 and O3' --fp8.opt_level O3 # They give the same bits.
+row 'O2 and O3' --fp8.opt_level O3 # They are bitwise identical.
 row O4 --fp8.opt_level O4
 row 'O3, delayed' --fp8.recipe delayed
 row 'O3, blockwise' --fp8.recipe blockwise

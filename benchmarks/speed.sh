@@ -1,22 +1,19 @@
 #!/usr/bin/env bash
-# Speed and peak resident memory on the CPU, beside PyTorch and TRL. It prints Markdown tables, and needs GNU time.
+# Speed and peak resident memory on the CPU, beside PyTorch. It prints Markdown tables, and needs GNU time.
 #
-#     benchmarks/speed.sh DOLLY_JSONL [steps] [job] [avx2] [attention] [growth]    (all by default)
+#     benchmarks/speed.sh [steps] [avx2] [attention] [growth]    (all by default)
 #
-# PYTHON names a Python that has torch, transformers and trl. Without BF16 instructions, set PEER_PRECISION=fp32.
+# PYTHON names a Python that has torch and transformers. Without BF16 instructions, set PEER_PRECISION=fp32.
 # The two sides take ROUNDS turns, so that a drift in the machine's speed meets both.
 set -euo pipefail
 # shellcheck source=benchmarks/common.sh
 source "$(dirname "$(readlink -f "$0")")/common.sh"
-dolly=${1:?name a JSON Lines file of Dolly}
-shift
-wrapper=(time --output "$scratch/usage" --format '%e %M')
+wrapper=(time --output "$scratch/usage" --format %M)
 rounds=${ROUNDS:-3}
 steps=6
 settling=2 # The steps in which either side still takes memory from the system.
 
-last_seconds() { cut -d' ' -f1 "$scratch/usage"; }
-last_megabytes() { awk '{print $2 * 1024 / 1e6}' "$scratch/usage"; }
+last_megabytes() { awk '{print $1 * 1024 / 1e6}' "$scratch/usage"; }
 
 # record SIDE keeps the speeds on standard input, and the memory of the run that has just ended.
 record() {
@@ -77,22 +74,6 @@ avx2() {
   compare 'GPT-2 124M with AVX2 alone' avx2 torch_avx2
 }
 
-# From launch to saved model. Both sides' speeds count the data's tokens, without padding.
-job() {
-  local round tokens model=HuggingFaceTB/SmolLM2-135M-Instruct
-  head -n "${ROWS:-48}" "$dolly" >"$scratch/dolly.jsonl"
-  for ((round = 0; round < rounds; ++round)); do
-    rm -rf "$FP8TRAIN_CACHE" "$scratch/trl"
-    launch 1 --model_name_or_path "$model" --train_file "$scratch/dolly.jsonl" --device cpu
-    tokens=$(numbers num_tokens "$scratch/run/metrics.jsonl" | tail -n 1)
-    last_seconds | awk -v tokens="$tokens" '{print tokens / $1}' | record job
-    peer trl_sft "$model" "$scratch/dolly.jsonl" "$scratch/trl" >/dev/null
-    last_seconds | awk -v tokens="$tokens" '{print tokens / $1}' | record trl
-  done
-  header TRL
-  compare 'An SFT job on Dolly' job trl
-}
-
 attention() {
   local shape batch length ours
   echo '| Attention, forward and backward | Milliseconds | PyTorch | Speed |'
@@ -120,5 +101,5 @@ growth() {
   done
 }
 
-tables=(steps job avx2 attention growth)
+tables=(steps avx2 attention growth)
 print_tables "$@"

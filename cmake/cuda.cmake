@@ -1,6 +1,6 @@
 # Looks for the CUDA toolkit. Without one that works, everything else still builds. Sets
 #   FP8TRAIN_HAS_CUDA_HEADERS  the backend's host code can be compiled, and tested in the emulator
-#   FP8TRAIN_HAS_CUDA          nvcc compiles the kernels too, and the product has the backend
+#   FP8TRAIN_HAS_CUDA          nvcc compiles the kernels too, and the program has the backend
 #   FP8TRAIN_HAS_NCCL          the host code of the NCCL communicator can be compiled
 option(FP8TRAIN_WITH_CUDA "Build the CUDA backend, if the toolkit is installed" ON)
 option(FP8TRAIN_WITH_NCCL "Connect GPUs with NCCL, if its header and MPI are installed" ON)

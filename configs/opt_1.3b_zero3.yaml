@@ -1,4 +1,4 @@
-# Fine-tunes OPT-1.3B in FP8, with weights, gradients and moments divided between two ranks:
+# Fine-tunes OPT-1.3B in FP8, with weights, gradients and moments sharded across two ranks:
 #   mpirun -np 2 fp8train --config configs/opt_1.3b_zero3.yaml
 model_name_or_path: facebook/opt-1.3b
 train_file: data/shell_train.jsonl

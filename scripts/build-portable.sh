@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs missing packages, builds build-portable/bin/fp8train, and checks that it can travel to a bare GPU host.
+# Installs missing packages, builds build-portable/bin/fp8train, and checks that it can run on a bare GPU host.
 #
 #     scripts/build-portable.sh [CMAKE OPTION]...
 set -euo pipefail

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Trains on two nodes of eight GPUs, for as many time limits as it takes. See docs/launching.md.
+# Trains on two nodes of eight GPUs, for as many time limits as it takes. See docs/distributed.md.
+# It has not yet run under Slurm.
 #
 #     sbatch configs/slurm/train.sbatch --config configs/qwen2.5_7b_8gpu.yaml [--KEY VALUE]...
 #
@@ -15,7 +16,7 @@
 #SBATCH --open-mode=append
 set -u
 
-# NCCL needs each rank to see all of its node's GPUs, hence --gpu-bind=none.
+# NCCL needs each rank to see all of its node's GPUs, hence --gpu-bind=none. Build with CUDAARCHS set if the login node has no GPU.
 # --wait ends the other ranks when one has been killed. --kill-on-bad-exit would also hit those that are exiting with 75.
 srun --mpi=pmix --gpu-bind=none --wait=30 --cpus-per-task="$SLURM_CPUS_PER_TASK" "${FP8TRAIN:-fp8train}" "$@"
 status=$?

@@ -52,7 +52,7 @@ step_training() {
     compare_first_steps bf16
   fi
   for precision in fp8 bf16; do
-    train_tiny "$precision, whole run" 30 "$binary" --precision $precision
+    train_tiny "$precision, full run" 30 "$binary" --precision $precision
   done
 }
 

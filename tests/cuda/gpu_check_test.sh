@@ -30,6 +30,6 @@ expect() {
 
 expect 0 training '^ok +fp8 delayed, first steps'
 GPU_NORM=2.2 expect 1 training '^FAILED +fp8 current, first steps.* 0.10000 '
-MESSAGE='warning: such matmuls run in BF16, which is slower' expect 1 training '^FAILED +fp8, whole run.*in BF16'
+MESSAGE='warning: such matmuls run in BF16, which is slower' expect 1 training '^FAILED +fp8, full run.*in BF16'
 expect 0 pretrain,sft,lora '^ok +lora, fp8 +500 tokens/s'
 STATUS=75 expect 1 sft '^FAILED +sft, fp8 +500 tokens/s; status 75'
