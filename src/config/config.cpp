@@ -106,8 +106,7 @@ RunConfig read_config(const std::optional<std::filesystem::path>& file, std::spa
   RunConfig config;
   Assembly assembly(config);
   if (file) {
-    const auto [yaml, warning] = read_config_text(*file);
-    if (warning) config.file_warnings.push_back(*warning);
+    const std::string yaml = read_config_text(*file);
     // A pipe lies in no folder that its paths could mean.
     assembly.add_yaml(yaml, file->string(), is_file(*file) ? file->parent_path() : "");
   }

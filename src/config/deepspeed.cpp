@@ -343,7 +343,6 @@ void apply_deepspeed(RunConfig& config, Faults& faults) {
   } catch (const InputError& error) {
     return faults.add(config.origins.at("deepspeed"), fmt::format("deepspeed: {}", error.what()));
   }
-  if (file.warning) config.file_warnings.push_back(*file.warning);
   const std::vector<std::string> idle =
       names_without_effect(Translator(config, std::move(file.entries), faults).translate(), faults);
   if (!idle.empty())

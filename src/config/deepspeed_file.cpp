@@ -83,8 +83,8 @@ void DeepSpeedEntry::reject(std::string_view problem, Faults& faults) const {
 
 // JSON is YAML too, whose parser tells each key's line and leaves numbers as they were written.
 DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path, Faults& faults) {
-  auto [text, warning] = read_config_text(path);
-  DeepSpeedFile file = {.warning = std::move(warning)};
+  std::string text = read_config_text(path);
+  DeepSpeedFile file;
   blank_comments(text);
   text = mend_pasted_text(text, path.string(), faults);
   if (!ascii::trim(text).starts_with('{')) {

@@ -27,7 +27,6 @@ struct DeepSpeedEntry {
 
 struct DeepSpeedFile {
   std::vector<DeepSpeedEntry> entries;  ///< In the file's order, without those that are null.
-  std::optional<std::string> warning;
 };
 
 /// Beyond JSON, takes the `Infinity` that Python writes, comments and trailing commas.

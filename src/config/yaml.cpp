@@ -126,7 +126,7 @@ std::string as_json(const YAML::Node& node) {
   return fmt::format("{{{}}}", fmt::join(parts, ", "));
 }
 
-DecodedText read_config_text(const std::filesystem::path& file) {
+std::string read_config_text(const std::filesystem::path& file) {
   return decode_text(read_file(file, kMaxConfigBytes), file.string());
 }
 

@@ -15,7 +15,7 @@ inline constexpr std::size_t kMaxConfigBytes = 1 << 20;
 inline constexpr std::size_t kMaxConfigDepth = 32;
 
 /// A config file or pipe as UTF-8. Throws InputError.
-DecodedText read_config_text(const std::filesystem::path& file);
+std::string read_config_text(const std::filesystem::path& file);
 
 /// As YAML::Load(), but throws YAML::ParserException past the limits above, and where that would silently leave out
 /// part of the text: after a second document's start, a stray comma, or a quote that is never closed.

@@ -37,6 +37,7 @@ std::uint64_t cache_key(std::span<const fs::path> files, const DatasetOptions& o
   std::uint64_t key = 0;
   for (const std::string& part :
        {std::string(FP8TRAIN_VERSION), stamp_of("/proc/self/exe"), options.prompt_column, options.completion_column,
+        options.encoding,
         fmt::format("{} {} {} {}", options.vocab_size, options.max_length, options.join_rows, files.size())})
     key = data::hash_after(key, part);
   for (const fs::path& file : files) key = hash_file_after(data::hash_after(key, file.string()), file);

@@ -31,6 +31,8 @@ struct DatasetOptions {
   /// Other names for the `prompt` and `completion` keys. Empty keeps the usual name.
   std::string prompt_column;
   std::string completion_column;
+  /// iconv's name for the encoding of the files that have no byte order mark. Empty is UTF-8.
+  std::string encoding;
 
   /// Where tokens are kept for later calls and other processes. Empty keeps none.
   std::filesystem::path cache;

@@ -50,7 +50,8 @@ std::size_t Record::bytes() const {
   return size;
 }
 
-RecordReader::RecordReader(const std::filesystem::path& path, const RecordOptions& options) : stream_(path) {
+RecordReader::RecordReader(const std::filesystem::path& path, const RecordOptions& options)
+    : stream_(path, options.encoding) {
   const std::string extension = extension_of(path);
   const std::string_view head = stream_.text();
   if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson" || starts_like_json(head)) {
@@ -63,22 +64,14 @@ RecordReader::RecordReader(const std::filesystem::path& path, const RecordOption
   const bool has_title = header && !ascii::trim(head.substr(0, header->begin), " \t\n,;|").empty();
   if (header && (is_named_table || is_clearly_header(*header, has_title))) {
     stream_.skip(header->begin);
-    if (has_title) header_line_ = stream_.line();
+    if (has_title)
+      warning_ = fmt::format("{}:{}: this is the header; what is above it is not read", stream_.name(), stream_.line());
     next_ = table_records(stream_, *header);
   } else if (is_named_table ? !ascii::trim(head).empty() : starts_like_table(head)) {
     reject_header(stream_, options.needed_columns);
   } else {
     next_ = options.text_is_one_document ? text_passages(stream_) : text_lines(stream_);
   }
-}
-
-std::vector<std::string> RecordReader::warnings() const {
-  std::vector<std::string> warnings;
-  if (header_line_ > 0)
-    warnings.push_back(
-        fmt::format("{}:{}: this is the header; what is above it is not read", stream_.name(), header_line_));
-  if (auto warning = stream_.warning()) warnings.push_back(*std::move(warning));
-  return warnings;
 }
 
 }  // namespace fp8train::data

@@ -55,6 +55,7 @@ struct RecordOptions {
   std::string needed_columns;
   /// Whether a plain text file is one document, or one on each line.
   bool text_is_one_document = false;
+  std::string encoding;  ///< As in DatasetOptions.
 };
 
 class RecordReader {
@@ -64,13 +65,13 @@ class RecordReader {
 
   std::optional<Record> next() { return next_(); }
   std::int64_t bytes_read() const { return stream_.bytes_read(); }
-  /// Of what was guessed or passed over.
-  std::vector<std::string> warnings() const;
+  /// Says so if text above a table's header was skipped.
+  const std::optional<std::string>& warning() const { return warning_; }
 
  private:
   TextStream stream_;
   NextRecord next_;
-  std::int64_t header_line_ = 0;  ///< If there is text above it.
+  std::optional<std::string> warning_;
 };
 
 // Each stream must outlive the function that is returned.

@@ -27,14 +27,18 @@ constexpr Signature kSignatures[] = {
     {"\x28\xB5\x2F\xFD", "this is compressed with zstd; unpack it, or use gzip"},
     {"\xFD\x37\x7A\x58\x5A\0"sv, "this is compressed with xz; unpack it, or use gzip"},
     {"BZh91AY&SY", "this is compressed with bzip2; unpack it, or use gzip"},
-    {kGzipStart, "this is gzipped twice; unpack it once"},
+    {"\x1F\x8B", "this is gzipped twice; unpack it once"},
     {"%PDF-", "this is a PDF file; extract its text"},
     {"version https://git-lfs", "this is a Git LFS pointer, in place of the data that 'git lfs pull' fetches"},
 };
 
 }  // namespace
 
-TextStream::TextStream(const std::filesystem::path& path) : bytes_(path), name_(path.string()), decoder_(name_) {
+TextStream::TextStream(const std::filesystem::path& path, const std::string& encoding)
+    : bytes_(path),
+      name_(path.string()),
+      decoder_(name_, encoding,
+               "set the key 'encoding' to the file's own, such as windows-1252 or utf-16le, or save it as UTF-8") {
   const std::string head = bytes_.next();
   for (const Signature& signature : kSignatures) {
     if (head.starts_with(signature.start)) reject(signature.problem);

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,7 +18,8 @@ inline constexpr std::size_t kMaxRowBytes = std::size_t{64} << 20;
 class TextStream {
  public:
   /// Reads the file's start. Throws InputError that says what the file is, if it is of a known type that holds no text.
-  explicit TextStream(const std::filesystem::path& path);
+  /// `encoding` is as in DatasetOptions.
+  TextStream(const std::filesystem::path& path, const std::string& encoding);
 
   /// What has been read and not yet skipped. Valid until more().
   std::string_view text() const { return std::string_view(buffer_).substr(skipped_); }
@@ -37,7 +37,6 @@ class TextStream {
   std::int64_t line() const { return line_; }
   /// Of the file as it is stored.
   std::int64_t bytes_read() const { return bytes_.bytes_read(); }
-  std::optional<std::string> warning() const { return decoder_.warning(); }
 
   /// Throws InputError as "name:line: problem".
   [[noreturn]] void reject(std::string_view problem) const;

@@ -84,7 +84,8 @@ class FilePipeline {
         sink_(sink),
         reader_(file, {.is_header = [&encoder](auto names) { return encoder.knows_columns(names); },
                        .needed_columns = encoder.needed_keys(),
-                       .text_is_one_document = encoder.options().join_rows}) {}
+                       .text_is_one_document = encoder.options().join_rows,
+                       .encoding = encoder.options().encoding}) {}
 
   const RecordReader& reader() const { return reader_; }
   std::vector<std::string> warnings_about_rows() const { return remarks_.warnings(name_); }
@@ -177,7 +178,7 @@ Tokenized tokenize(std::span<const std::filesystem::path> files, const DatasetOp
     FilePipeline pipeline(file, encoder, sink);
     while (pipeline.advance()) options.on_progress(done + pipeline.reader().bytes_read(), total);
     done += pipeline.reader().bytes_read();
-    for (std::string& warning : pipeline.reader().warnings()) result.warnings.push_back(std::move(warning));
+    if (const auto& warning = pipeline.reader().warning()) result.warnings.push_back(*warning);
     for (std::string& warning : pipeline.warnings_about_rows()) result.warnings.push_back(std::move(warning));
   }
   const ChatTemplate* chat_template = encoder.used_chat_template();

@@ -1,81 +1,45 @@
 #include "io/byte_stream.hpp"
 
+#include <fcntl.h>
 #include <zlib.h>
-
-#include <algorithm>
-#include <functional>
-#include <new>
 
 #include "core/check.hpp"
 
 namespace fp8train {
 
-/// Reads gzip, and files that are several such one after another.
-class Inflater {
- public:
-  Inflater(std::string name, std::function<std::string()> read) : name_(std::move(name)), read_(std::move(read)) {
-    if (inflateInit2(&stream_, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
-  }
-  ~Inflater() { inflateEnd(&stream_); }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-
-  std::string next() {
-    std::string output(ByteStream::kChunkSize, '\0');
-    stream_.next_out = reinterpret_cast<Bytef*>(output.data());
-    stream_.avail_out = ByteStream::kChunkSize;
-    while (stream_.avail_out > 0 && fault_.empty() && advance()) {
-    }
-    output.resize(ByteStream::kChunkSize - stream_.avail_out);
-    if (output.empty() && !fault_.empty()) fail<InputError>("{}: {}; fetch or compress it again", name_, fault_);
-    return output;
-  }
-
- private:
-  static constexpr int kGzipWindowBits = MAX_WBITS + 16;
-
-  bool advance() {
-    if (stream_.avail_in == 0) {
-      input_ = read_();
-      stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
-      stream_.avail_in = input_.size();
-    }
-    if (status_ == Z_STREAM_END) {
-      if (stream_.avail_in == 0) return false;
-      inflateReset(&stream_);
-    }
-    status_ = inflate(&stream_, Z_NO_FLUSH);
-    if (status_ == Z_BUF_ERROR) {
-      fault_ = "the gzip file is cut off";
-    } else if (status_ != Z_OK && status_ != Z_STREAM_END) {
-      fault_ = fmt::format("the gzip file is damaged ({})", stream_.msg != nullptr ? stream_.msg : zError(status_));
-    }
-    return true;
-  }
-
-  std::string name_;
-  std::function<std::string()> read_;
-  z_stream stream_{};
-  int status_ = Z_OK;
-  std::string input_;
-  std::string fault_;
-};
-
-ByteStream::ByteStream(const std::filesystem::path& path) : file_(path) {
-  if (read_stored().starts_with(kGzipStart))
-    inflater_ = std::make_unique<Inflater>(path.string(), [this] { return read_stored(); });
-  offset_ = 0;
+ByteStream::ByteStream(const std::filesystem::path& path)
+    : file_(path), stream_(gzdopen(::fcntl(file_.descriptor(), F_DUPFD_CLOEXEC, 0), "rb"), gzclose) {
+  if (!stream_) fail<InputError>("{}: cannot read it: too many files are open", path.string());
 }
 
-ByteStream::~ByteStream() = default;
+std::int64_t ByteStream::bytes_read() const { return gzoffset(stream_.get()); }
 
-std::string ByteStream::read_stored() {
-  std::string bytes(std::min(kChunkSize, file_.size() - offset_), '\0');
-  file_.read(offset_, std::as_writable_bytes(std::span(bytes)));
-  offset_ += std::ssize(bytes);
-  return bytes;
+std::string ByteStream::next() {
+  std::string chunk(1 << 16, '\0');
+  chunk.resize(std::max(gzread(stream_.get(), chunk.data(), chunk.size()), 0));
+  if (!chunk.empty()) return chunk;
+
+  int status = Z_OK;
+  std::string_view reason = gzerror(stream_.get(), &status);
+  if (const auto colon = reason.find(": "); colon != std::string_view::npos)
+    reason.remove_prefix(colon + 2);  // "<fd:N>"
+  const std::string name = file_.path();
+  if (status == Z_BUF_ERROR) fail<InputError>("{}: the gzip file is cut off; fetch or compress it again", name);
+  if (status == Z_DATA_ERROR)
+    fail<InputError>("{}: the gzip file is damaged ({}); fetch or compress it again", name, reason);
+  if (status != Z_OK) fail<InputError>("{}: cannot read it: {}", name, reason);
+  if (gzdirect(stream_.get()) == 0) check_gzip_end();
+  return chunk;
 }
 
-std::string ByteStream::next() { return inflater_ ? inflater_->next() : read_stored(); }
+/// gzread() silently drops what follows the last gzip member, such as rows that were appended as plain text. An intact
+/// file is read to its end, and ends in the unpacked size of that member.
+void ByteStream::check_gzip_end() const {
+  std::uint32_t last_size = 0;
+  file_.read(file_.size() - std::int64_t{sizeof(last_size)}, std::as_writable_bytes(std::span(&last_size, 1)));
+  if (bytes_read() < file_.size() || last_size > gztell(stream_.get()))
+    fail<InputError>("{}: the gzip file is damaged (it does not end where its data does); fetch or compress it again",
+                     file_.path().string());
+}
 
 }  // namespace fp8train

@@ -5,36 +5,28 @@
 #include <filesystem>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "io/files.hpp"
 
+struct gzFile_s;
+
 namespace fp8train {
 
-inline constexpr std::string_view kGzipStart = "\x1F\x8B";
-
-class Inflater;
-
+/// Reads a file from front to back, and unpacks it if it is gzipped. Failures throw InputError.
 class ByteStream {
  public:
-  static constexpr std::int64_t kChunkSize = 1 << 16;
-
-  /// Tells gzip by the file's first bytes. Throws InputError.
   explicit ByteStream(const std::filesystem::path& path);
-  ~ByteStream();
 
-  /// A whole chunk, unless the end or a fault comes first. The next call then returns nothing, or throws InputError.
+  /// The next 64 KiB, or as much as is left.
   std::string next();
-
   /// Of the file as it is stored.
-  std::int64_t bytes_read() const { return offset_; }
+  std::int64_t bytes_read() const;
 
  private:
-  std::string read_stored();
+  void check_gzip_end() const;
 
   InputFile file_;
-  std::int64_t offset_ = 0;
-  std::unique_ptr<Inflater> inflater_;  ///< Null unless the file is gzipped.
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream_;
 };
 
 }  // namespace fp8train

@@ -23,6 +23,7 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   std::int64_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
 
   /// Fills `bytes` from `offset` on, or throws InputError. Several threads may read at once.
   void read(std::int64_t offset, std::span<std::byte> bytes) const;

@@ -205,11 +205,7 @@ std::optional<ChatTemplate> ChatTemplate::find(const std::filesystem::path& fold
 
 ChatTemplate ChatTemplate::from_file(const std::filesystem::path& file, const Tokenizer& tokenizer) {
   text::TemplateText usual = text::read_template_file(file);
-  DecodedText decoded = decode_text(usual.source, usual.name);
-  // A wrong guess would be in every example, and in the saved model.
-  if (decoded.warning)
-    fail<InputError>("{}: this is not UTF-8 or UTF-16, and looks like Windows-1252; save it as UTF-8", usual.name);
-  usual.source = std::move(decoded.text);
+  usual.source = decode_text(usual.source, usual.name);
   auto state = std::make_shared<State>(text::ChatFiles{.usual = std::move(usual)}, tokenizer);
   state->usual.renderer();
   return ChatTemplate(std::move(state));

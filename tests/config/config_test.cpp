@@ -140,7 +140,7 @@ TEST_CASE("aliases work until they make a config too large") {
       mentions("the aliases make it too large"));
 }
 
-TEST_CASE("every common encoding gives the same config") {
+TEST_CASE("a config is UTF-8 or what its byte order mark says") {
   const std::string latin = "sample_prompts: caf\xE9 noir\r\nseed: 3\r\n";
   std::string little;
   std::string big;
@@ -148,12 +148,14 @@ TEST_CASE("every common encoding gives the same config") {
     little += {c, '\0'};
     big += {'\0', c};
   }
-  for (const std::string& bytes : {"\xFF\xFE" + little, "\xFE\xFF" + big, little, latin}) {
+  for (const std::string& bytes : {"\xFF\xFE" + little, "\xFE\xFF" + big}) {
     const RunConfig config = from_yaml(bytes);
     CHECK(config.sample_prompts == Words{"café noir"});
     CHECK_THAT(config.where("seed"), mentions("run.yaml:2"));
-    CHECK(config_warnings(config).size() == (bytes == latin ? 1 : 0));
+    CHECK(config_warnings(config).empty());
   }
+  CHECK_THROWS_WITH(from_yaml(latin), mentions("run.yaml:1: this is not valid UTF-8"));
+  CHECK_THROWS_WITH(from_yaml(little), mentions("run.yaml:1: there is a zero byte"));
 }
 
 TEST_CASE("other trainers' spellings set our keys") {

@@ -19,6 +19,7 @@ struct File {
   std::string content;
   /// A part of the one warning, or of the error.
   std::string message;
+  std::string encoding;
 };
 
 std::string replaced(std::string text, const std::string& from, const std::string& to) {
@@ -49,8 +50,9 @@ TEST_CASE("files as people save them give the same examples") {
       {"a.jsonl", "\n" + kFirst + "\n \t\r\n\n" + kBom + kSecond},
       {"a.jsonl", kFirst + std::string(200'000, ' ') + "\n" + kSecond},
       {"a.jsonl", "\xFF\xFE" + utf16(kLines)},
-      {"a.jsonl", utf16(kLines)},
-      {"a.jsonl", latin1(kLines), "a.jsonl:1: this is not UTF-8, so the file is read as Windows-1252"},
+      {"a.jsonl", utf16(kLines), "", "utf-16le"},
+      {"a.jsonl", latin1(kLines), "", "windows-1252"},
+      {"a.jsonl", kBom + kLines, "", "windows-1252"},
       {"a.json", kLines},
       {"a.txt", kLines},
       {"a", kLines},
@@ -63,7 +65,7 @@ TEST_CASE("files as people save them give the same examples") {
       {"a.csv", kCsv},
       {"a.CSV.GZ", gzipped(kBom + replaced(kCsv, "\n", "\r\n"))},
       {"a.csv", replaced(kCsv, "\n", "\r")},
-      {"a.csv", latin1(kCsv), "a.csv:2: this is not UTF-8"},
+      {"a.csv.gz", gzipped(latin1(kCsv)), "", "latin1"},
       {"a.csv", "\"Prompt\"; COMPLETION \n" + replaced(replaced(kBody, "?,", "?;"), "7,", "7;")},
       {"a.csv", "prompt|completion\n" + replaced(replaced(kBody, "?,", "?|"), "7,", "7|")},
       {"a.csv", "My \"data,,\n\n" + kCsv, "a.csv:3: this is the header"},
@@ -84,6 +86,7 @@ TEST_CASE("files as people save them give the same examples") {
     INFO("file " << &file - files.data() << ", " << file.name);
     std::string warnings;
     DatasetOptions options = data_options();
+    options.encoding = file.encoding;
     options.on_warning = [&](const std::string& warning) { warnings += warning; };
     CHECK(examples_of(load(file.content, options, file.name)) == expected);
     CHECK_THAT(warnings, mentions(file.message));
@@ -155,6 +158,10 @@ TEST_CASE("a file that cannot be read is told why and where") {
       {"a.jsonl", kLines + latin1(kFirst), "a.jsonl:3: this is not valid UTF-8"},
       {"a.jsonl.gz", packed.substr(0, packed.size() - 4), "a.jsonl.gz: the gzip file is cut off"},
       {"a.jsonl.gz", packed.substr(0, packed.size() - 8) + "12345678", "a.jsonl.gz: the gzip file is damaged"},
+      {"a.jsonl.gz", packed + kLines, "a.jsonl.gz: the gzip file is damaged"},
+      {"a.jsonl.gz", packed + "x" + std::string(100'000, ' ') + packed, "a.jsonl.gz: the gzip file is damaged"},
+      {"a.csv", latin1(kCsv), "a.csv:2: this is not valid UTF-8; set the key 'encoding'"},
+      {"a.jsonl", utf16(kLines), "a.jsonl:1: there is a zero byte, so this is not UTF-8 text; set the key 'encoding'"},
       {"a.parquet", "PAR1", "Parquet file; convert it to JSON Lines"},
       {"a.gz", gzipped("PAR1"), "Parquet"},
       {"a.arrow", "\xFF\xFF\xFF\xFF\x10", "Arrow"},
@@ -166,6 +173,17 @@ TEST_CASE("a file that cannot be read is told why and where") {
       {"a.bin", "\x01\x02\x03\0\0\0\x07"s, "a.bin:1: there is a zero byte"},
   };
   for (const File& file : files) CHECK_THAT(refusal(file.content, data_options(), file.name), mentions(file.message));
+}
+
+TEST_CASE("the token cache tells encodings apart") {
+  const TempDir folder;
+  const std::vector files{folder.write("a.txt", "\xE8\xF8")};
+  DatasetOptions options = data_options();
+  options.cache = folder.path() / "cache";
+  for (const auto& [encoding, text] : {std::pair{"cp1252", "èø"}, {"cp1250", "čř"}}) {
+    options.encoding = encoding;
+    CHECK(examples_of(load_dataset(files, options)) == examples_of(load(text, data_options(), "a.txt")));
+  }
 }
 
 TEST_CASE("a row beyond the limit is refused before the rest of it is unpacked") {

@@ -241,7 +241,7 @@ TEST_CASE("Qwen3's template trains each turn's reasoning once") {
 TEST_CASE("a template file is UTF-8 or UTF-16 and has a limit on its size") {
   CHECK(load_template("\xEF\xBB\xBF{{ 1 }}").source() == "{{ 1 }}");
   CHECK(load_template({'\xFF', '\xFE', '\xE9', 0, '\r', 0, '\n', 0}).source() == "é\n");
-  CHECK_THROWS_WITH(load_template("caf\xE9 "), mentions("t.jinja: this is not UTF-8"));
+  CHECK_THROWS_WITH(load_template("caf\xE9 "), mentions("t.jinja:1: this is not valid UTF-8"));
   CHECK_THROWS_WITH(ChatTemplate::from_file("/dev/zero", tokenizer()),
                     mentions("limit for this file is 1048576 bytes"));
 }
