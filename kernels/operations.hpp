@@ -12,6 +12,7 @@
 // - No result depends on the number of threads. A NaN's sign and payload are not kept.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <variant>
@@ -19,6 +20,7 @@
 #include "core/device_array.hpp"
 #include "fp8train/op_arguments.hpp"
 #include "fp8train/tensor.hpp"
+#include "kernels/common/element_functions.hpp"
 #include "kernels/common/records.hpp"
 #include "kernels/common/window.hpp"
 
@@ -54,6 +56,37 @@ struct Quantize {
 struct Transpose {
   Tensor in;
   Tensor out;
+};
+
+// ---- Primitives, in which a rare operation is written without a kernel of its own
+
+inline constexpr int kMaxRank = 6;
+using Extents = std::array<std::int64_t, kMaxRank>;
+
+/// Element i of the iteration space is the tensor's element offset + Σ i[d] × strides[d]. A stride of 0 broadcasts.
+struct Strided {
+  Tensor tensor;
+  std::int64_t offset = 0;
+  Extents strides{};
+};
+
+/// out = function(a, b) for each index of `shape`. Each tensor has any plain dtype of its own. NaN propagates, also
+/// through Maximum; Greater and Equal give 1 or 0.
+struct Elementwise {
+  ElementFunction function = ElementFunction::Copy;
+  Extents shape{};  ///< Unused leading dimensions are 1.
+  Strided a;
+  Strided b;         ///< Unary functions do not read it.
+  float scalar = 0;  ///< Stands for an operand whose tensor is not defined.
+  Strided out;       ///< Does not overlap itself or the inputs. Its other elements are left alone.
+};
+
+/// Sums stay accurate for millions of terms, in an order that only the shape decides. An empty sum is 0, and an empty
+/// maximum -∞. Max keeps NaN.
+struct Reduce {
+  Reduction function = Reduction::Sum;
+  Tensor in;   ///< Plain [outer, n, inner].
+  Tensor out;  ///< [outer, inner], of any plain dtype.
 };
 
 // ---- Layers
@@ -144,7 +177,7 @@ struct AddNorm {
   Tensor weight;  ///< F32.
   Tensor bias;    ///< Optional, F32.
   float epsilon = 0;
-  bool centred = true;  ///< Without it the mean counts as 0, which gives the RMS norm.
+  bool centred = true;  ///< Without it the mean counts as 0, which gives RMSNorm.
   Tensor sum;
   Tensor out;
   Tensor moments;  ///< F32 [rows, 2]: the mean, and 1 / √(variance + epsilon).
@@ -178,9 +211,8 @@ struct Rotation {
   Tensor frequencies;  ///< I64 [head size / 2], in 2^-64 of a turn. A head has 2 to kLargestRotaryHead features.
   int heads = 1;
   int key_value_heads = 1;
-  Tensor
-      query_weight;  ///< Optional, F32 [head size]: each head first becomes head / √(mean square + epsilon) · weight.
-  Tensor key_weight;  ///< Present with `query_weight`.
+  Tensor query_weight;  ///< Optional, F32 [head size]: each head first goes through an RMSNorm with this weight.
+  Tensor key_weight;    ///< Present with `query_weight`.
   float epsilon = 0;
 };
 
@@ -201,11 +233,12 @@ struct RotateBackward {
   Tensor amax;
 };
 
-/// Causal attention within each sequence. Query head h uses key and value head h / (heads / key_value_heads).
+/// Attention within each sequence. Query head h uses key and value head h / (heads / key_value_heads).
 struct AttentionProblem {
   Tensor qkv;      ///< [tokens, (heads + 2 × key_value_heads) × head size]: queries, keys, values.
   Tensor offsets;  ///< I32 [sequences + 1], from 0 to tokens. A sequence may be empty.
   std::int64_t max_length = 0;
+  bool causal = true;       ///< Without it a query sees every key of its sequence, and `window` is 0.
   std::int64_t window = 0;  ///< If positive, a query sees only this many keys: its own and the latest before it.
   int heads = 1;
   int key_value_heads = 1;
@@ -213,7 +246,7 @@ struct AttentionProblem {
   DropoutMask dropout;  ///< Of the probabilities: a query's row key .with(head), and the key's position as the feature.
 };
 
-/// With 16-bit inputs, probabilities and score gradients may be rounded to that dtype on their way into a product.
+/// With 16-bit inputs, probabilities and score gradients may be rounded to that dtype on their way into a matmul.
 struct Attention {
   AttentionProblem problem;
   Tensor out;      ///< [tokens, heads × head size].
@@ -230,8 +263,8 @@ struct AttentionBackward {
   Tensor amax;
 };
 
-/// Attention for the tokens that follow `past` others in one sequence. It first writes their keys and values into the
-/// cache, from row `past` on. It is meant for a few tokens: with none before them, Attention is faster.
+/// Causal attention for the tokens that follow `past` others in one sequence. It first writes their keys and values
+/// into the KV cache, from row `past` on. It is meant for a few tokens: with none before them, Attention is faster.
 struct CachedAttention {
   Tensor qkv;    ///< As in AttentionProblem.
   Tensor cache;  ///< [at least past + tokens, 2 × key_value_heads × head size]: keys, values.
@@ -257,14 +290,21 @@ struct ScatterAddRows {
 };
 
 /// Softmax cross-entropy. A row with a negative label does not count, and has a zero gradient. A label past the last
-/// class makes the sum NaN.
+/// class makes its loss NaN.
 struct CrossEntropy {
   Tensor logits;
   Tensor labels;                   ///< I32.
-  DeviceArray<LossTotals> totals;  ///< Added to.
-  Tensor seed;                     ///< F32 [1]; present with `logits_grad`.
+  DeviceArray<LossTotals> totals;  ///< Optional; added to.
+  Tensor losses;                   ///< Optional, F32 [rows]: 0 for a row that does not count.
+  Tensor seed;                     ///< F32 [1], or [rows] with one for each row; present with `logits_grad`.
   Tensor logits_grad;              ///< Optional, any plain dtype: seed × (softmax - one-hot).
   Tensor amax;                     ///< Of `logits_grad`.
+};
+
+/// Adds the sum of F32 `losses`, in FP64, and their number to the totals.
+struct SumLosses {
+  Tensor losses;
+  DeviceArray<LossTotals> totals;
 };
 
 // ---- Images: plain [batch, height, width, channels], of which only the batch may be 0. The window fits the padded
@@ -378,10 +418,11 @@ struct CastWeight {
   RandomKey key;                   ///< With the element's index in the parameter, it gives the noise.
 };
 
-using Operation = std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add, Activate, ActivateBackward, Swiglu,
-                               SwigluBackward, Dropout, AddNorm, AddNormBackward, Rotate, RotateBackward, Attention,
-                               AttentionBackward, CachedAttention, GatherRows, ScatterAddRows, CrossEntropy, Convolve,
-                               ConvolveBackward, MaxPool, MaxPoolBackward, StoreState, SumStates, SumSquares, AdamW,
-                               MasterAmax, CastWeight, Transpose, QuantizeSwiglu, QuantizeNorm>;
+using Operation =
+    std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add, Activate, ActivateBackward, Swiglu, SwigluBackward,
+                 Dropout, AddNorm, AddNormBackward, Rotate, RotateBackward, Attention, AttentionBackward,
+                 CachedAttention, GatherRows, ScatterAddRows, CrossEntropy, Convolve, ConvolveBackward, MaxPool,
+                 MaxPoolBackward, StoreState, SumStates, SumSquares, AdamW, MasterAmax, CastWeight, Transpose,
+                 QuantizeSwiglu, QuantizeNorm, Elementwise, Reduce, SumLosses>;
 
 }  // namespace fp8train::op

@@ -14,6 +14,7 @@ set(sources
   norm.cpp
   optimizer.cpp
   pooling.cpp
+  primitives.cpp
   product/pack.cpp
   product/sparse.cpp
   rotary.cpp

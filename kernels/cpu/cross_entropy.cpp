@@ -85,6 +85,7 @@ void run(const Context& context, const op::CrossEntropy& op) {
   const Elements logits(op.logits);
   const Output gradient(op.logits_grad, op.amax);
   const float* seed = op.logits_grad.defined() ? op.seed.data<float>() : nullptr;
+  const bool seed_per_row = seed != nullptr && op.seed.numel() > 1;
   const auto* labels = op.labels.data<std::int32_t>();
   const Extent extent = extent_of(op.logits);
   const std::int64_t classes = extent.columns;
@@ -98,7 +99,7 @@ void run(const Context& context, const op::CrossEntropy& op) {
       if (labels[row] >= 0) {
         const Softmax softmax(logits, first, classes, weights.of(chunk), shifts.of(chunk));
         losses[row] = softmax.loss(logit_of(logits, first, classes, labels[row]));
-        if (seed != nullptr) softmax.write_gradient(labels[row], *seed, gradient, first);
+        if (seed != nullptr) softmax.write_gradient(labels[row], seed[seed_per_row ? row : 0], gradient, first);
       } else if (seed != nullptr) {
         std::fill_n(weights.of(chunk), classes, 0.0F);
         gradient.write(first, classes, weights.of(chunk));
@@ -106,12 +107,20 @@ void run(const Context& context, const op::CrossEntropy& op) {
     }
   });
 
-  LossTotals& totals = *op.totals.data();
+  auto* row_losses = data_if_defined<float>(op.losses);
+  LossTotals* totals = op.totals.defined() ? op.totals.data() : nullptr;
   for (std::int64_t row = 0; row < extent.rows; ++row) {
-    if (labels[row] < 0) continue;
-    totals.sum += losses[row];
-    ++totals.count;
+    const bool counts = labels[row] >= 0;
+    if (row_losses != nullptr) row_losses[row] = counts ? static_cast<float>(losses[row]) : 0.0F;
+    if (totals != nullptr && counts) *totals = {totals->sum + losses[row], totals->count + 1};
   }
+}
+
+void run(const Context& /*context*/, const op::SumLosses& op) {
+  const auto* losses = op.losses.data<float>();
+  LossTotals& totals = *op.totals.data();
+  totals.sum += sum_over(op.losses.numel(), [&](std::int64_t i) { return double{losses[i]}; });
+  totals.count += op.losses.numel();
 }
 
 FP8TRAIN_CPU_END

@@ -12,6 +12,10 @@ void run(const Context& context, const op::Convert& op);
 void run(const Context& context, const op::Amax& op);
 void run(const Context& context, const op::Quantize& op);
 
+// primitives.cpp
+void run(const Context& context, const op::Elementwise& op);
+void run(const Context& context, const op::Reduce& op);
+
 // elementwise.cpp
 void run(const Context& context, const op::Add& op);
 void run(const Context& context, const op::Activate& op);
@@ -38,6 +42,7 @@ void run(const Context& context, const op::RotateBackward& op);
 
 // cross_entropy.cpp
 void run(const Context& context, const op::CrossEntropy& op);
+void run(const Context& context, const op::SumLosses& op);
 
 // convolution.cpp
 void run(const Context& context, const op::Convolve& op);

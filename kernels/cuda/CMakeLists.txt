@@ -14,6 +14,7 @@ set(sources
   matmul_plain.cu
   norm.cu
   optimizer.cu
+  primitives.cu
   ptx_probes.cu
   quantize.cu
   rotary.cu

@@ -109,13 +109,14 @@ __device__ __forceinline__ Softmax softmax_of(const Row<Format>& row) {
 struct Gradient {
   Elements<PlainFormats> out;
   const float* seed;  ///< Null if no gradient is wanted.
+  bool seed_per_row;
   Magnitude* amax;
 };
 
 template <class Format>
 __device__ __forceinline__ void write_gradient(const Row<Format>& row, const Softmax& softmax, std::int64_t label,
                                                const Gradient& gradient) {
-  const float seed = *gradient.seed;
+  const float seed = gradient.seed[gradient.seed_per_row ? blockIdx.x : 0];
   const float inverse_sum = 1 / softmax.sum;
   Magnitude largest = 0;
   // Backwards, because the end of the row is the likeliest to be still in a cache.
@@ -154,19 +155,22 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   }
 }
 
-/// One block.
-__global__ void __launch_bounds__(kThreads)
-    add_losses(const double* losses, const std::int32_t* labels, std::int64_t rows, LossTotals* totals) {
+/// One block. Without labels every row counts, and either output may be null.
+template <class Loss>
+__global__ void __launch_bounds__(kThreads) add_losses(const Loss* losses, const std::int32_t* labels,
+                                                       std::int64_t rows, float* row_losses, LossTotals* totals) {
   double sum = 0;
   int count = 0;
   for (std::int64_t row = threadIdx.x; row < rows; row += kThreads) {
-    if (labels[row] < 0) continue;
+    const bool counts = labels == nullptr || labels[row] >= 0;
+    if (row_losses != nullptr) row_losses[row] = counts ? static_cast<float>(losses[row]) : 0.0F;
+    if (!counts) continue;
     sum += losses[row];
     ++count;
   }
   sum = block_sum(sum);
-  count = block_sum(count);
-  if (threadIdx.x == 0) *totals = {totals->sum + sum, totals->count + count};
+  const std::int64_t counted = labels == nullptr ? rows : block_sum(count);
+  if (threadIdx.x == 0 && totals != nullptr) *totals = {totals->sum + sum, totals->count + counted};
 }
 
 }  // namespace
@@ -184,6 +188,7 @@ void run(const Context& context, const op::CrossEntropy& op) {
   const Tensor losses = Tensor::empty(context.device, {rows, sizeof(double)}, DType::U8);
   const Gradient gradient{.out = Elements<PlainFormats>(op.logits_grad),
                           .seed = op.logits_grad.defined() ? op.seed.data<float>() : nullptr,
+                          .seed_per_row = op.logits_grad.defined() && op.seed.numel() > 1,
                           .amax = begin_amax(op.amax)};
   // Large blocks keep few rows in flight, so that the L2 cache can hold them for the second pass.
   const std::int64_t threads = std::min<std::int64_t>(
@@ -195,7 +200,13 @@ void run(const Context& context, const op::CrossEntropy& op) {
     launch(context, {.grid = rows, .block = threads, .shared_bytes = kept * piece_bytes}, cross_entropy<Format>,
            op.logits.data<CodeOf<Format>>(), classes, static_cast<int>(kept), labels, losses.data<double>(), gradient);
   });
-  launch(context, {.grid = 1, .block = kThreads}, add_losses, losses.data<double>(), labels, rows, op.totals.data());
+  launch(context, {.grid = 1, .block = kThreads}, add_losses<double>, losses.data<double>(), labels, rows,
+         data_if_defined<float>(op.losses), op.totals.defined() ? op.totals.data() : nullptr);
+}
+
+void run(const Context& context, const op::SumLosses& op) {
+  launch(context, {.grid = 1, .block = kThreads}, add_losses<float>, op.losses.data<float>(), nullptr,
+         op.losses.numel(), nullptr, op.totals.data());
 }
 
 }  // namespace fp8train::cuda

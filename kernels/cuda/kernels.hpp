@@ -12,6 +12,9 @@ void run(const Context& context, const op::Amax& op);
 void run(const Context& context, const op::Quantize& op);
 void run(const Context& context, const op::Transpose& op);
 
+void run(const Context& context, const op::Elementwise& op);
+void run(const Context& context, const op::Reduce& op);
+
 void run(const Context& context, const op::Add& op);
 void run(const Context& context, const op::Activate& op);
 void run(const Context& context, const op::ActivateBackward& op);
@@ -31,6 +34,7 @@ void run(const Context& context, const op::AddNormBackward& op);
 void run(const Context& context, const op::Rotate& op);
 void run(const Context& context, const op::RotateBackward& op);
 
+void run(const Context& context, const op::SumLosses& op);
 void run(const Context& context, const op::CrossEntropy& op);
 /// The most bytes of a row of logits that it keeps in shared memory, and so reads only once.
 std::int64_t kept_logit_bytes(int capability);

@@ -40,7 +40,10 @@ inline constexpr std::array kOperationNames{"Convert",
                                             "CastWeight",
                                             "Transpose",
                                             "QuantizeSwiglu",
-                                            "QuantizeNorm"};
+                                            "QuantizeNorm",
+                                            "Elementwise",
+                                            "Reduce",
+                                            "SumLosses"};
 static_assert(kOperationNames.size() == std::variant_size_v<op::Operation>);
 
 }  // namespace fp8train

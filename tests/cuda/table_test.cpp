@@ -22,9 +22,9 @@ constexpr MatrixAccuracy kEmulatedAccuracy{.narrow_bias = true};
 
 /// Operations whose every bit kernels/common decides.
 bool gives_the_cpus_bits(std::string_view name) {
-  constexpr std::array<std::string_view, 9> kOperations{"transpose ", "convert ",     "amax ",
-                                                        "quantize ",  "store_state ", "sum_states ",
-                                                        "adamw ",     "master_amax ", "cast_weight "};
+  constexpr std::array<std::string_view, 10> kOperations{"elementwise ", "transpose ",   "convert ",    "amax ",
+                                                         "quantize ",    "store_state ", "sum_states ", "adamw ",
+                                                         "master_amax ", "cast_weight "};
   return std::ranges::any_of(kOperations, [&](std::string_view operation) { return name.starts_with(operation); });
 }
 

@@ -52,12 +52,12 @@ void sum_products(const Operand& a, const Operand& b, Range rows, std::int64_t c
 void differentiate_softmax(Range keys, Range queries, const AttentionBlocks& blocks, const float* log_sums,
                            const float* deltas, const float* factors, float* scores, float* grads) {
   const float scale = blocks.problem.scale;
-  const std::int64_t window = blocks.window;
+  const AttentionMask mask = blocks.mask;
   for (std::int64_t lane = 0; lane < kPanelQueries; lane += kLanes) {
     const Floats log_sum = load(log_sums + lane);
     const Floats delta = load(deltas + lane);
     for (std::int64_t key = keys.begin, i = lane; key < keys.end; ++key, i += kPanelQueries) {
-      const Ints hidden = is_hidden(key, queries.begin + lane, window);
+      const Ints hidden = mask.is_hidden(key, queries.begin + lane);
       const Floats factor = factors != nullptr ? load(factors + i) : broadcast(1);
       const Floats probability = exp(load(scores + i) * scale - log_sum);
       store(scores + i, hidden ? Floats{} : probability * factor);
@@ -107,7 +107,7 @@ class Backward {
     if (!split_) return {head, all, all, true, true};
     if (part % 2 == 1) return {head, all.part((parts - part) / 2 * kSpanLength, kSpanLength), all, true, false};
     const Range keys = all.part(part / 2 * kSpanLength, kSpanLength);
-    return {head, {keys.begin, all.end}, keys, false, true};
+    return {head, {op_.problem.causal ? keys.begin : 0, all.end}, keys, false, true};
   }
 
   void run_task(const Chunk& chunk, const Task& task) const {
@@ -118,7 +118,7 @@ class Backward {
     for (Head head = task.head; head.index < task.head.index + blocks_.group; ++head.index) {
       for (std::int64_t first = task.queries.begin; first < task.queries.end; first += kSpanLength) {
         const Range span = task.queries.part(first, kSpanLength);
-        if (sees_any(span, task.keys, blocks_.window)) run_span(chunk, task, head, span);
+        if (blocks_.mask.sees_any(span, task.keys)) run_span(chunk, task, head, span);
       }
     }
     if (!task.key_gradients) return;
@@ -134,15 +134,15 @@ class Backward {
     const QueryTerms terms = query_terms(head, span);
     if (task.query_gradients) std::fill_n(query_grads_.of(chunk), panels * kPanelQueries * blocks_.width, 0.0F);
 
-    const Range seen = seen_by(span, task.keys);
+    const Range seen = blocks_.mask.seen_by(span, task.keys);
     for (std::int64_t first_key = seen.begin; first_key < seen.end; first_key += kBlockKeys) {
       const Range keys = seen.part(first_key, kBlockKeys);
-      if (!sees_any(span, keys, blocks_.window)) continue;
+      if (!blocks_.mask.sees_any(span, keys)) continue;
       pack_block(chunk, task, head, keys);
       for (std::int64_t panel = 0; panel < panels; ++panel) {
         const Range queries = panel_of(span, panel);
-        if (!sees_any(queries, keys, blocks_.window)) continue;
-        run_block(chunk, task, head, seen_by(queries, keys), queries, panel, terms);
+        if (!blocks_.mask.sees_any(queries, keys)) continue;
+        run_block(chunk, task, head, blocks_.mask.seen_by(queries, keys), queries, panel, terms);
       }
     }
     for (std::int64_t panel = 0; panel < panels && task.query_gradients; ++panel) {

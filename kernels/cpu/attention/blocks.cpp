@@ -20,7 +20,8 @@ AttentionBlocks::AttentionBlocks(const op::AttentionProblem& attention)
       tokens(rows_of(problem.qkv)),
       sequences(problem.offsets.numel() - 1),
       longest(longest_sequence(problem.offsets)),
-      window(problem.window > 0 ? std::min(problem.window, longest) : longest),
+      mask{.window = problem.window > 0 ? std::min(problem.window, longest) : longest,
+           .ahead = problem.causal ? 0 : longest},
       group(problem.heads / problem.key_value_heads),
       features{0, columns_of(problem.qkv) / (problem.heads + 2 * problem.key_value_heads)},
       feature_words(words_for(packing, features.size())),
@@ -64,16 +65,16 @@ void AttentionBlocks::add_weighted(Range keys, float* transposed, float* weights
 }
 
 void AttentionBlocks::draw_dropout(const Head& head, Range keys, Range queries, float* factors) const {
-  const op::DropoutMask& mask = problem.dropout;
-  const RandomKey site = mask.key.data()->with(mask.site);
-  const auto* row_keys = data_if_defined<std::int64_t>(mask.row_keys);
+  const op::DropoutMask& dropout = problem.dropout;
+  const RandomKey site = dropout.key.data()->with(dropout.site);
+  const auto* row_keys = data_if_defined<std::int64_t>(dropout.row_keys);
   RandomKey query_keys[kPanelQueries];
   for (std::int64_t lane = 0; lane < queries.size(); ++lane) {
     const std::int64_t row = head.tokens.begin + queries.begin + lane;
     query_keys[lane] = site.with(row_keys != nullptr ? row_keys[row] : row).with(head.index);
   }
-  const std::uint32_t threshold = dropout_threshold(mask.rate);
-  const float kept = 1 / (1 - mask.rate);
+  const std::uint32_t threshold = dropout_threshold(dropout.rate);
+  const float kept = 1 / (1 - dropout.rate);
   for (std::int64_t key = keys.begin; key < keys.end; ++key, factors += kPanelQueries) {
 #pragma omp simd
     for (std::int64_t lane = 0; lane < kPanelQueries; ++lane) {

@@ -34,19 +34,24 @@ inline Range panel_of(Range span, std::int64_t panel) {
   return span.part(span.begin + panel * kPanelQueries, kPanelQueries);
 }
 
-/// The keys that at least one of the queries sees.
-inline Range seen_by(Range queries, Range keys) { return {keys.begin, std::min(keys.end, queries.end)}; }
+/// Which keys of its sequence a query sees.
+struct AttentionMask {
+  std::int64_t window;  ///< Its own key and those before it, at most.
+  std::int64_t ahead;   ///< Those after it, at most: none if attention is causal.
 
-/// Whether any of the queries sees any of the keys.
-inline bool sees_any(Range queries, Range keys, std::int64_t window) {
-  return queries.end > keys.begin && queries.begin - window + 1 < keys.end;
-}
+  /// Cuts off the last keys, which none of the queries sees.
+  Range seen_by(Range queries, Range keys) const { return {keys.begin, std::min(keys.end, queries.end + ahead)}; }
 
-/// All bits set where the key comes after the lane's query, or has left its window.
-FP8TRAIN_INLINE Ints is_hidden(std::int64_t key, std::int64_t first_query, std::int64_t window) {
-  const Ints distance = lane_indices() + static_cast<std::int32_t>(first_query - key);
-  return (distance < 0) | (distance >= static_cast<std::int32_t>(window));
-}
+  bool sees_any(Range queries, Range keys) const {
+    return queries.end + ahead > keys.begin && queries.begin - window + 1 < keys.end;
+  }
+
+  /// All bits set where the lane's query does not see the key.
+  FP8TRAIN_INLINE Ints is_hidden(std::int64_t key, std::int64_t first_query) const {
+    const Ints distance = lane_indices() + static_cast<std::int32_t>(first_query - key);
+    return (distance < static_cast<std::int32_t>(-ahead)) | (distance >= static_cast<std::int32_t>(window));
+  }
+};
 
 /// The sizes of an attention problem, and the steps that forward and backward have in common.
 class AttentionBlocks {
@@ -58,7 +63,7 @@ class AttentionBlocks {
   const std::int64_t tokens;
   const std::int64_t sequences;
   const std::int64_t longest;
-  const std::int64_t window;         ///< The most keys that a query sees.
+  const AttentionMask mask;
   const std::int64_t group;          ///< Query heads for each key and value head.
   const Range features;              ///< Of one head.
   const std::int64_t feature_words;  ///< Of a packed query or key.

@@ -25,14 +25,14 @@ void scale_lanes(float* sums, std::int64_t features, Floats factors) {
 void update_softmax(Softmax& softmax, Range keys, Range queries, const AttentionBlocks& blocks, float* scores,
                     float* sums) {
   const float scale = blocks.problem.scale;
-  const std::int64_t window = blocks.window;
+  const AttentionMask mask = blocks.mask;
   const Floats hidden = broadcast(-std::numeric_limits<float>::infinity());
   for (std::int64_t v = 0; v < kPanelVectors; ++v) {
     float* const column = scores + v * kLanes;
     Floats largest = softmax.largest[v];
     for (std::int64_t row = 0; row < keys.size(); ++row) {
       const Floats scaled = load(column + row * kPanelQueries) * scale;
-      const Floats score = is_hidden(keys.begin + row, queries.begin + v * kLanes, window) ? hidden : scaled;
+      const Floats score = mask.is_hidden(keys.begin + row, queries.begin + v * kLanes) ? hidden : scaled;
       store(column + row * kPanelQueries, score);
       largest = max(score, largest);
     }
@@ -68,7 +68,7 @@ class Forward {
     const std::int64_t tasks_per_span = blocks_.sequences * heads;
     parallel_for(context, spans * tasks_per_span, blocks_.grain(), [&](const Chunk& chunk) {
       for (std::int64_t task = chunk.begin; task < chunk.end; ++task) {
-        // Later spans see more keys, so they start first.
+        // Under the causal mask later spans see more keys, so they start first.
         const Head head = blocks_.head(task % tasks_per_span / heads, task % heads);
         const Range span = head.positions().part((spans - 1 - task / tasks_per_span) * kSpanLength, kSpanLength);
         if (span.size() > 0) attend(chunk, head, span);
@@ -87,14 +87,15 @@ class Forward {
       for (Floats& largest : panel.largest) largest = broadcast(std::numeric_limits<float>::lowest());
     }
 
-    for (std::int64_t first_key = 0; first_key < span.end; first_key += kBlockKeys) {
-      const Range keys = Range{0, span.end}.part(first_key, kBlockKeys);
-      if (!sees_any(span, keys, blocks_.window)) continue;
+    const Range seen = blocks_.mask.seen_by(span, head.positions());
+    for (std::int64_t first_key = 0; first_key < seen.end; first_key += kBlockKeys) {
+      const Range keys = seen.part(first_key, kBlockKeys);
+      if (!blocks_.mask.sees_any(span, keys)) continue;
       pack_block(chunk, head, keys);
       for (std::int64_t panel = 0; panel < panels; ++panel) {
         const Range queries = panel_of(span, panel);
-        if (!sees_any(queries, keys, blocks_.window)) continue;
-        attend_block(chunk, head, seen_by(queries, keys), queries, panel, softmax[panel]);
+        if (!blocks_.mask.sees_any(queries, keys)) continue;
+        attend_block(chunk, head, blocks_.mask.seen_by(queries, keys), queries, panel, softmax[panel]);
       }
     }
     for (std::int64_t panel = 0; panel < panels; ++panel) {

@@ -72,9 +72,9 @@ __device__ __forceinline__ void write_query_gradients(const Problem& problem, co
       Matmuls::start_dot_products(grads, shared.out_grads, values, first);
       if (first == 0) load_next();
       Matmuls::finish(scores, grads);
-      if (!problem.sees_all(task.first_row, kBand, first_key, kKeys)) {
+      if (!problem.sees_all(task.first_row, kBand, first_key, kKeys, task.length)) {
         scores.for_each([&](float& score, int row, int key) {
-          score = problem.sees(position(row), first_key + key) ? score : -INFINITY;
+          score = problem.sees(position(row), first_key + key, task.length) ? score : -INFINITY;
         });
       }
       differentiate(
@@ -125,12 +125,13 @@ __device__ __forceinline__ void write_key_gradients(const Problem& problem, cons
   const auto position = [&](int row) { return task.first_row + own_row(row); };
 
   const int last_key = smaller(task.first_row + kBand, task.length) - 1;
-  const int end_query = last_key + problem.count_seeing(last_key, task.length);
+  const int begin_query = problem.first_query(task.first_row);
+  const int end_query = problem.end_query(last_key, task.length);
   const auto advance = [&](int& first_query) {
-    first_query = first_query + kHeight < end_query ? first_query + kHeight : task.first_row;
+    first_query = first_query + kHeight < end_query ? first_query + kHeight : begin_query;
   };
   int loaded_head = task.head;
-  int loaded_query = task.first_row;
+  int loaded_query = begin_query;
   const auto start_load = [&](int /*i*/, int buffer) {
     shared.queries[buffer].start_load(problem.queries(data.qkv, task.start, loaded_head), loaded_query, task.length,
                                       problem.head_size);
@@ -142,12 +143,12 @@ __device__ __forceinline__ void write_key_gradients(const Problem& problem, cons
                       /*present=*/true);
     }
     advance(loaded_query);
-    if (loaded_query == task.first_row) ++loaded_head;
+    if (loaded_query == begin_query) ++loaded_head;
   };
 
   Strip<1, Width> key_grads{};
   Strip<1, Width> value_grads{};
-  int first_in_tile = task.first_row;
+  int first_in_tile = begin_query;
   const auto consume = [&](int /*i*/, int buffer, auto load_next) {
 #pragma unroll 1
     for (int first = 0; first < kHeight; first += kQueries) {
@@ -158,9 +159,11 @@ __device__ __forceinline__ void write_key_gradients(const Problem& problem, cons
       if (Wanted != Of::Values) Matmuls::start_dot_products(grads, shared.values, shared.out_grads[buffer], first);
       if (first == 0) load_next();
       Matmuls::finish(scores, grads);
-      if (!problem.sees_all(first_query, kQueries, task.first_row, kBand) || first_query + kQueries > task.length) {
+      if (!problem.sees_all(first_query, kQueries, task.first_row, kBand, task.length) ||
+          first_query + kQueries > task.length) {
         scores.for_each([&](float& score, int row, int query) {
-          const bool seen = problem.sees(first_query + query, position(row)) && first_query + query < task.length;
+          const bool seen =
+              problem.sees(first_query + query, position(row), task.length) && first_query + query < task.length;
           score = seen ? score : -INFINITY;
         });
       }
@@ -176,8 +179,7 @@ __device__ __forceinline__ void write_key_gradients(const Problem& problem, cons
     }
     advance(first_in_tile);
   };
-  stream_tiles<Matmuls>(0, ((end_query - task.first_row - 1) / kHeight + 1) * problem.group_size(), start_load,
-                        consume);
+  stream_tiles<Matmuls>(0, ((end_query - begin_query - 1) / kHeight + 1) * problem.group_size(), start_load, consume);
 
   if (Wanted != Of::Values) {
     emit_amax(data.amax, store<Format>(key_grads, shared.keys, problem.keys(data.qkv_grad, task.start, task.group),

@@ -80,9 +80,9 @@ __device__ __forceinline__ void attend(const Problem& problem, const Task& task,
       Matmuls::start_dot_products(scores, shared.queries, keys, first);
       if (first == 0) load_next();
       Matmuls::finish(scores);
-      if (!problem.sees_all(task.first_row, kOwn * kBand, first_key, kStep)) {
+      if (!problem.sees_all(task.first_row, kOwn * kBand, first_key, kStep, task.length)) {
         scores.for_each([&](float& score, int row, int key) {
-          score = problem.sees(position(row), first_key + key) ? score : -INFINITY;
+          score = problem.sees(position(row), first_key + key, task.length) ? score : -INFINITY;
         });
       }
       softmax.absorb(scores, problem.scale * kLog2E, out);

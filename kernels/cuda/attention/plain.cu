@@ -98,17 +98,18 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) plain_forward(Problem probl
   };
 
   const int first_key = problem.first_key(place.position);
+  const int last_key = problem.last_key(place.position, place.length);
   float peak = -INFINITY;
-  for (int key = first_key + lane; key <= place.position; key += kWarpSize) peak = fmaxf(peak, score(key));
+  for (int key = first_key + lane; key <= last_key; key += kWarpSize) peak = fmaxf(peak, score(key));
   peak = warp_max(peak);
   float sum = 0;
-  for (int key = first_key + lane; key <= place.position; key += kWarpSize) sum += expf(score(key) - peak);
+  for (int key = first_key + lane; key <= last_key; key += kWarpSize) sum += expf(score(key) - peak);
   sum = warp_sum(sum);
   if (lane == 0) data.log_sum[problem.query_index(token, place.head)] = peak + logf(sum);
 
   const RandomKey dropout_key = problem.mask.row_key(token).with(place.head);
   write_weighted_sum<Format>(problem.outputs(data.out, token, place.head).first, problem.head_size, data.amax,
-                             place.position + 1 - first_key, [&](int i) {
+                             last_key + 1 - first_key, [&](int i) {
                                const int key = first_key + i;
                                return Term<Code>{expf(score(key) - peak) / sum * problem.mask.factor(dropout_key, key),
                                                  problem.values(data.qkv, place.start, group)[key]};
@@ -149,18 +150,20 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) plain_backward(Problem prob
   const bool is_key = !is_query && place.head < problem.heads + problem.key_value_heads;
   const int first_head = (place.head - problem.heads) % problem.key_value_heads * problem.group_size();
   const int first_key = problem.first_key(place.position);
-  const int later = problem.count_seeing(place.position, place.length);
+  const int keys = problem.last_key(place.position, place.length) + 1 - first_key;
+  const int first_query = problem.first_query(place.position);
+  const int queries = problem.end_query(place.position, place.length) - first_query;
 
-  write_weighted_sum<Format>(
-      problem.queries(data.qkv_grad, place.start, place.head)[place.position], problem.head_size, data.amax,
-      is_query ? place.position + 1 - first_key : later * problem.group_size(), [&](int i) {
-        const PairTerms<Code> terms = differentiate<Format>(
-            problem, data, place.start, is_query ? place.head : first_head + i / later,
-            is_query ? place.position : place.position + i % later, is_query ? first_key + i : place.position);
-        if (is_query) return terms.to_query;
-        if (is_key) return terms.to_key;
-        return terms.to_value;
-      });
+  write_weighted_sum<Format>(problem.queries(data.qkv_grad, place.start, place.head)[place.position], problem.head_size,
+                             data.amax, is_query ? keys : queries * problem.group_size(), [&](int i) {
+                               const PairTerms<Code> terms = differentiate<Format>(
+                                   problem, data, place.start, is_query ? place.head : first_head + i / queries,
+                                   is_query ? place.position : first_query + i % queries,
+                                   is_query ? first_key + i : place.position);
+                               if (is_query) return terms.to_query;
+                               if (is_key) return terms.to_key;
+                               return terms.to_value;
+                             });
 }
 
 Launch warp_for_each(const Problem& problem, int heads) {

@@ -28,6 +28,7 @@ struct Problem {
         head_size(static_cast<int>(columns_of(problem.qkv)) / (heads + 2 * key_value_heads)),
         max_length(static_cast<int>(problem.max_length)),
         window(static_cast<int>(problem.window > 0 ? smaller(problem.window, problem.max_length) : problem.max_length)),
+        causal(problem.causal),
         scale(problem.scale),
         mask(problem.dropout) {}
 
@@ -35,16 +36,17 @@ struct Problem {
   /// Query heads that share a key and value head.
   __host__ __device__ int group_size() const { return heads / key_value_heads; }
 
-  // Of positions in one sequence.
-  __device__ bool sees(int query, int key) const {
-    return static_cast<unsigned>(query - key) < static_cast<unsigned>(window);
-  }
+  // Of positions in a sequence of `length`. Without the causal mask, every query sees what the last one does.
   __device__ int first_key(int query) const { return larger(query - window + 1, 0); }
-  /// Of the queries from `key` on, in a sequence of `length`.
-  __device__ int count_seeing(int key, int length) const { return smaller(length - key, window); }
+  __device__ int last_key(int query, int length) const { return causal ? query : length - 1; }
+  __device__ int first_query(int key) const { return causal ? key : 0; }
+  __device__ int end_query(int key, int length) const { return key + smaller(length - key, window); }
+  __device__ bool sees(int query, int key, int length) const {
+    return static_cast<unsigned>(last_key(query, length) - key) < static_cast<unsigned>(window);
+  }
   /// Whether each of the queries sees each of the keys.
-  __device__ bool sees_all(int query, int queries, int key, int keys) const {
-    return sees(query, key + keys - 1) && sees(query + queries - 1, key);
+  __device__ bool sees_all(int query, int queries, int key, int keys, int length) const {
+    return sees(query, key + keys - 1, length) && sees(query + queries - 1, key, length);
   }
 
   // One head from token `start` on, in a tensor shaped like qkv or like the output.
@@ -76,6 +78,7 @@ struct Problem {
   int head_size;
   int max_length;
   int window;  ///< The most keys that a query sees.
+  bool causal;
   float scale;
   Mask mask;
 

@@ -300,8 +300,9 @@ struct KeyStream {
   template <class Matmuls, class Consume>
   __device__ __forceinline__ void run(const Problem& problem, const Task& task, int queries, const Half* qkv,
                                       Consume consume) {
+    const int last_key = problem.last_key(smaller(task.first_row + queries, task.length) - 1, task.length);
     stream_tiles<Matmuls>(
-        problem.first_key(task.first_row) / Height, (smaller(task.first_row + queries, task.length) - 1) / Height + 1,
+        problem.first_key(task.first_row) / Height, last_key / Height + 1,
         [&](int i, int buffer) {
           keys[buffer].start_load(problem.keys(qkv, task.start, task.group), i * Height, task.length,
                                   problem.head_size);

@@ -81,6 +81,28 @@ void measure_elementwise(const Harness& harness) {
                   op::ColumnSums{.in = x, .sums = harness.random({x.size(1)}, DType::F32)});
 }
 
+void measure_primitives(const Harness& harness) {
+  const Tensor x = wide_activations(harness);
+  const Tensor out = x.clone();
+  const std::int64_t rows = x.size(0);
+  const std::int64_t columns = x.size(1);
+  op::Elementwise map{.function = ElementFunction::Tanh,
+                      .shape = {1, 1, 1, 1, rows, columns},
+                      .a = {.tensor = x, .strides = {0, 0, 0, 0, columns, 1}},
+                      .b = {.tensor = harness.random({rows}, DType::F32), .strides = {0, 0, 0, 0, 1, 0}},
+                      .out = {.tensor = out, .strides = {0, 0, 0, 0, columns, 1}}};
+  harness.measure("primitive tanh", traffic({x, out}), map);
+  map.function = ElementFunction::Multiply;
+  harness.measure("primitive multiply by a column", traffic({x, out}), map);
+  for (const Shape& shape : {Shape{1, x.numel(), 1}, Shape{rows, columns, 1}, Shape{1, rows, columns}}) {
+    harness.measure("primitive sum " + describe(shape), traffic({x}),
+                    op::Reduce{.in = x.reshape(shape), .out = harness.random({shape[0], shape[2]}, DType::F32)});
+  }
+  const op::SumLosses sum{.losses = harness.random({rows}, DType::F32),
+                          .totals = DeviceArray<LossTotals>(harness.device(), 1)};
+  harness.measure("primitive sum of losses", traffic({sum.losses}), sum);
+}
+
 void measure_embedding(const Harness& harness) {
   const std::string gather = "layer embedding forward";
   const std::string scatter = "layer embedding backward";
@@ -221,6 +243,7 @@ void measure_state(const Harness& harness, const Level& level) {
 void measure_streaming(const Harness& harness) {
   measure_casts(harness);
   measure_elementwise(harness);
+  measure_primitives(harness);
   measure_embedding(harness);
   measure_norm(harness);
   measure_heads(harness);

@@ -14,6 +14,7 @@ struct Setup {
   int heads = 1;
   int key_value_heads = 1;
   std::int64_t head_size = 16;
+  bool causal = true;
   std::int64_t window = 0;
   float dropout = 0;
   Fill fill = kNormal;  ///< Its special value takes the whole first token of the second sequence.
@@ -21,8 +22,8 @@ struct Setup {
 };
 
 std::string label(const Setup& setup) {
-  return fmt::format("{} heads {}:{}x{}{} dropout {} {}{}", check::label(setup.lengths), setup.heads,
-                     setup.key_value_heads, setup.head_size,
+  return fmt::format("{} heads {}:{}x{}{}{} dropout {} {}{}", check::label(setup.lengths), setup.heads,
+                     setup.key_value_heads, setup.head_size, setup.causal ? "" : " not causal",
                      setup.window > 0 ? fmt::format(" window {}", setup.window) : "", setup.dropout, setup.fill.name,
                      setup.bare ? " bare" : "");
 }
@@ -57,6 +58,7 @@ class Problem {
     argument_ = {.qkv = qkv_,
                  .offsets = trial.indices(offsets_),
                  .max_length = *std::max_element(setup.lengths.begin(), setup.lengths.end()),
+                 .causal = setup.causal,
                  .window = setup.window,
                  .heads = setup.heads,
                  .key_value_heads = setup.key_value_heads,
@@ -117,14 +119,15 @@ class Problem {
     const std::int64_t size = setup_.head_size;
     std::vector<Query> all;
     for (std::int64_t token = 0; token < tokens_; ++token) {
-      const std::int64_t start = *(std::upper_bound(offsets_.begin(), offsets_.end(), token) - 1);
+      const auto next = std::upper_bound(offsets_.begin(), offsets_.end(), token);
+      const std::int64_t start = *(next - 1);
       const std::int64_t skipped = setup_.window > 0 ? std::max<std::int64_t>(token - start + 1 - setup_.window, 0) : 0;
       for (int head = 0; head < setup_.heads; ++head) {
         const int group = head / (setup_.heads / setup_.key_value_heads);
         const std::int64_t first_key = (start + skipped) * width_ + (setup_.heads + group) * size;
         all.push_back({.token = token,
                        .head = head,
-                       .keys = token - start + 1 - skipped,
+                       .keys = (setup_.causal ? token + 1 : *next) - start - skipped,
                        .skipped = skipped,
                        .query = token * width_ + head * size,
                        .first_key = first_key,
@@ -224,6 +227,13 @@ void add_attention_cases(Table& table) {
       {.lengths = {130, 14}, .window = 1},
       {.lengths = {9, 39}, .window = 1000},
       {.lengths = {4, 140}, .head_size = 8, .fill = {.name = "peaked", .reach = 25}},
+      // Without the causal mask, in whole blocks but for the first two.
+      {.lengths = {0, 17, 1, 101}, .heads = 2, .head_size = 20, .causal = false, .dropout = 0.25F},
+      {.lengths = {5, 20, 6}, .heads = 2, .causal = false, .fill = kNanInside},
+      {.lengths = {70, 9, 129}, .heads = 4, .key_value_heads = 2, .causal = false, .dropout = 0.1F},
+      {.lengths = {391, 9}, .head_size = 8, .causal = false},
+      {.lengths = {64, 67, 13}, .head_size = 128, .causal = false, .bare = true},
+      {.lengths = {75, 5}, .head_size = 256, .causal = false, .dropout = 0.1F},
   };
   for (const std::int64_t size : {1, 17, 32, 80, 128}) setups.push_back({.lengths = {35, 2}, .head_size = size});
   for (const DType dtype : kPlainDTypes) {

@@ -1,4 +1,4 @@
-// CrossEntropy.
+// CrossEntropy and SumLosses.
 #include "diagnostics/check/table.hpp"
 
 namespace fp8train::check {
@@ -16,14 +16,25 @@ std::vector<std::int32_t> draw_labels(Trial& trial, std::int64_t rows, std::int6
   return labels;
 }
 
+void expect_totals(Trial& trial, const DeviceArray<LossTotals>& totals, Estimate sum, std::int64_t count) {
+  const LossTotals got = totals.read().front();
+  trial.expect("totals.sum", got.sum, sum);
+  trial.expect("totals.count", static_cast<double>(got.count), static_cast<double>(count));
+}
+
+/// By row, the operation has a seed and a loss for each row, and no totals.
+template <bool ByRow>
 void cross_entropy(Trial& trial, DType dtype, DType grad_dtype, const Sample& sample) {
   const Array logits = trial.input(dtype, sample.shape, sample.fill);
   const std::int64_t classes = columns_of(logits);
   const std::vector<std::int32_t> labels = draw_labels(trial, rows_of(logits), classes);
-  const Array seed = sample.bare ? Array() : trial.scalar(37.3);
+  const std::int64_t rows = std::ssize(labels);
+  Array seed;
+  if (!sample.bare) seed = ByRow ? trial.input(DType::F32, {rows}) : trial.scalar(37.3);
   const op::CrossEntropy operation{.logits = logits,
                                    .labels = trial.indices(labels),
-                                   .totals = trial.records<LossTotals>({kEarlier}),
+                                   .totals = ByRow ? DeviceArray<LossTotals>() : trial.records<LossTotals>({kEarlier}),
+                                   .losses = ByRow ? trial.output(DType::F32, {rows}) : Tensor(),
                                    .seed = seed,
                                    .logits_grad = sample.bare ? Tensor() : trial.output(grad_dtype, sample.shape),
                                    .amax = trial.amax_output(sample.bare)};
@@ -31,20 +42,24 @@ void cross_entropy(Trial& trial, DType dtype, DType grad_dtype, const Sample& sa
 
   Sum loss(kEarlier.sum);
   std::int64_t count = kEarlier.count;
+  Estimates losses(rows);
   Estimates grad(logits.size());
-  for (std::int64_t r = 0; r < std::ssize(labels); ++r) {
+  for (std::int64_t r = 0; r < rows; ++r) {
     if (labels[r] < 0) continue;
     const double* row = &logits.values[r * classes];
     const Estimate log_sum = log_sum_exp(Estimates(row, row + classes));
-    loss.add(log_sum - row[labels[r]]);
+    losses[r] = log_sum - row[labels[r]];
+    loss.add(losses[r]);
     ++count;
     for (std::int64_t c = 0; c < classes && !sample.bare; ++c) {
-      grad[r * classes + c] = seed[0] * (exp(row[c] - log_sum) - (c == labels[r] ? 1 : 0));
+      grad[r * classes + c] = seed[ByRow ? r : 0] * (exp(row[c] - log_sum) - (c == labels[r] ? 1 : 0));
     }
   }
-  const LossTotals got = operation.totals.read().front();
-  trial.expect("totals.sum", got.sum, loss.total());
-  trial.expect("totals.count", static_cast<double>(got.count), static_cast<double>(count));
+  if constexpr (ByRow) {
+    trial.expect("losses", operation.losses, losses);
+  } else {
+    expect_totals(trial, operation.totals, loss.total(), count);
+  }
   if (!sample.bare) trial.expect_with_amax("logits_grad", operation.logits_grad, grad, operation.amax);
 }
 
@@ -55,21 +70,39 @@ void label_past_the_last_class(Trial& trial, DType dtype) {
   trial.expect("totals.sum", totals.read().front().sum, kNan);
 }
 
+void sum_losses(Trial& trial, const Sample& sample) {
+  const Array losses = trial.input(DType::F32, sample.shape, sample.fill);
+  const DeviceArray<LossTotals> totals = trial.records<LossTotals>({kEarlier});
+  trial.run(op::SumLosses{.losses = losses, .totals = totals});
+
+  Estimate sum = kEarlier.sum;
+  for (const double loss : losses.values) sum = {sum.value + loss, sum.error + std::abs(loss) * 0x1p-40};
+  expect_totals(trial, totals, sum, kEarlier.count + losses.size());
+}
+
 }  // namespace
 
 void add_cross_entropy_cases(Table& table) {
   for (const DType dtype : kPlainDTypes) {
     for (const Sample& sample : samples(dtype)) {
-      if (sample.shape.back() > 0) table.add("cross_entropy", cross_entropy, dtype, dtype, sample);
+      if (sample.shape.back() > 0) table.add("cross_entropy", cross_entropy<false>, dtype, dtype, sample);
     }
     for (const DType grad_dtype : kPlainDTypes) {
-      table.add("cross_entropy", cross_entropy, dtype, grad_dtype, Sample{{6, 33}, {.name = "negative", .mean = -200}});
+      table.add("cross_entropy", cross_entropy<false>, dtype, grad_dtype,
+                Sample{{6, 33}, {.name = "negative", .mean = -200}});
     }
-    table.add("cross_entropy", cross_entropy, dtype, dtype, Sample{{2, 50257}});
+    table.add("cross_entropy", cross_entropy<false>, dtype, dtype, Sample{{2, 50257}});
+    for (const Sample& sample :
+         {Sample{{0, 17}}, {{1, 5}}, {{10, 17}}, {{300, 5}}, {.shape = {6, 712}, .bare = true}}) {
+      table.add("cross_entropy by row", cross_entropy<true>, dtype, dtype, sample);
+    }
     table.add("cross_entropy with a label past the last class", label_past_the_last_class, dtype);
   }
+  for (const Sample& sample : samples(DType::BF16)) {
+    if (!sample.bare) table.add("sum_losses", sum_losses, sample);
+  }
   for (const Shape& shape : {Shape{2, 151936}, Shape{300, 5}}) {
-    table.add("cross_entropy", cross_entropy, DType::BF16, DType::BF16, Sample{shape});
+    table.add("cross_entropy", cross_entropy<false>, DType::BF16, DType::BF16, Sample{shape});
   }
 }
 

@@ -9,6 +9,7 @@ namespace fp8train::check {
 std::vector<Case> all_cases() {
   Table table;
   add_cast_cases(table);
+  add_primitive_cases(table);
   add_matmul_cases(table);
   add_elementwise_cases(table);
   add_norm_cases(table);

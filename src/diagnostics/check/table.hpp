@@ -36,6 +36,7 @@ class Table {
 };
 
 void add_cast_cases(Table& table);
+void add_primitive_cases(Table& table);
 void add_matmul_cases(Table& table);
 void add_elementwise_cases(Table& table);
 void add_norm_cases(Table& table);

@@ -17,15 +17,17 @@ using Subject = Suite::Subject;
 
 /// Parts of the names of the short form's cases. Every kernel gets each of its dtypes, with a shape that takes its
 /// aligned path and one that does not.
-constexpr std::array<std::string_view, 26> kShortForm{
+constexpr std::array<std::string_view, 32> kShortForm{
     // Matrices, of which one tests that NaN is kept.
     "[4, 256] normal", "[10, 17] normal", "[5, 150] nan-inside", "[130, 133] wide", "[144, 136] wide",
     // Fused casts, whose transposed copies are aligned too.
     "[130, 128] wide", "[130, 136] normal",
+    // Primitives.
+    "elementwise tanh", "scalar first", "six dimensions", "[2, 700, 3]", "[2, 11000, 3]",
     // Products.
     "[32, 144, 272]", "[32, 48, 80]", "[10, 17, 712]", "1029",
     // Attention.
-    "[70, 3, 33]", "[70, 0, 9, 65]", "[131, 13]", "[75, 5]", "[198, 10]", "[35, 2]", "after 37 ",
+    "[70, 3, 33]", "[70, 0, 9, 65]", "[131, 13]", "[75, 5]", "[198, 10]", "[35, 2]", "[70, 9, 129]", "after 37 ",
     // Convolution and pooling.
     "[2, 6, 6, 16]", "[2, 9, 7, 5]",
     // Parameter state.

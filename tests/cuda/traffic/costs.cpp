@@ -34,7 +34,8 @@ Cost count(const op::Matmul& op) {
 /// For sequences of equal length. Tiles on the diagonal are computed whole.
 Cost attention_cost(const op::AttentionProblem& problem, const Tensor& out, int products, std::int64_t tile_rows,
                     std::int64_t bytes) {
-  const std::int64_t twice_mean_keys = round_up(problem.max_length, tile_rows) + tile_rows;
+  const std::int64_t keys = round_up(problem.max_length, tile_rows);
+  const std::int64_t twice_mean_keys = keys + (problem.causal ? tile_rows : keys);
   return {kAttention, bytes, Engaged::FlashKernels, static_cast<double>(products * out.numel() * twice_mean_keys)};
 }
 
@@ -79,6 +80,8 @@ Cost count(const op::CrossEntropy& op) {
                    op.logits);
 }
 
+Cost count(const op::SumLosses& op) { return {kLoss, once(op.losses)}; }
+
 Cost count(const op::StoreState& op) {
   return streaming(kGradientSums, once(op.values) + (op.accumulate ? twice(op.state) : once(op.state)),
                    op.state.dtype() == DType::BF16 ? 43 : 76, op.values);
@@ -99,6 +102,9 @@ Cost count(const op::Rotate& op) { return streaming(kRest, once(op.in, op.out), 
 Cost count(const op::RotateBackward& op) {
   return streaming(kRest, once(op.in, op.out_grad, op.in_grad), 40, op.out_grad);
 }
+/// As if each tensor were reached in full.
+Cost count(const op::Elementwise& op) { return {kRest, once(op.a.tensor, op.b.tensor, op.out.tensor)}; }
+Cost count(const op::Reduce& op) { return {kRest, once(op.in, op.out)}; }
 Cost count(const op::ColumnSums& op) { return {kRest, once(op.in) + twice(op.sums)}; }
 Cost count(const op::GatherRows& op) { return {kRest, twice(op.out)}; }
 /// As if no index came twice.
