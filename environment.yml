@@ -13,6 +13,7 @@ dependencies:
   - fmt
   - libcurl
   - libutf8proc
+  - libzip
   - nlohmann_json
   - openmpi  # Remove this line to use the cluster's own MPI.
   - openssl

@@ -7,7 +7,7 @@
 
 #include "core/check.hpp"
 #include "io/files.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 #include "text/unicode.hpp"
 
 namespace fp8train {

@@ -28,7 +28,7 @@ endif()
 # What linking the static library needs. The program runs without it.
 set(suggested "")
 foreach(pair crypto:libssl-dev curl:libcurl4-openssl-dev fmt:libfmt-dev mpi:mpi-default-dev pcre2-8:libpcre2-dev
-             utf8proc:libutf8proc-dev xxhash:libxxhash-dev yaml-cpp:libyaml-cpp-dev z:zlib1g-dev)
+             utf8proc:libutf8proc-dev xxhash:libxxhash-dev yaml-cpp:libyaml-cpp-dev z:zlib1g-dev zip:libzip-dev)
   if(pair MATCHES "(.*):(.*)" AND CMAKE_MATCH_1 IN_LIST system_names)
     list(APPEND suggested ${CMAKE_MATCH_2})
   endif()

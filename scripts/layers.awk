@@ -50,7 +50,7 @@ BEGIN {
   layer("engine", "optim selftest engine_api")
   layer("models", "nn io")
   layer("generate", "models engine_api")
-  layer("hub", "models comm engine_api")
+  layer("hub", "models text comm engine_api")
   layer("data", "text hub")
   layer("config", "optim io")
   layer("report", "io engine_api")

@@ -6,10 +6,10 @@
 #include "engine/checkpoint/attachments.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/master_weights.hpp"
-#include "hub/convert.hpp"
+#include "hub/export.hpp"
 #include "hub/export_folder.hpp"
 #include "io/files.hpp"
-#include "io/folder_lock.hpp"
+#include "io/lock.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 void check_target(const fs::path& folder, bool overwrite) {
   if (is_checkpoint(folder)) fail<InputError>("--to: {} holds a checkpoint; choose another folder", folder.string());
-  if (const std::vector<fs::path> files = files_at_stake(folder); !files.empty() && !overwrite)
+  if (const std::vector<fs::path> files = files_replaced_by_export(folder); !files.empty() && !overwrite)
     fail<InputError>("--to: the export would replace or remove {}; choose another folder, or pass --overwrite",
                      files.front().string());
 }

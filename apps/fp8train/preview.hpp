@@ -6,7 +6,7 @@
 #include "apps/fp8train/console.hpp"
 #include "config/config.hpp"
 #include "data/dataset.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train::cli {
 

@@ -15,6 +15,14 @@ foreach(library OpenMP_gomp_LIBRARY:gomp FP8TRAIN_YAML_LIBRARY:yaml-cpp
   find_library(${variable} lib${name}.a HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
 endforeach()
 
+# Debian and Ubuntu have no libzip.a, so it is compiled once from their source package.
+set(libzip_folder ${PROJECT_BINARY_DIR}/libzip)
+find_library(pkgcfg_lib_FP8TRAIN_ZIP_zip libzip.a HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES})
+if(NOT pkgcfg_lib_FP8TRAIN_ZIP_zip)
+  execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/build-libzip.sh ${libzip_folder} COMMAND_ERROR_IS_FATAL ANY)
+  find_library(pkgcfg_lib_FP8TRAIN_ZIP_zip libzip.a HINTS ${libzip_folder}/build/lib REQUIRED)
+endif()
+
 add_library(yaml-cpp::yaml-cpp STATIC IMPORTED)
 set_target_properties(yaml-cpp::yaml-cpp PROPERTIES IMPORTED_LOCATION ${FP8TRAIN_YAML_LIBRARY})
 

@@ -4,7 +4,7 @@
 
 #include "api/examples_impl.hpp"
 #include "core/check.hpp"
-#include "data/batch.hpp"
+#include "data/dataset.hpp"
 
 namespace fp8train {
 

@@ -3,7 +3,7 @@
 #include "api/callback_observer.hpp"
 #include "api/examples_impl.hpp"
 #include "comm/communicator.hpp"
-#include "io/folder_lock.hpp"
+#include "io/lock.hpp"
 #include "trainer/inference.hpp"
 #include "trainer/task.hpp"
 #include "trainer/text_model.hpp"

@@ -1,16 +1,177 @@
-// Rows that are conversations, or are made into one.
+// Rows that are conversations, or are made into one, with messages in any of the spellings that data sets use.
+#include <fmt/core.h>
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
-
 #include "core/check.hpp"
-#include "data/message.hpp"
+#include "data/row.hpp"
 #include "data/row_encoder.hpp"
 #include "io/ascii.hpp"
+#include "text/chat/template.hpp"
 
 namespace fp8train::data {
 namespace {
+
+constexpr std::string_view kAssistant = "assistant";
+
+struct Message {
+  /// With "role", "content", "reasoning_content" and "tool_calls" as templates expect them, and any other keys.
+  OrderedJson json;
+  /// False if a flag such as `weight: 0` leaves it out of training.
+  bool is_trainable = true;
+};
+
+/// ShareGPT's speaker of a message whose text is the JSON of the assistant's tool calls.
+constexpr std::string_view kCaller = "function_call";
+
+/// The speakers of data sets, and the roles that they are.
+constexpr std::pair<std::string_view, std::string_view> kRoles[] = {
+    {"system", "system"},      {"developer", "developer"}, {"user", "user"},        {"human", "user"},
+    {"assistant", kAssistant}, {"gpt", kAssistant},        {"chatgpt", kAssistant}, {"bot", kAssistant},
+    {"model", kAssistant},     {"ai", kAssistant},         {kCaller, kCaller},      {"tool_call", kCaller},
+    {"tool", "tool"},          {"observation", "tool"},    {"function", "tool"},    {"function_response", "tool"},
+    {"tool_response", "tool"}, {"ipython", "ipython"}};
+
+/// The keys that say whether a message is trained on, and the value with which it is.
+constexpr std::pair<std::string_view, bool> kTrainingFlags[] = {
+    {"weight", true}, {"train", true},       {"training", true},  {"trainable", true},
+    {"loss", true},   {"loss_weight", true}, {"loss_mask", true}, {"masked", false}};
+
+std::string role_of(const Row& message, RowWarnings& warnings) {
+  const bool is_sharegpt = !message.has("role") && message.has("from");
+  std::string role = message.text(is_sharegpt ? "from" : "role");
+  const std::string speaker = ascii::lower(ascii::trim(role));
+  for (const auto& [name, usual] : kRoles) {
+    if (speaker == name) return std::string(usual);
+  }
+  if (is_sharegpt) message.reject(fmt::format("'from' is '{:.40}', but must be system, human, gpt or tool", role));
+  warnings[RowWarning::kUnknownRole].insert(role);
+  return role;  // The template may know it.
+}
+
+/// Nothing if the message has no flag. Of several, one that leaves it out decides.
+std::optional<bool> training_flag(const Row& message) {
+  for (const std::string_view key : {"train_detail", "training_detail"}) {
+    if (message.has_items(key))
+      message.reject(fmt::format("'{}' masks parts of a message, which only 'input_ids' with 'labels' can do", key));
+  }
+  std::optional<bool> is_trained;
+  for (const auto& [key, trained_if] : kTrainingFlags) {
+    if (!message.is_filled(key)) continue;
+    const bool agrees = message.flag(key) == trained_if;
+    is_trained = is_trained.value_or(true) && agrees;
+  }
+  return is_trained;
+}
+
+/// What a message says, gathered from its keys and from the parts of its content.
+struct MessageParts {
+  std::optional<std::string> text;
+  std::string reasoning;
+  OrderedJson calls = OrderedJson::array();
+
+  /// One or more bare {"name", "arguments"}, or the text of that.
+  void add_functions(const Row& holder, std::string_view key) {
+    const auto functions = holder.structure(key);
+    for (const OrderedJson& function : functions->is_array() ? *functions : OrderedJson::array({*functions})) {
+      if (!function.contains("name") && !function.contains("function"))
+        holder.reject(fmt::format("'{}' must hold tool calls that each have a 'name' and 'arguments'", key));
+      calls.push_back(function.contains("name") ? OrderedJson{{"type", "function"}, {"function", function}} : function);
+    }
+  }
+
+  bool has_call(const OrderedJson& function) const {
+    return std::any_of(calls.begin(), calls.end(), [&](const OrderedJson& call) {
+      return call.contains("function") && call["function"] == function;
+    });
+  }
+
+  /// A part of a list of content, as in OpenAI's API.
+  void add_part(const Row& part) {
+    const std::string type = part.has("type") ? part.text("type") : "text";
+    const bool is_text = type.ends_with("text");
+    const bool is_reasoning = type == "reasoning" || type == "thinking";
+    for (const std::string_view key : {std::string_view("text"), {"value"}, {"content"}, {type}}) {
+      if (!part.has(key)) continue;
+      if (type == "tool_call") return add_functions(part, key);
+      if (!is_text && !is_reasoning) break;
+      (is_text ? *text : reasoning) += part.text(key);
+      return;
+    }
+    part.reject(fmt::format("only text can be trained on, but its type is '{:.40}' and its keys are {}", type,
+                            part.describe_keys()));
+  }
+
+  void add_content(const Row& message, std::string_view key, RowWarnings& warnings) {
+    if (!message.has_list(key)) {
+      text = message.text(key);
+      return;
+    }
+    text.emplace();
+    const auto items = message.list(key);
+    for (const OrderedJson& item : *items) {
+      const Row part = message.part(item, "a part of a message");
+      add_part(part);
+      for (const std::string& unread : part.unread_keys()) warnings[RowWarning::kUnusedKey].insert(unread);
+    }
+  }
+
+  std::string_view reasoning_in_text() const {
+    const std::string_view all = text ? ascii::trim(*text) : std::string_view();
+    const std::size_t end = all.find(kThinkEnd);
+    if (!all.starts_with(kThinkStart) || end == std::string_view::npos) return {};
+    return all.substr(kThinkStart.size(), end - kThinkStart.size());
+  }
+
+  void add_reasoning(const Row& message) {
+    for (const std::string_view key : kReasoningKeys) {
+      const std::string more = message.has(key) && !message.peek(key)->is_boolean() ? message.text(key) : "";
+      const std::string_view known = ascii::trim(reasoning.empty() ? reasoning_in_text() : std::string_view(reasoning));
+      if (is_blank_text(more) || ascii::trim(more) == known) continue;
+      if (!known.empty()) message.reject(fmt::format("'{}' is a second, different reasoning; keep one", key));
+      reasoning = more;
+    }
+  }
+};
+
+Message read_message(const Row& message, RowWarnings& warnings) {
+  refuse_media(message);
+  std::string role = role_of(message, warnings);
+  const std::string_view content_key = !message.has("content") && message.has("value") ? "value" : "content";
+  MessageParts parts;
+  if (role == kCaller && message.is_filled(content_key)) {
+    parts.add_functions(message, content_key);
+  } else if (message.has(content_key)) {
+    parts.add_content(message, content_key, warnings);
+  }
+  if (role == kCaller) role = kAssistant;
+  parts.add_reasoning(message);
+  if (message.is_filled("tool_calls")) {
+    const auto calls = message.list("tool_calls");
+    parts.calls.insert(parts.calls.end(), calls->begin(), calls->end());
+  }
+  if (message.has_items("function_call") && !parts.has_call(*message.structure("function_call")))
+    parts.add_functions(message, "function_call");
+  if (!parts.text && parts.calls.empty()) parts.text = parts.reasoning.empty() ? message.text(content_key) : "";
+
+  const std::optional<bool> flag = training_flag(message);
+  if (flag.value_or(false) && role != kAssistant) warnings[RowWarning::kNotAnAnswer].insert(role);
+
+  OrderedJson::object_t usual;
+  OrderedJson::object_t::Container& fields = usual;  // Adding to the object itself would search it each time.
+  fields.emplace_back("role", role);
+  if (parts.text || message.json().contains("content"))
+    fields.emplace_back("content", parts.text ? OrderedJson(*std::move(parts.text)) : OrderedJson());
+  if (!parts.reasoning.empty()) fields.emplace_back(kReasoningKeys[0], std::move(parts.reasoning));
+  if (!parts.calls.empty()) fields.emplace_back("tool_calls", std::move(parts.calls));
+  // The rest is for the template. Exports from tables fill absent keys with nulls, which go.
+  for (const Row::Field* field : message.unread_fields()) fields.push_back(*field);
+  return {.json = std::move(usual), .is_trainable = flag.value_or(true)};
+}
 
 constexpr std::string_view kVariablesKey = "chat_template_kwargs";
 
@@ -84,12 +245,12 @@ class Chat {
     const std::shared_ptr<const OrderedJson> list = row_.list(key);
     if (list->empty()) row_.reject(fmt::format("'{}' has no messages", key));
     for (std::size_t i = 0; i < list->size(); ++i) {
-      Message message = read_message(row_.part((*list)[i], fmt::format("message {} of '{}'", i + 1, key)), remarks_);
+      Message message = read_message(row_.part((*list)[i], fmt::format("message {} of '{}'", i + 1, key)), warnings_);
       add(std::move(message.json), message.is_trainable ? use : Use::kContext);
     }
   }
 
-  /// Some data sets' answers are whole conversations, which begin with the prompt, perhaps after a system message.
+  /// Some data sets' answers are entire conversations, which begin with the prompt, perhaps after a system message.
   void drop_repeated_prompt(std::ptrdiff_t prompt_size) {
     const auto answer = messages_.begin() + prompt_size;
     const bool adds_system = (*answer)["role"] == "system" && messages_.front()["role"] != "system";
@@ -118,11 +279,11 @@ class Chat {
     add_system_prompt();
     EncodedConversation conversation = apply_template(encoder);
     conversation.unused_keys.erase("tool_call_id");  // It only pairs a result with its call.
-    if (!conversation.unused_keys.empty()) remarks_[Remark::kUnusedKey].merge(conversation.unused_keys);
-    if (!conversation.left_out.empty()) remarks_[Remark::kLeftOut].merge(conversation.left_out);
-    if (conversation.examples.size() > 1) remarks_.try_emplace(Remark::kSplit);
+    if (!conversation.unused_keys.empty()) warnings_[RowWarning::kUnusedKey].merge(conversation.unused_keys);
+    if (!conversation.left_out.empty()) warnings_[RowWarning::kLeftOut].merge(conversation.left_out);
+    if (conversation.examples.size() > 1) warnings_.try_emplace(RowWarning::kSplit);
 
-    EncodedRow encoded{.remarks = std::move(remarks_)};
+    EncodedRow encoded{.warnings = std::move(warnings_)};
     for (auto& [ids, supervised] : conversation.examples) {
       Example example{.input_ids = ids, .labels = std::move(ids)};
       for (std::size_t i = 0; i < supervised.size(); ++i) {
@@ -136,7 +297,7 @@ class Chat {
  private:
   void add(OrderedJson message, Use use) {
     const bool is_blank_answer = use == Use::kTrained && message["role"] == kAssistant && says_nothing(message);
-    if (is_blank_answer) remarks_.try_emplace(Remark::kBlankAnswer);
+    if (is_blank_answer) warnings_.try_emplace(RowWarning::kBlankAnswer);
     is_context_.push_back(use == Use::kContext || is_blank_answer);
     messages_.push_back(std::move(message));
   }
@@ -176,7 +337,7 @@ class Chat {
   const Row& row_;
   OrderedJson messages_ = OrderedJson::array();
   std::vector<bool> is_context_;
-  Remarks remarks_;
+  RowWarnings warnings_;
 };
 
 }  // namespace

@@ -1,12 +1,205 @@
 #include "data/load_dataset.hpp"
-
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <array>
-
+#include <exception>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 #include "core/check.hpp"
 #include "data/hash.hpp"
+#include "data/records.hpp"
+#include "data/row_encoder.hpp"
 #include "data/token_cache.hpp"
-#include "data/tokenize.hpp"
+#include "data/token_file.hpp"
+
+namespace fp8train::data {
+namespace {
+
+struct Tokenized {
+  TokenStats stats;
+  std::vector<std::string> warnings;
+};
+
+constexpr std::size_t kBlockBytesPerThread = 1 << 19;
+
+/// Cuts, drops and counts examples on their way to the file.
+class ExampleSink {
+ public:
+  ExampleSink(const DatasetOptions& options, TokenFileWriter& writer) : options_(options), writer_(writer) {}
+
+  void add(std::vector<Example>& row) {
+    const std::int64_t used_before = counts_.used;
+    for (Example& example : row) {
+      if (options_.join_rows) {
+        join(example);
+        continue;
+      }
+      const bool is_truncated = std::ssize(example.input_ids) > options_.max_length;
+      if (is_truncated) {
+        example.input_ids.resize(options_.max_length);
+        example.labels.resize(options_.max_length);
+      }
+      write(example, {.is_truncated = is_truncated, .continues_row = counts_.used > used_before});
+    }
+  }
+
+  ExampleCounts finish() {
+    if (!piece_.input_ids.empty()) write(piece_, {});
+    return counts_;
+  }
+
+ private:
+  void join(const Example& row) {
+    for (std::int64_t begin = 0, end = 0; begin < std::ssize(row.input_ids); begin = end) {
+      end = std::min(std::ssize(row.input_ids), begin + options_.max_length - std::ssize(piece_.input_ids));
+      piece_.input_ids.insert(piece_.input_ids.end(), row.input_ids.begin() + begin, row.input_ids.begin() + end);
+      piece_.labels.insert(piece_.labels.end(), row.labels.begin() + begin, row.labels.begin() + end);
+      if (std::ssize(piece_.input_ids) == options_.max_length) write(std::exchange(piece_, {}), {});
+    }
+  }
+
+  void write(const Example& example, ExampleFlags flags) {
+    ++counts_.read;
+    if (example.targets() == 0) {
+      ++counts_.dropped;
+      return;
+    }
+    writer_.add(example, flags);
+    ++counts_.used;
+    if (flags.is_truncated) ++counts_.truncated;
+  }
+
+  const DatasetOptions& options_;
+  TokenFileWriter& writer_;
+  Example piece_;  ///< What is joined so far.
+  ExampleCounts counts_;
+};
+
+/// A row in the pipeline. Errors are kept with their rows, so that they surface in order.
+struct Item {
+  Record record;
+  EncodedRow row;
+  std::exception_ptr fault;
+};
+
+using Block = std::vector<Item>;
+
+/// Works on three blocks of rows at a time: one is read, one is encoded and one is written.
+class FilePipeline {
+ public:
+  FilePipeline(const std::filesystem::path& file, RowEncoder& encoder, ExampleSink& sink)
+      : name_(file.string()),
+        encoder_(encoder),
+        sink_(sink),
+        reader_(file, {.is_header = [&encoder](auto names) { return encoder.knows_columns(names); },
+                       .needed_columns = encoder.needed_keys(),
+                       .text_is_one_document = encoder.options().join_rows,
+                       .encoding = encoder.options().encoding}) {}
+
+  const RecordReader& reader() const { return reader_; }
+  std::vector<std::string> warnings_about_rows() const { return warnings_.warnings(name_); }
+
+  /// Returns whether there is more to do.
+  bool advance() {
+    Block read;
+    std::exception_ptr fault;
+#pragma omp parallel num_threads(encoder_.options().threads) default(shared)
+    {
+#pragma omp single nowait
+      read = read_block();
+#pragma omp single nowait
+      fault = write_block(encoded_);
+#pragma omp for schedule(dynamic) nowait
+      for (Item& item : to_encode_) encode(item);
+    }
+    if (fault) std::rethrow_exception(fault);
+    encoded_ = std::exchange(to_encode_, std::move(read));
+    if (!has_rows_) fail<InputError>("{}: the file has no rows, and so no supervised tokens", name_);
+    return !encoded_.empty() || !to_encode_.empty();
+  }
+
+ private:
+  Block read_block() {
+    Block block;
+    try {
+      for (std::size_t bytes = 0; !is_read_ && bytes < kBlockBytesPerThread * encoder_.options().threads;) {
+        std::optional<Record> record = reader_.next();
+        is_read_ = !record;
+        if (is_read_) break;
+        bytes += record->bytes();
+        block.push_back({.record = *std::move(record)});
+      }
+    } catch (...) {
+      block.push_back({.fault = std::current_exception()});
+      is_read_ = true;
+    }
+    has_rows_ = has_rows_ || !block.empty();
+    return block;
+  }
+
+  void encode(Item& item) {
+    try {
+      if (!item.fault) item.row = encoder_.encode(std::exchange(item.record, {.line = item.record.line}), name_);
+    } catch (...) {
+      item.fault = std::current_exception();
+    }
+  }
+
+  std::exception_ptr write_block(Block& block) {
+    try {
+      for (Item& item : block) {
+        if (item.fault) return item.fault;
+        sink_.add(item.row.examples);
+        warnings_.add(item.row.warnings, item.record.line);
+      }
+    } catch (...) {
+      return std::current_exception();
+    }
+    return nullptr;
+  }
+
+  std::string name_;
+  RowEncoder& encoder_;
+  ExampleSink& sink_;
+  RecordReader reader_;
+  RowWarningCounter warnings_;
+  bool is_read_ = false;
+  bool has_rows_ = false;
+  Block to_encode_;
+  Block encoded_;
+};
+
+/// Adds the files' examples to `writer` in order. Whatever the threads, the fault that is thrown is the first.
+Tokenized tokenize(std::span<const std::filesystem::path> files, const DatasetOptions& options,
+                   TokenFileWriter& writer) {
+  std::int64_t total = 0;
+  for (const auto& file : files) total += InputFile(file).size();
+  options.on_progress(0, total);
+
+  RowEncoder encoder(options);
+  ExampleSink sink(options, writer);
+  Tokenized result;
+  std::int64_t done = 0;
+  for (const auto& file : files) {
+    FilePipeline pipeline(file, encoder, sink);
+    while (pipeline.advance()) options.on_progress(done + pipeline.reader().bytes_read(), total);
+    done += pipeline.reader().bytes_read();
+    if (const auto& warning = pipeline.reader().warning()) result.warnings.push_back(*warning);
+    for (std::string& warning : pipeline.warnings_about_rows()) result.warnings.push_back(std::move(warning));
+  }
+  const ChatTemplate* chat_template = encoder.used_chat_template();
+  result.stats = {.counts = sink.finish(),
+                  .used_plain_text = encoder.used_plain_text(),
+                  .used_chat_template = chat_template != nullptr,
+                  .chat_template_hash = chat_template != nullptr ? hash_after(0, chat_template->identity()) : 0};
+  return result;
+}
+
+}  // namespace
+}  // namespace fp8train::data
 
 namespace fp8train {
 namespace {
@@ -16,12 +209,8 @@ namespace fs = std::filesystem;
 std::uint64_t hash_file_after(std::uint64_t hash, const fs::path& path) {
   const InputFile file(path);
   hash = data::hash_after(hash, std::array{file.size()});
-  std::vector<std::byte> chunk;
-  for (std::int64_t offset = 0; offset < file.size(); offset += data::kHashedChunk) {
-    chunk.resize(std::min(data::kHashedChunk, file.size() - offset));
-    file.read(offset, chunk);
-    hash = data::hash_after(hash, chunk);
-  }
+  for (std::int64_t offset = 0; offset < file.size(); offset += data::kHashedChunk)
+    hash = data::hash_after(hash, file.read_string(offset, data::kHashedChunk));
   return hash;
 }
 
@@ -46,28 +235,22 @@ std::uint64_t cache_key(std::span<const fs::path> files, const DatasetOptions& o
   return key;
 }
 
-std::string join_names(std::span<const fs::path> files) {
-  std::string names;
-  for (const auto& file : files) names.append(names.empty() ? "" : ", ").append(file.string());
-  return names;
-}
-
 void write_token_file(const fs::path& path, std::span<const fs::path> files, std::span<const std::string> stamps,
                       const DatasetOptions& options) {
   data::TokenFileWriter writer(path, options.vocab_size);
-  const auto [notes, warnings] = data::tokenize(files, options, writer);
+  const auto [stats, warnings] = data::tokenize(files, options, writer);
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (stamp_of(files[i]) != stamps[i])
       fail<InputError>("{}: the file changed while it was read; start again once it is complete", files[i].string());
   }
-  if (notes.counts.used == 0) {
+  if (stats.counts.used == 0) {
     for (const std::string& warning : warnings) options.on_warning(warning);  // They may hold the reason.
     fail<InputError>(
         "{}: no example has a supervised token after its first and within max_length ({} read, max_length {}); "
         "raise max_length, or check the labels and roles",
-        join_names(files), notes.counts.read, options.max_length);
+        fmt::join(std::vector<std::string>(files.begin(), files.end()), ", "), stats.counts.read, options.max_length);
   }
-  writer.commit(notes, warnings);
+  writer.commit(stats, warnings);
 }
 
 }  // namespace
@@ -83,8 +266,8 @@ LoadedDataset load_dataset(std::span<const fs::path> files, const DatasetOptions
 
   // A template may print the date, which its files do not tell.
   const auto is_current = [&](const data::TokenFile& file) {
-    return !file.notes().used_chat_template ||
-           file.notes().chat_template_hash == data::hash_after(0, options.load_chat_template().identity());
+    return !file.stats().used_chat_template ||
+           file.stats().chat_template_hash == data::hash_after(0, options.load_chat_template().identity());
   };
   const std::shared_ptr<const data::TokenFile> file =
       data::open_or_write({.folder = options.cache,
@@ -95,9 +278,9 @@ LoadedDataset load_dataset(std::span<const fs::path> files, const DatasetOptions
                            .on_warning = options.on_warning});
   for (const std::string& warning : file->warnings()) options.on_warning(warning);
   return {.examples = Dataset(file),
-          .counts = file->notes().counts,
-          .used_plain_text = file->notes().used_plain_text,
-          .used_chat_template = file->notes().used_chat_template};
+          .counts = file->stats().counts,
+          .used_plain_text = file->stats().used_plain_text,
+          .used_chat_template = file->stats().used_chat_template};
 }
 
 }  // namespace fp8train

@@ -7,10 +7,9 @@
 #include <span>
 #include <string>
 #include <vector>
-
 #include "data/dataset.hpp"
-#include "text/chat_template.hpp"
-#include "text/tokenizer.hpp"
+#include "text/chat/template.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train {
 
@@ -26,7 +25,7 @@ struct DatasetOptions {
   std::int64_t vocab_size = 0;
   /// Longer examples are cut at the end.
   std::int64_t max_length = 0;
-  /// Joins all rows, and cuts the whole into examples of max_length.
+  /// Joins all rows, and cuts the result into examples of max_length.
   bool join_rows = false;
   /// Other names for the `prompt` and `completion` keys. Empty keeps the usual name.
   std::string prompt_column;

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
+#include "data/idx.hpp"
+#include "hub/download.hpp"
+#include "io/environment.hpp"
 #include "io/files.hpp"
-#include "io/idx.hpp"
-#include "io/known_file.hpp"
 
 namespace fp8train {
 namespace {
@@ -115,10 +115,9 @@ fs::path fetch_mnist(const HubOptions& options) {
   const fs::path cache = own_cache_folder();
   if (cache.empty()) fail<InputError>("there is no cache to download MNIST into; set FP8TRAIN_CACHE, or data_dir");
   fs::path folder = cache / "mnist";
-  const char* chosen = std::getenv("FP8TRAIN_MNIST_MIRROR");
+  const std::string mirror = environment_variable({"FP8TRAIN_MNIST_MIRROR"});
   try {
-    for (const KnownFile& file : kFiles)
-      fetch_known_file(file, chosen != nullptr && *chosen != '\0' ? chosen : kMirror, folder, options);
+    for (const KnownFile& file : kFiles) fetch_known_file(file, mirror.empty() ? kMirror : mirror, folder, options);
   } catch (const DownloadError& error) {
     fail<DownloadError>("{}; set data_dir to a folder with MNIST's files, or FP8TRAIN_MNIST_MIRROR to another address",
                         error.what());

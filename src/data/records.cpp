@@ -1,12 +1,13 @@
 #include "data/records.hpp"
-
 #include <algorithm>
-
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "text/unicode.hpp"
 
 namespace fp8train::data {
 namespace {
+
+// ---- Telling a file's type
 
 constexpr std::size_t kLongestQuote = 80;
 
@@ -36,6 +37,117 @@ bool is_clearly_header(const TableHeader& header, bool has_title) {
   stream.more();  // The header may have been hidden by a fault in the encoding, which this throws.
   stream.reject(fmt::format("no header is found: the table starts with '{}', but needs the columns {}", first_line,
                             needed_columns));
+}
+
+// ---- JSON. This finds where each row ends, and leaves the rest to the parser.
+
+constexpr std::string_view kSpace = " \t\n";
+
+/// Returns whether anything follows. Files that were joined with cat have a byte order mark between their rows.
+bool skip_space(TextStream& stream) {
+  while (stream.reaches(0)) {
+    const std::string_view rest = text::without_bom(stream.text());
+    const std::size_t space =
+        stream.text().size() - rest.size() + std::min(rest.find_first_not_of(kSpace), rest.size());
+    if (space == 0) return true;
+    stream.skip(space);
+  }
+  return false;
+}
+
+Record take(TextStream& stream, std::size_t length) {
+  Record record{.line = stream.line(), .content = JsonText{std::string(stream.text().substr(0, length))}};
+  stream.skip(length);
+  return record;
+}
+
+/// Where the value at the stream's start ends, or a place by which it has gone wrong.
+std::size_t value_length(TextStream& stream) {
+  std::int64_t depth = 0;
+  bool in_string = false;
+  std::size_t i = 0;
+  while (stream.reaches(i)) {
+    for (const std::string_view text = stream.text(); i < text.size(); ++i) {
+      const char c = text[i];
+      if (in_string) {
+        if (c == '\n') return i;
+        if (c == '\\') ++i;
+        in_string = c != '"';
+      } else if (c == '"') {
+        in_string = true;
+      } else if (c == '{' || c == '[') {
+        ++depth;
+      } else if (c == '}' || c == ']') {
+        if (--depth <= 0) return depth == 0 || i == 0 ? i + 1 : i;
+      } else if (depth == 0 && (c == ',' || c == '\n')) {
+        return std::max<std::size_t>(i, 1);
+      }
+    }
+  }
+  return i;
+}
+
+/// Reads arrays that follow one another as one, and lets a comma follow the last row.
+class ArrayRecords {
+ public:
+  explicit ArrayRecords(TextStream& stream) : stream_(&stream) {}
+
+  std::optional<Record> operator()() {
+    while (skip_space(*stream_)) {
+      const char c = stream_->text().front();
+      if (place_ == Place::Outside) {
+        if (c != '[') stream_->reject("invalid JSON: more follows the ']' that ends the array");
+        place_ = Place::BeforeRow;
+      } else if (c == ']') {
+        place_ = Place::Outside;
+      } else if (place_ == Place::AfterRow) {
+        if (c != ',') stream_->reject("invalid JSON: a ',' or a ']' must follow each row of the array");
+        place_ = Place::BeforeRow;
+      } else {
+        place_ = Place::AfterRow;
+        return take(*stream_, value_length(*stream_));
+      }
+      stream_->skip(1);
+    }
+    if (place_ != Place::Outside) stream_->reject("invalid JSON: the file ends before the array's ']'; is it cut off?");
+    return std::nullopt;
+  }
+
+ private:
+  enum class Place : std::uint8_t { Outside, BeforeRow, AfterRow };
+
+  TextStream* stream_;
+  Place place_ = Place::Outside;
+};
+
+// ---- Plain text
+
+/// A passage ends at the first good place after this many bytes, or else at the second size.
+constexpr std::size_t kPassageBytes = 1 << 15;
+constexpr std::size_t kLongestPassage = 1 << 22;
+constexpr std::size_t kOverlapBytes = 64;
+
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+bool is_visible_ascii(char c) { return c > ' ' && c <= '~'; }
+
+/// Whether tokenizers divide the text before `i` in any case: ahead of a space that follows a word, or after a lone LF.
+bool is_token_boundary(std::string_view text, std::size_t i) {
+  return (text[i] == ' ' && is_visible_ascii(text[i - 1])) ||
+         (text[i - 1] == '\n' && !is_space(text[i - 2]) && !is_space(text[i]));
+}
+
+std::size_t passage_length(TextStream& stream) {
+  for (std::size_t i = kPassageBytes; stream.reaches(i); ++i) {
+    const std::string_view text = stream.text();
+    if (is_token_boundary(text, i) || (i >= kLongestPassage && !ascii::is_continuation(text[i]))) return i;
+  }
+  return stream.text().size();
+}
+
+std::string_view last_characters(std::string_view text) {
+  std::size_t begin = text.size() - std::min(text.size(), kOverlapBytes);
+  while (ascii::is_continuation(text[begin])) ++begin;
+  return text.substr(begin);
 }
 
 }  // namespace
@@ -72,6 +184,45 @@ RecordReader::RecordReader(const std::filesystem::path& path, const RecordOption
   } else {
     next_ = options.text_is_one_document ? text_passages(stream_) : text_lines(stream_);
   }
+}
+
+NextRecord json_records(TextStream& stream) {
+  if (skip_space(stream) && stream.text().starts_with('[')) return ArrayRecords(stream);
+  return [&stream]() -> std::optional<Record> {
+    if (!skip_space(stream)) return std::nullopt;
+    // A row goes on past its line only if it is laid out so. Otherwise a broken line would swallow the next.
+    const std::size_t length = stream.line_length();
+    const bool is_spread = ascii::trim(stream.text().substr(0, length)) == "{";
+    return take(stream, is_spread ? value_length(stream) : length);
+  };
+}
+
+NextRecord text_lines(TextStream& stream) {
+  return [&stream]() -> std::optional<Record> {
+    while (stream.reaches(0)) {
+      const std::size_t length = stream.line_length();
+      const std::string_view line = stream.text().substr(0, length);
+      const std::int64_t number = stream.line();
+      stream.skip(length + 1);
+      if (!ascii::trim(line).empty()) return Record{.line = number, .content = Passage{.text = std::string(line)}};
+    }
+    return std::nullopt;
+  };
+}
+
+NextRecord text_passages(TextStream& stream) {
+  return [&stream, overlap = std::string()]() mutable -> std::optional<Record> {
+    if (!stream.reaches(0)) return std::nullopt;
+    const std::size_t length = passage_length(stream);
+    const std::string_view text = stream.text().substr(0, length);
+    Record record{
+        .line = stream.line(),
+        .content = Passage{
+            .text = overlap + std::string(text), .overlap = overlap.size(), .is_last = length == stream.text().size()}};
+    overlap = last_characters(text);
+    stream.skip(length);
+    return record;
+  };
 }
 
 }  // namespace fp8train::data

@@ -10,7 +10,6 @@
 #include <string>
 #include <variant>
 #include <vector>
-
 #include "data/text_stream.hpp"
 
 namespace fp8train::data {

@@ -1,9 +1,8 @@
 #include "data/row.hpp"
-
+#include <fmt/core.h>
 #include <algorithm>
 #include <optional>
 #include <utility>
-
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/json.hpp"
@@ -36,7 +35,7 @@ bool is_text_in_list(std::size_t depth, std::string_view key) {
 bool is_text_in_row(std::size_t depth, std::string_view key) { return depth == 1 || is_text_in_list(depth - 1, key); }
 
 /// What exports put in the rows that lack a key.
-bool is_vacant(const OrderedJson& value) {
+bool is_empty_value(const OrderedJson& value) {
   const auto* text = value.get_ptr<const std::string*>();
   return text != nullptr ? text->empty() || *text == "[]" || *text == "{}" : value.empty();
 }
@@ -57,6 +56,32 @@ OrderedJson object_of(Cells cells) {
   for (std::size_t i = 0; i < cells.values.size(); ++i)
     fields.emplace_back((*cells.header)[i], std::move(cells.values[i]));
   return object;
+}
+
+constexpr std::size_t kMostNamesShown = 20;
+
+std::string explain(RowWarning warning, std::string_view names) {
+  switch (warning) {
+    case RowWarning::kUnusedKey:
+      return fmt::format("these keys are not used: {}", names);
+    case RowWarning::kBlankAnswer:
+      return "a blank answer or text is not trained on, since it would teach the model to stop at once";
+    case RowWarning::kUnknownRole:
+      return fmt::format("the role {} is unknown, so its messages are not trained on; answers have the role assistant",
+                         names);
+    case RowWarning::kLeftOut:
+      return fmt::format(
+          "the chat template leaves out text of an untrained message with the role {}, so the model does not see it; "
+          "change the role, or the template with chat_template_path",
+          names);
+    case RowWarning::kNotAnAnswer:
+      return fmt::format("a message with the role {} is marked for training, but only the assistant's are trained on",
+                         names);
+    case RowWarning::kSplit:
+      return "the chat template would lose text of this conversation, so it is split into examples that train each "
+             "answer once";
+  }
+  return {};
 }
 
 }  // namespace
@@ -108,7 +133,7 @@ bool Row::is_filled(std::string_view key) const {
   return value != nullptr && !(value->is_string() && value->get_ref<const std::string&>().empty());
 }
 
-bool Row::has_items(std::string_view key) const { return has(key) && !is_vacant(*peek(key)); }
+bool Row::has_items(std::string_view key) const { return has(key) && !is_empty_value(*peek(key)); }
 
 bool Row::has_key(std::string_view key) const {
   return std::ranges::any_of(fields_of(*object_),
@@ -128,7 +153,7 @@ std::vector<const Row::Field*> Row::unread_fields() const {
   std::vector<const Field*> unread;
   for (std::size_t i = 0; i < is_read_.size(); ++i) {
     const Field* field = fields_of(*object_).data() + i;
-    if (!is_read_[i] && !is_vacant(field->second)) unread.push_back(field);
+    if (!is_read_[i] && !is_empty_value(field->second)) unread.push_back(field);
   }
   return unread;
 }
@@ -210,6 +235,29 @@ std::vector<TokenId> Row::ids(std::string_view key) const {
 
 void Row::reject(std::string_view problem) const {
   place_.reject(name_.empty() ? std::string(problem) : fmt::format("{}: {}", name_, problem));
+}
+
+void RowWarningCounter::add(const RowWarnings& warnings, std::int64_t line) {
+  for (const auto& [warning, names] : warnings) {
+    Total& total = totals_.try_emplace(warning, Total{.first_line = line}).first->second;
+    ++total.rows;
+    for (const std::string& name : names) {
+      if (total.names.size() < kMostNamesShown) total.names.insert(name);
+      total.has_more_names |= !total.names.contains(name);
+    }
+  }
+}
+
+std::vector<std::string> RowWarningCounter::warnings(std::string_view file) const {
+  std::vector<std::string> lines;
+  for (const auto& [warning, total] : totals_) {
+    std::string names;
+    for (const std::string& name : total.names) names += (names.empty() ? "" : ", ") + describe(Json(name));
+    if (total.has_more_names) names += " and more";
+    lines.push_back(fmt::format("{}:{}: {} ({} {})", file, total.first_line, explain(warning, names), total.rows,
+                                total.rows == 1 ? "row" : "rows"));
+  }
+  return lines;
 }
 
 }  // namespace fp8train::data

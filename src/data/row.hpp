@@ -1,17 +1,18 @@
-// One row of a data file, whatever the file's type.
+// One row of a data file, whatever the file's type, and the warnings about it.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
-
 #include "data/records.hpp"
 #include "fp8train/error.hpp"
-#include "io/ordered_json.hpp"
-#include "text/token.hpp"
+#include "io/json.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train::data {
 
@@ -25,7 +26,7 @@ struct RowPlace {
 
   /// Runs `work`, and puts this place before the message of an InputError.
   template <class Work>
-  auto blame(const Work& work) const {
+  auto with_place(const Work& work) const {
     try {
       return work();
     } catch (const InputError& error) {
@@ -96,8 +97,32 @@ class Row {
 
   std::shared_ptr<const OrderedJson> object_;
   RowPlace place_;
-  std::string name_;                   ///< Empty for a whole row.
+  std::string name_;                   ///< Empty for the row itself.
   mutable std::vector<bool> is_read_;  ///< For each field.
+};
+
+/// Why a part of a row reaches neither the tokens nor the loss mask.
+enum class RowWarning { kUnusedKey, kBlankAnswer, kUnknownRole, kLeftOut, kNotAnAnswer, kSplit };
+
+/// Those about one row, each with the keys or roles that it concerns.
+using RowWarnings = std::map<RowWarning, std::set<std::string>>;
+
+/// Adds up the warnings about a file's rows, in the order of the rows.
+class RowWarningCounter {
+ public:
+  void add(const RowWarnings& warnings, std::int64_t line);
+  /// One line for each kind of warning, with its first row and the number of rows.
+  std::vector<std::string> warnings(std::string_view file) const;
+
+ private:
+  struct Total {
+    std::int64_t first_line = 0;
+    std::int64_t rows = 0;
+    std::set<std::string> names;
+    bool has_more_names = false;
+  };
+
+  std::map<RowWarning, Total> totals_;
 };
 
 }  // namespace fp8train::data

@@ -1,14 +1,44 @@
 #include "data/row_encoder.hpp"
-
+#include <fmt/core.h>
 #include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
 #include <utility>
-
 #include "core/check.hpp"
-#include "data/foreign_rows.hpp"
+#include "data/row.hpp"
 #include "io/ascii.hpp"
 
 namespace fp8train::data {
 namespace {
+
+/// Refuses a row whose label says that its answer is one to avoid.
+void refuse_bad_answer(const Row& row, std::string_view answer_key) {
+  const std::string answer = ascii::lower(answer_key);
+  for (const std::string_view key : {"label", "kto_tag"}) {
+    const OrderedJson* label = key == answer ? nullptr : row.peek(key);
+    if (label != nullptr && !label->is_structured() && ascii::lower(row.text_of(*label, key)) == "false")
+      row.reject(fmt::format(
+          "'{}' is false, which marks a bad answer in unpaired preference data (KTO); remove such rows to train on the "
+          "good answers",
+          key));
+  }
+}
+
+/// Refuses a row that is for another kind of training, and would teach the wrong thing as an example. `answer_key` is
+/// completion_column, if that is set: a key that is chosen by name means what the user says.
+void refuse_other_task(const Row& row, std::string_view answer_key) {
+  refuse_media(row);
+  const std::string answer = ascii::lower(answer_key);
+  // Some data sets repeat the chosen conversation under `messages`, for this very use.
+  const bool trains_chosen =
+      answer == "chosen" || answer == "rejected" ||
+      (answer.empty() && row.has("chosen") && row.has("messages") && *row.peek("chosen") == *row.peek("messages"));
+  if (!trains_chosen && row.has_items("chosen") && row.has_items("rejected"))
+    row.reject(
+        "'chosen' and 'rejected' make this preference data (DPO), which is not supported; to train on the chosen "
+        "answers, set completion_column to chosen, and prompt_column to the key that holds the request");
+}
 
 struct Format {
   FormatKeys keys;
@@ -77,6 +107,16 @@ void refuse_half_pair(const Row& row) {
 
 }  // namespace
 
+void refuse_media(const Row& row) {
+  for (const std::string_view key :
+       {"images", "image", "image_url", "pixel_values", "videos", "video", "audios", "audio"}) {
+    if (row.has_items(key))
+      row.reject(fmt::format(
+          "'{}' makes this multimodal data, and only text can be trained on; remove the key if the text stands alone",
+          key));
+  }
+}
+
 EncodedRow RowEncoder::encode(Record record, std::string_view file) {
   const RowPlace place{.file = file, .line = record.line};
   EncodedRow encoded;
@@ -94,7 +134,7 @@ EncodedRow RowEncoder::encode_by_format(const Row& row) {
   const Format* format = named ? &chosen_by_name : format_of(row);
   const bool is_text = format != nullptr && format->encode == encode_text_row;
   if (!is_text) refuse_bad_answer(row, chosen_by_name.keys.second);
-  refuse_foreign_row(row, chosen_by_name.keys.second);
+  refuse_other_task(row, chosen_by_name.keys.second);
   if (format == nullptr)
     row.reject(fmt::format("the row's keys are {}, but it needs {}", row.describe_keys(), needed_keys()));
   if (is_text) refuse_half_pair(row);
@@ -103,7 +143,7 @@ EncodedRow RowEncoder::encode_by_format(const Row& row) {
   for (std::string& key : row.unread_keys()) {
     if (std::ranges::count(kLossMaskKeys, ascii::lower(key)) > 0)
       row.reject(fmt::format("'{}' marks tokens, but the row has no 'input_ids'; add them, or remove it", key));
-    encoded.remarks[Remark::kUnusedKey].insert(std::move(key));
+    encoded.warnings[RowWarning::kUnusedKey].insert(std::move(key));
   }
   return encoded;
 }
@@ -160,7 +200,7 @@ TokenId RowEncoder::eos_id(const RowPlace& place) {
 EncodedConversation RowEncoder::apply_template(const RowPlace& place, Conversation conversation) {
   const ChatTemplate& chat_template = load_once(chat_template_, options_.load_chat_template, place, "chat template");
   if (!options_.join_rows) conversation.max_tokens = options_.max_length;
-  return place.blame([&] { return chat_template.encode(conversation); });
+  return place.with_place([&] { return chat_template.encode(conversation); });
 }
 
 }  // namespace fp8train::data

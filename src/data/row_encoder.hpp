@@ -9,9 +9,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
-
 #include "data/load_dataset.hpp"
-#include "data/remarks.hpp"
 #include "data/row.hpp"
 
 namespace fp8train::data {
@@ -29,7 +27,7 @@ inline constexpr std::string_view kLossMaskKeys[] = {"completion_mask", "assista
 struct EncodedRow {
   /// One or more. One without tokens stands for a row that is dropped.
   std::vector<Example> examples;
-  Remarks remarks;
+  RowWarnings warnings;
 };
 
 inline EncodedRow one_example(Example example) {
@@ -44,7 +42,7 @@ class RowEncoder {
   /// `options` must outlive this.
   explicit RowEncoder(const DatasetOptions& options) : options_(options) {}
 
-  /// The whole examples, with every id and label in the model's vocabulary.
+  /// The untruncated examples, with every id and label in the model's vocabulary.
   EncodedRow encode(Record record, std::string_view file);
 
   /// Whether a table with these columns has rows of some format.
@@ -53,7 +51,7 @@ class RowEncoder {
   std::string needed_keys() const;
 
   const DatasetOptions& options() const { return options_; }
-  /// These load what they need on first use, and blame `place` for what goes wrong.
+  /// These load what they need on first use, and name `place` in their errors.
   const Tokenizer& tokenizer(const RowPlace& place);
   TokenId eos_id(const RowPlace& place);
   EncodedConversation apply_template(const RowPlace& place, Conversation conversation);
@@ -81,6 +79,9 @@ class RowEncoder {
   Lazy<Tokenizer> tokenizer_;
   Lazy<ChatTemplate> chat_template_;
 };
+
+/// Throws InputError for a row or a message that comes with images, audio or video.
+void refuse_media(const Row& row);
 
 EncodedRow encode_passage(const Passage& passage, const RowPlace& place, RowEncoder& encoder);
 

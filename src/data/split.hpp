@@ -13,7 +13,7 @@ struct Datasets {
   std::optional<LoadedDataset> validation;
 };
 
-/// Rows that give equal examples form a group. Holds out the whole number of groups nearest to `fraction`, but at least
+/// Rows that give equal examples form a group. Holds out the number of groups nearest to `fraction`, but at least
 /// one and not all, and no example that is also trained on. Which groups depends only on the seed and their number.
 /// Both parts keep their order, and the dropped examples count as training's. There is no validation part if none is
 /// left.

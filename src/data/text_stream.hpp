@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "io/byte_stream.hpp"
 #include "io/encoding.hpp"
+#include "io/files.hpp"
 
 namespace fp8train::data {
 
@@ -24,7 +24,7 @@ class TextStream {
   /// What has been read and not yet skipped. Valid until more().
   std::string_view text() const { return std::string_view(buffer_).substr(skipped_); }
   /// Lengthens text(), or returns false at the end. A fault in the file is thrown only once all before it is in text().
-  /// Call it only while text() holds no whole row, since text beyond kMaxRowBytes is refused.
+  /// Call it only while text() holds no complete row, since text beyond kMaxRowBytes is refused.
   bool more();
   /// Whether text() has a byte at `index`, after as much reading as that takes.
   bool reaches(std::size_t index);

@@ -5,8 +5,9 @@
 #include <cstdlib>
 
 #include "core/check.hpp"
-#include "hub/hub.hpp"
-#include "io/file_lock.hpp"
+#include "io/environment.hpp"
+#include "io/http.hpp"
+#include "io/lock.hpp"
 
 namespace fp8train::data {
 namespace {
@@ -68,8 +69,8 @@ std::shared_ptr<const TokenFile> through_cache(const CacheRequest& request) {
 
 /// The mapping outlives the file's name.
 std::shared_ptr<const TokenFile> through_temporary_folder(const CacheRequest& request) {
-  const char* chosen = std::getenv("TMPDIR");
-  const fs::path parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  const std::string chosen = environment_variable({"TMPDIR"});
+  const fs::path parent = chosen.empty() ? "/tmp" : chosen;
   std::string folder = (parent / "fp8train-XXXXXX").string();
   if (::mkdtemp(folder.data()) == nullptr)
     fail<Error>("{}: cannot write tokens there: {}; set FP8TRAIN_CACHE to a folder with room", parent.string(),

@@ -7,7 +7,7 @@
 
 #include "core/check.hpp"
 #include "data/hash.hpp"
-#include "io/mapped_file.hpp"
+#include "io/files.hpp"
 
 namespace fp8train::data {
 namespace {
@@ -86,7 +86,7 @@ std::shared_ptr<const TokenFile> TokenFile::open(const std::filesystem::path& pa
   file->entries_ = {reinterpret_cast<const Entry*>(bytes.data() + trailer.entries_offset),
                     static_cast<std::size_t>(trailer.counts.used)};
   file->id_size_ = static_cast<int>(trailer.id_size);
-  file->notes_ = {.counts = trailer.counts,
+  file->stats_ = {.counts = trailer.counts,
                   .used_plain_text = trailer.used_plain_text != 0,
                   .used_chat_template = trailer.used_chat_template != 0,
                   .chat_template_hash = trailer.chat_template_hash};
@@ -138,26 +138,26 @@ void TokenFileWriter::add(const Example& example, ExampleFlags flags) {
     }
     append(mask);
   }
-  write_whole_chunks();
+  write_full_chunks();
 }
 
-void TokenFileWriter::commit(const TokenNotes& notes, std::span<const std::string> warnings) {
+void TokenFileWriter::commit(const TokenStats& stats, std::span<const std::string> warnings) {
   while (size() % alignof(TokenFile::Entry) != 0) pending_ += '\0';
   Trailer trailer{.id_size = id_size_,
                   .entries_offset = size(),
                   .fingerprint = fingerprint_,
-                  .counts = notes.counts,
-                  .used_plain_text = notes.used_plain_text ? 1 : 0,
-                  .used_chat_template = notes.used_chat_template ? 1 : 0,
-                  .chat_template_hash = notes.chat_template_hash};
+                  .counts = stats.counts,
+                  .used_plain_text = stats.used_plain_text ? 1 : 0,
+                  .used_chat_template = stats.used_chat_template ? 1 : 0,
+                  .chat_template_hash = stats.chat_template_hash};
   for (const TokenFile::Entry& entry : entries_) {
     append(std::as_bytes(std::span(&entry, 1)));
-    write_whole_chunks();
+    write_full_chunks();
   }
   trailer.warnings_offset = size();
   for (const std::string& warning : warnings) pending_ += warning + '\0';
   append(std::as_bytes(std::span(&trailer, 1)));
-  write_whole_chunks();
+  write_full_chunks();
 
   const std::array checksum = {pending_.empty() ? checksum_ : hash_after(checksum_, pending_)};
   append(std::as_bytes(std::span(checksum)));
@@ -179,7 +179,7 @@ void TokenFileWriter::append(std::span<const std::byte> bytes) {
   pending_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
 }
 
-void TokenFileWriter::write_whole_chunks() {
+void TokenFileWriter::write_full_chunks() {
   std::string_view rest = pending_;
   for (; std::ssize(rest) >= kHashedChunk; rest.remove_prefix(kHashedChunk)) {
     const std::string_view chunk = rest.substr(0, kHashedChunk);

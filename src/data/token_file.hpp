@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "data/example.hpp"
+#include "data/dataset.hpp"
 #include "io/files.hpp"
 
 namespace fp8train::data {
 
 /// What tokenizing found besides the examples.
-struct TokenNotes {
+struct TokenStats {
   ExampleCounts counts;
   bool used_plain_text = false;
   bool used_chat_template = false;
@@ -39,7 +39,7 @@ class TokenFile {
   Example example(std::int64_t index) const;
   ExampleFlags flags(std::int64_t index) const;
 
-  const TokenNotes& notes() const { return notes_; }
+  const TokenStats& stats() const { return stats_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
   /// A hash of the examples, which does not depend on how they are stored.
   std::uint64_t fingerprint() const { return fingerprint_; }
@@ -48,23 +48,23 @@ class TokenFile {
   std::shared_ptr<const unsigned char> bytes_;
   std::span<const Entry> entries_;
   int id_size_ = 0;
-  TokenNotes notes_;
+  TokenStats stats_;
   std::vector<std::string> warnings_;
   std::uint64_t fingerprint_ = 0;
 };
 
-/// The file appears, whole, on commit(). Only the entries wait in memory. Failures to write throw Error.
+/// The file appears atomically on commit(). Only the entries wait in memory. Failures to write throw Error.
 class TokenFileWriter {
  public:
   TokenFileWriter(const std::filesystem::path& path, std::int64_t vocab_size);
 
   void add(const Example& example, ExampleFlags flags);
-  void commit(const TokenNotes& notes, std::span<const std::string> warnings);
+  void commit(const TokenStats& stats, std::span<const std::string> warnings);
 
  private:
   void append_ids(std::span<const TokenId> ids);
   void append(std::span<const std::byte> bytes);
-  void write_whole_chunks();
+  void write_full_chunks();
   std::int64_t size() const { return written_ + std::ssize(pending_); }
 
   AtomicFile file_;

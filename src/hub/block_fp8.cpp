@@ -8,6 +8,7 @@
 #include "core/tensor_impl.hpp"
 #include "io/json.hpp"
 #include "kernels/common/formats.hpp"
+#include "models/config.hpp"
 
 namespace fp8train::block_fp8 {
 namespace {
@@ -52,8 +53,8 @@ Json config(const std::vector<std::string>& modules_not_converted) {
 }
 
 void check_config(const JsonFields& config) {
-  if (config.find(kConfigKey) == nullptr) return;
-  const JsonFields given = config.object(kConfigKey);
+  if (config.find(kQuantizationKey) == nullptr) return;
+  const JsonFields given = config.object(kQuantizationKey);
   const Json ours = block_fp8::config({});
   for (const char* key : {"quant_method", "weight_block_size"}) {
     if (const Json value = given.json().value(key, Json()); value != ours[key])

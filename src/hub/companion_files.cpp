@@ -1,16 +1,18 @@
 #include "hub/companion_files.hpp"
-
 #include <algorithm>
-
 #include "core/check.hpp"
+#include "hub/export.hpp"
 #include "hub/hub.hpp"
-#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
+#include "models/config.hpp"
+#include "text/tokenizer/loader.hpp"
 
 namespace fp8train {
 namespace {
 
+constexpr const char* kPlainPromptsKey = "fp8train_plain_prompts";
+constexpr const char* kTemplateKwargsKey = "fp8train_chat_template_kwargs";
 constexpr int kJsonIndent = 2;
 constexpr const char* kTemplateKey = "chat_template";
 constexpr const char* kEosKey = "eos_token_id";
@@ -34,6 +36,15 @@ void set_template(SmallFiles& files, const std::string& text) {
     config[kTemplateKey] = text;
     files[std::string(kTokenizerConfigFile)] = json_file_text(config);
   }
+}
+
+/// Replaces any earlier record. The default format needs none.
+void record_prompt_format(const PromptFormat& format, Json& generation_config) {
+  generation_config.erase(kPlainPromptsKey);
+  generation_config.erase(kTemplateKwargsKey);
+  if (format.plain) generation_config[kPlainPromptsKey] = true;
+  // As text, since a template that prints an object keeps the order of its keys, and this file does not.
+  if (!format.template_kwargs.empty()) generation_config[kTemplateKwargsKey] = format.template_kwargs;
 }
 
 void set_generation_config(SmallFiles& files, const ModelConfig& config, const ExportOptions& options) {
@@ -64,7 +75,7 @@ bool is_hub_blob(const std::filesystem::path& path) {
 }
 
 /// Whether each link on the way from a file that exists leads to a blob or keeps the file's name. Otherwise it may
-/// reach a private blob through a name that a stranger can guess.
+/// reach a private blob through a name that an attacker can guess.
 bool leads_only_through_blobs(const std::filesystem::path& file) {
   for (std::filesystem::path path = file; std::filesystem::is_symlink(path);) {
     const std::filesystem::path next = path.parent_path() / std::filesystem::read_symlink(path);
@@ -74,8 +85,8 @@ bool leads_only_through_blobs(const std::filesystem::path& file) {
   return true;
 }
 
-/// These files are copied into what the user publishes, so a stranger's link must not lead to a private one.
-void refuse_foreign_link(const std::filesystem::path& file) {
+/// These files are copied into what the user publishes, so an untrusted link must not lead to a private one.
+void refuse_link_outside_folder(const std::filesystem::path& file) {
   const std::filesystem::path target = std::filesystem::weakly_canonical(file);
   const std::filesystem::path inside = target.lexically_relative(std::filesystem::weakly_canonical(file.parent_path()));
   if (target.filename() == file.filename() || stays_inside_folder(inside.native()) || leads_only_through_blobs(file))
@@ -90,6 +101,75 @@ std::string attachment_name(std::string_view file) {
   std::string name = fmt::format("model.{}", file);
   std::ranges::replace(name, '/', '.');
   return name;
+}
+
+constexpr std::string_view kTokenizerJsonFile = "tokenizer.json";
+constexpr const char* kClassKey = "tokenizer_class";
+/// It takes tokenizer.json as it is, in transformers 4 and 5.
+constexpr const char* kGenericClass = "PreTrainedTokenizerFast";
+
+/// Whether a step of tokenizer.json is ByteLevel, or a sequence with that in it.
+bool has_byte_level(const Json& step) {
+  if (!step.is_structured()) return false;
+  return (step.contains("type") && step["type"] == "ByteLevel") ||
+         std::any_of(step.begin(), step.end(), has_byte_level);
+}
+
+/// An object that gives each token's id.
+Json ids_by_token(const SmallFiles& files, const Json& tokenizer_json) {
+  if (tokenizer_json.empty()) {
+    Json ids = parse_object(files, "vocab.json");
+    ids.update(parse_object(files, "added_tokens.json"));
+    return ids;
+  }
+  const JsonFields fields(tokenizer_json, std::string(kTokenizerJsonFile));
+  Json ids = fields.object("model").object("vocab").json();
+  if (fields.find("added_tokens") == nullptr) return ids;
+  for (const Json& entry : fields.array("added_tokens")) {
+    const JsonFields token(entry, fields.where());
+    ids[token.get<std::string>("content")] = token.get<std::int64_t>("id");
+  }
+  return ids;
+}
+
+/// Names the special tokens that only the class or the model's config.json gave.
+void name_implied_tokens(Json& config, const SmallFiles& files, const Json& ids, std::string_view class_name,
+                         const ModelConfig& model) {
+  const Json older = parse_object(files, "special_tokens_map.json");
+  const auto is_open = [&](const std::string& key) { return !config.contains(key) && !older.contains(key); };
+  const Json defaults = tokenizer_class::default_tokens(class_name);
+  for (const auto& [key, token] : defaults.items())
+    if (is_open(key) && ids.contains(token.get<std::string>())) config[key] = token;
+
+  const auto name_by_id = [&](const std::string& key, std::int32_t id) {
+    if (const auto token = std::find(ids.begin(), ids.end(), id); token != ids.end()) config[key] = token.key();
+  };
+  if (is_open("bos_token") && model.bos_token_id) name_by_id("bos_token", *model.bos_token_id);
+  const bool has_eos = !config.value("eos_token", Json()).is_null() || !older.value("eos_token", Json()).is_null();
+  if (!has_eos && !model.eos_token_ids.empty()) name_by_id("eos_token", model.eos_token_ids.front());
+}
+
+void rewrite_tokenizer_config(SmallFiles& files, const ModelConfig& model, bool is_adapter) {
+  Json config = parse_object(files, kTokenizerConfigFile);
+  const std::string class_name =
+      tokenizer_class::of(JsonFields(config, std::string(kTokenizerConfigFile)), JsonFields(*model.json, model.file));
+  const bool is_llama = class_name == tokenizer_class::kLlama;
+  if (!is_adapter && !is_llama && class_name != tokenizer_class::kGpt2) return;
+
+  const Json tokenizer_json = parse_object(files, kTokenizerJsonFile);
+  const Json pre_tokenizer = tokenizer_json.value("pre_tokenizer", Json());
+  const bool needs_class = tokenizer_json.empty() || (is_llama && !has_byte_level(pre_tokenizer));
+  // GPT-2's class puts a bare ByteLevel step in place of a sequence, such as SmolLM2's with Digits.
+  const bool class_does_harm = !needs_class && (is_llama || pre_tokenizer.contains("pretokenizers"));
+  if (!is_adapter && !class_does_harm) return;
+  const Json ids = ids_by_token(files, tokenizer_json);
+  if (ids.empty()) return;
+
+  name_implied_tokens(config, files, ids, class_name, model);
+  config[kClassKey] = needs_class ? class_name : kGenericClass;
+  // In transformers 4 the generic class would add token_type_ids, which generate() refuses.
+  if (!needs_class) config.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
+  files[std::string(kTokenizerConfigFile)] = json_file_text(config);
 }
 
 }  // namespace
@@ -113,7 +193,7 @@ SmallFiles read_companion_files(const ModelFiles& source) {
   const auto add = [&](std::string_view name) {
     const std::optional<std::filesystem::path> file = source.find_optional(name);
     if (!file) return;
-    refuse_foreign_link(*file);
+    refuse_link_outside_folder(*file);
     files.emplace(name, read_file(*file, kMaxJsonBytes));
   };
   std::ranges::for_each(kTokenizerFiles, add);
@@ -152,6 +232,23 @@ SmallFiles from_attachments(const Attachments& attachments) {
   std::ranges::for_each(kTokenizerFiles, add);
   std::ranges::for_each(std::array{kConfigFile, kGenerationConfigFile, kAdapterConfigFile}, add);
   return files;
+}
+
+PromptFormat read_prompt_format(const ModelFiles& files) {
+  const auto file = files.find_optional(kGenerationConfigFile);
+  if (!file) return {};
+  const Json json = read_json(*file);
+  const JsonFields fields(json, file->string());
+  return {.plain = fields.get_or(kPlainPromptsKey, false),
+          .template_kwargs = fields.get_or<std::string>(kTemplateKwargsKey, "")};
+}
+
+void pin_tokenizer(SmallFiles& files, const ModelConfig& model, bool is_adapter) {
+  try {
+    rewrite_tokenizer_config(files, model, is_adapter);
+  } catch (const InputError&) {
+    return;  // Whatever tokenizes text with these files reports the fault.
+  }
 }
 
 }  // namespace fp8train

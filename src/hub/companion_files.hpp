@@ -1,15 +1,23 @@
-// The small files that travel with a model's weights: the tokenizer's, the chat template and generation_config.json.
+// The small files beside a model's weights: the tokenizer's, the chat template and generation_config.json.
 #pragma once
 
 #include <array>
 #include <filesystem>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
-
-#include "hub/export.hpp"
-#include "io/file_names.hpp"
+#include "fp8train/engine.hpp"
+#include "hub/hub.hpp"
+#include "models/config.hpp"
+#include "text/chat/template.hpp"
 
 namespace fp8train {
+
+struct ExportOptions;
+
+/// Contents by name in a model's folder.
+using SmallFiles = std::map<std::string, std::string, std::less<>>;
 
 inline constexpr std::array<std::string_view, 10> kTokenizerFiles = {
     "tokenizer.json", kTokenizerConfigFile, "special_tokens_map.json", "added_tokens.json",   "vocab.json",
@@ -36,5 +44,25 @@ std::string json_file_text(const nlohmann::json& json);
 /// The files of an export under names that a checkpoint takes, and back. The second passes over other attachments.
 Attachments to_attachments(const SmallFiles& files);
 SmallFiles from_attachments(const Attachments& attachments);
+
+/// How a run formatted its prompts, so that the model is prompted in the same way later. It is kept in
+/// generation_config.json, which checkpoints, merges and exports preserve. By default, the model's chat template is
+/// used.
+struct PromptFormat {
+  bool plain = false;           ///< Text to be continued, even if the model has a chat template.
+  std::string template_kwargs;  ///< The template's variables, as the text of a JSON object. Empty if there are none.
+};
+
+/// Throws InputError for a record that cannot be read.
+PromptFormat read_prompt_format(const ModelFiles& files);
+
+/// Rewrites tokenizer_config.json where the files would otherwise be read as another tokenizer:
+///
+/// - transformers' LlamaTokenizer ignores how a byte-level tokenizer.json splits text, and loses every space.
+/// - The class and the special tokens can come from config.json. An adapter's folder must not have one, since
+///   transformers would then look for the base's weights there.
+///
+/// Files that are no tokenizer stay as they are: rows of ids do without one.
+void pin_tokenizer(SmallFiles& files, const ModelConfig& model, bool is_adapter);
 
 }  // namespace fp8train

@@ -1,11 +1,11 @@
 #include "hub/download.hpp"
-
+#include <xxhash.h>
 #include <algorithm>
 #include <thread>
 #include <utility>
-
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "io/files.hpp"
 
 namespace fp8train {
 namespace {
@@ -29,7 +29,7 @@ std::string meaning_of(int status) {
   }
 }
 
-bool is_passing(int status) {
+bool is_transient(int status) {
   return status == kHttpRequestTimeout || status == kHttpTooManyRequests || status >= kHttpServerError;
 }
 
@@ -56,7 +56,7 @@ class Attempts {
     for (;;) {
       try {
         HttpResponse response = attempt();
-        if (!is_passing(response.status)) return response;
+        if (!is_transient(response.status)) return response;
         pause(meaning_of(response.status), pause_asked_by(response));
       } catch (const ConnectionError& error) {
         // A machine without a network should hear so at once.
@@ -85,9 +85,24 @@ class Attempts {
   int failures_ = 0;
 };
 
+bool is_intact(const KnownFile& file, std::string_view content) {
+  return std::ssize(content) == file.bytes && XXH64(content.data(), content.size(), 0) == file.checksum;
+}
+
+std::string verified_download(const KnownFile& file, const std::string& url, const HubOptions& options) {
+  if (options.offline) throw DownloadError(kOfflineReason);
+  std::string content;
+  download(
+      file.name, {.url = url, .on_body = [&](std::string_view piece) { content += piece; }, .size = file.bytes},
+      [&] { content.clear(); }, options);
+  if (!is_intact(file, content))
+    fail<DownloadError>("the {} bytes that arrived have the wrong checksum", content.size());
+  return content;
+}
+
 }  // namespace
 
-HttpResponse follow_patiently(const HttpRequest& request, const HubOptions& options, const IsEnough& is_enough) {
+HttpResponse follow_with_retries(const HttpRequest& request, const HubOptions& options, const IsEnough& is_enough) {
   return Attempts(options).run([&] { return follow(request, options.http, is_enough); });
 }
 
@@ -134,5 +149,23 @@ void download(std::string_view name, const HttpRequest& request, const std::func
 }
 
 void fail_status(int status) { throw DownloadError(meaning_of(status)); }
+
+std::filesystem::path fetch_known_file(const KnownFile& file, const std::string& url,
+                                       const std::filesystem::path& folder, const HubOptions& options) {
+  std::filesystem::path path = folder / file.name;
+  if (is_file(path)) {
+    if (InputFile(path).size() == file.bytes && is_intact(file, read_file(path))) return path;
+    if (options.on_warning) options.on_warning(fmt::format("{} is damaged; downloading it again", path.string()));
+  }
+  const std::string source = fmt::format("{}{}{}", url, url.ends_with('/') ? "" : "/", file.name);
+  try {
+    const std::string content = verified_download(file, source, options);
+    create_folder(folder);
+    write_file(path, content);
+  } catch (const Error& error) {
+    fail<DownloadError>("cannot download {}: {}", source, error.what());
+  }
+  return path;
+}
 
 }  // namespace fp8train

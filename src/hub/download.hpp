@@ -2,15 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <string>
 #include <string_view>
-
 #include "hub/hub.hpp"
 
 namespace fp8train {
 
-/// As follow(), but tries again after a passing fault, and throws DownloadError if that lasts.
-HttpResponse follow_patiently(const HttpRequest& request, const HubOptions& options, const IsEnough& is_enough);
+/// As follow(), but tries again after a transient error, and throws DownloadError if that lasts.
+HttpResponse follow_with_retries(const HttpRequest& request, const HubOptions& options, const IsEnough& is_enough);
 
 /// Gives `request.on_body` every byte from `request.first_byte` on, and reports the progress under `name`. If the file
 /// changes meanwhile, or the server sends no parts, it calls `start_over` and gives the bytes from the first on.
@@ -23,5 +24,16 @@ inline constexpr const char* kOfflineReason = "HF_HUB_OFFLINE or TRANSFORMERS_OF
 
 /// Throws the DownloadError that says what a status means.
 [[noreturn]] void fail_status(int status);
+
+struct KnownFile {
+  std::string_view name;
+  std::int64_t bytes = 0;
+  std::uint64_t checksum = 0;  ///< XXH64, as `xxhsum` prints it.
+};
+
+/// The file in `folder`. Unless it is there and intact, it is first downloaded from the folder at `url`, and only an
+/// intact one is kept. Of the options it reads `offline`, `http` and the callbacks. Throws DownloadError.
+std::filesystem::path fetch_known_file(const KnownFile& file, const std::string& url,
+                                       const std::filesystem::path& folder, const HubOptions& options);
 
 }  // namespace fp8train

@@ -1,13 +1,14 @@
 #include "hub/export.hpp"
-
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
-#include "hub/base_fingerprint.hpp"
+#include "core/tensor_impl.hpp"
 #include "hub/companion_files.hpp"
 #include "hub/export_writer.hpp"
 #include "hub/hub.hpp"
+#include "hub/load.hpp"
 #include "hub/lora.hpp"
-#include "hub/tokenizer_config.hpp"
+#include "io/json.hpp"
+#include "nn/parameter_impl.hpp"
 
 namespace fp8train {
 namespace {
@@ -47,13 +48,79 @@ void refuse_base_folder(const std::filesystem::path& folder, const std::string& 
                      folder.string());
 }
 
+/// The values that an Engine would start from.
+class InitialWeights final : public WeightSource {
+ public:
+  explicit InitialWeights(std::string origin) : origin_(std::move(origin)) {}
+
+  void read(const Parameter& parameter, std::int64_t first, std::span<float> values) const override {
+    parameter.impl().initializer({.seed = 0, .first = first, .values = values});
+  }
+  void on_writer(const std::function<void()>& work) const override { work(); }
+  void fail_not_finite(const std::string& tensor) const override {
+    fail<InputError>("{}: the weight {} is not finite, so nothing is exported", origin_, tensor);
+  }
+
+ private:
+  std::string origin_;
+};
+
+DType write_model(const CausalLm& model, SmallFiles companions, const std::string& origin,
+                  const ExportOptions& options) {
+  ExportPlan plan = plan_model_export(model, options);
+  pin_tokenizer(companions, model.config(), /*is_adapter=*/false);
+  plan.files.merge(companion_files_for(model.config(), std::move(companions), options));
+  write_export(plan, InitialWeights(origin), options);
+  return options.dtype.value_or(model.config().dtype);
+}
+
+void read_from_checkpoint(const NamedParameter& named, const CheckpointContents& checkpoint) {
+  const auto found = checkpoint.weights.find(named.name);
+  if (found == checkpoint.weights.end() || found->second.shape != named.parameter.shape())
+    fail<InputError>("{}: the checkpoint has no weight '{}' of shape {}, which its model needs", checkpoint.name,
+                     named.name, describe(named.parameter.shape()));
+  named.parameter.set_initializer(
+      [read = found->second.read](const InitialValues& piece) { read(piece.first, piece.values); });
+}
+
+/// The adapters' parameters, under PEFT's names. `adapted` is the model as it was trained.
+TensorSources adapter_from_checkpoint(const CausalLm& adapted, const CheckpointContents& checkpoint) {
+  for (const NamedParameter& named : adapted.parameters())
+    if (!named.parameter.impl().frozen) read_from_checkpoint(named, checkpoint);
+  TensorSources tensors;
+  for (const AdapterTensor& tensor : adapter_tensors(adapted)) {
+    const auto read = [tensor](std::int64_t first, std::span<float> values) {
+      tensor.parameter.impl().initializer({.seed = 0, .first = tensor.part.first_element() + first, .values = values});
+    };
+    tensors[tensor.part.names.front()] = {.shape = tensor.part.shape, .read = read};
+  }
+  return tensors;
+}
+
+std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, const std::string& adapter_config_text,
+                                       const HubOptions& hub, const ExportOptions& options) {
+  const Json json = parse_json(adapter_config_text, checkpoint.name);
+  const JsonFields config(json, checkpoint.name);
+  const ModelFiles base = ModelFiles::base_of(config, hub);
+  check_adapter_folder(options.folder, base);
+  std::unique_ptr<CausalLm> model = load_model(base);
+  if (has_other_base(checkpoint.attachments, base_fingerprint(*model)))
+    fail<InputError>(
+        "{}: the base model {} has other weights than those that the adapter was trained on; put those back",
+        checkpoint.name, base.name());
+  const std::unique_ptr<CausalLm> adapted = build_model(model->config());
+  add_adapters(*adapted, lora_options_of(config));
+  merge_adapter(*model, config, adapter_from_checkpoint(*adapted, checkpoint));
+  return model;
+}
+
 }  // namespace
 
 ExportSource::ExportSource(const CausalLm& model, const ModelFiles& files) : companions(read_companion_files(files)) {
   const bool is_adapter = has_adapters(model);
   pin_tokenizer(companions, model.config(), is_adapter);
   if (!is_adapter) return;
-  name = files.lasting_name();
+  name = files.absolute_name();
   commit = files.commit();
   fingerprint = base_fingerprint(model);
 }
@@ -86,6 +153,33 @@ Attachments export_attachments(const CausalLm& model, const ExportSource& source
   Attachments attachments = to_attachments(files);
   attachments.insert(source.fingerprint.begin(), source.fingerprint.end());
   return attachments;
+}
+
+DType convert_model(const ModelFiles& files, const ExportOptions& options) {
+  // In its base's place, the result would have the adapter added again whenever that is loaded.
+  if (files.base() != nullptr) check_adapter_folder(options.folder, *files.base());
+  const std::unique_ptr<CausalLm> model = load_model(files, {.merge_adapter = true});
+  return write_model(*model, read_companion_files(files), files.name(), options);
+}
+
+DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options) {
+  SmallFiles files = from_attachments(checkpoint.attachments);
+  const auto config = files.extract(std::string(kConfigFile));
+  const auto adapter = files.extract(std::string(kAdapterConfigFile));
+  if (config.empty() && adapter.empty())
+    fail<InputError>(
+        "{}: this checkpoint does not say what model it holds; only those of a language model that "
+        "fp8train trained can be exported",
+        checkpoint.name);
+
+  std::unique_ptr<CausalLm> model;
+  if (adapter.empty()) {
+    model = build_model(parse_model_config(config.mapped(), checkpoint.name));
+    for (const NamedParameter& named : model->parameters()) read_from_checkpoint(named, checkpoint);
+  } else {
+    model = merged_model(checkpoint, adapter.mapped(), hub, options);
+  }
+  return write_model(*model, std::move(files), checkpoint.name, options);
 }
 
 }  // namespace fp8train

@@ -1,17 +1,17 @@
-// Saving a model as a folder that transformers, PEFT and vLLM load.
+// Saving a model as a folder that transformers, PEFT and vLLM load, from an Engine, other files or a checkpoint.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "fp8train/engine.hpp"
-#include "hub/prompt_format.hpp"
+#include "hub/companion_files.hpp"
+#include "hub/hub.hpp"
 #include "models/causal_lm.hpp"
+#include "models/stored_weight.hpp"
 
 namespace fp8train {
 
@@ -27,9 +27,6 @@ struct ExportOptions {
   std::function<void(const std::string&)> on_warning;
 };
 
-/// Contents by name in a model's folder.
-using SmallFiles = std::map<std::string, std::string, std::less<>>;
-
 /// All that a save takes from the files that a model came from. It is read before training, so that the save needs no
 /// network, and does not depend on what becomes of those files.
 struct ExportSource {
@@ -42,9 +39,6 @@ struct ExportSource {
   std::optional<std::string> commit;
   Attachments fingerprint;
 };
-
-/// What a folder holds that an export may replace or remove.
-std::vector<std::filesystem::path> files_at_stake(const std::filesystem::path& folder);
 
 /// Throws InputError if an adapter in `folder` would take the place of its own base model.
 void check_adapter_folder(const std::filesystem::path& folder, const ModelFiles& base);
@@ -60,5 +54,17 @@ void export_model(const Runtime& runtime, const CausalLm& model, const Engine& e
 
 /// What a checkpoint must hold for 'fp8train export' to give a model from it.
 Attachments export_attachments(const CausalLm& model, const ExportSource& source, const ExportOptions& options);
+
+/// Writes a model anew, or an adapter merged into its base's values. Returns the dtype of the linear layers.
+DType convert_model(const ModelFiles& files, const ExportOptions& options);
+
+struct CheckpointContents {
+  std::string name;         ///< For messages.
+  Attachments attachments;  ///< Among them those of export_attachments().
+  TensorSources weights;    ///< The trained ones, by parameter name.
+};
+
+/// The same for a checkpoint. That of a LoRA run needs its base, which `hub` may have to fetch.
+DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options);
 
 }  // namespace fp8train

@@ -1,18 +1,17 @@
 #include "hub/export_folder.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <sstream>
 #include <utility>
 
 #include "core/check.hpp"
-#include "hub/base_fingerprint.hpp"
 #include "hub/companion_files.hpp"
 #include "hub/hub.hpp"
-#include "hub/lora.hpp"
-#include "io/file_names.hpp"
+#include "hub/load.hpp"
 #include "io/files.hpp"
-#include "io/weights.hpp"
 
 namespace fp8train {
 namespace {
@@ -34,8 +33,8 @@ bool has_entry_file(const fs::path& folder) {
   return std::ranges::any_of(kEntryFiles, [&](std::string_view name) { return is_file(folder / name); });
 }
 
-/// Goes only by what is on the disk, so that any process can continue it from any point. The folder may be a
-/// stranger's, so the only name with a slash that counts is the one that an export has, and not through a link.
+/// Goes only by what is on the disk, so that any process can continue it from any point. The folder may be
+/// untrusted, so the only name with a slash that counts is the one that an export has, and not through a link.
 void move_export_up(const fs::path& folder) {
   const fs::path pending = folder / kPendingExportFolder;
   for (const fs::path& parent : {folder, pending}) {
@@ -62,16 +61,17 @@ void move_export_up(const fs::path& folder) {
 
 }  // namespace
 
-std::vector<fs::path> files_at_stake(const fs::path& folder) {
+std::vector<fs::path> files_replaced_by_export(const fs::path& folder) {
   std::error_code ignored;
-  if (!fs::is_directory(folder, ignored)) return {};
-  std::vector<fs::path> files = shard_files(folder);
+  std::vector<fs::path> files;
+  for (const std::string& name : names_in(folder))
+    if (::fnmatch("model-[0-9]*-of-[0-9]*.safetensors", name.c_str(), 0) == 0) files.push_back(folder / name);
   const auto add_if_present = [&](std::string_view name) {
     if (fs::exists(folder / name, ignored)) files.push_back(folder / name);
   };
-  std::ranges::for_each(
-      std::array{kWeightsFile, kAdapterWeightsFile, kConfigFile, kAdapterConfigFile, kGenerationConfigFile},
-      add_if_present);
+  std::ranges::for_each(std::array{kWeightsIndexFile, kWeightsFile, kAdapterWeightsFile, kConfigFile,
+                                   kAdapterConfigFile, kGenerationConfigFile},
+                        add_if_present);
   add_if_present(kBaseFingerprintFile);
   std::ranges::for_each(kTokenizerFiles, add_if_present);
   return files;
@@ -109,7 +109,7 @@ void StagedExport::commit() {
       (is_file(folder_ / kConfigFile) || is_file(folder_ / kAdapterConfigFile)) &&
       std::ranges::any_of(kTokenizerFiles, [&](std::string_view name) { return names_.contains(name); });
   std::string obsolete;
-  for (const fs::path& file : files_at_stake(folder_)) {
+  for (const fs::path& file : files_replaced_by_export(folder_)) {
     const std::string name = file.lexically_relative(folder_);
     if (!names_.contains(name) && (replaces_tokenizer || !is_among(name, kTokenizerFiles))) obsolete += name + '\n';
   }

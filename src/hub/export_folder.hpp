@@ -6,10 +6,14 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/staged_folder.hpp"
 
 namespace fp8train {
+
+/// What a folder holds that an export may replace or remove.
+std::vector<std::filesystem::path> files_replaced_by_export(const std::filesystem::path& folder);
 
 /// Whether a commit() was killed after the earlier model had gone, so that the folder has no model until it is
 /// finished.

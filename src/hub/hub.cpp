@@ -1,15 +1,13 @@
 #include "hub/hub.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <initializer_list>
 #include <utility>
 
 #include "core/check.hpp"
-#include "hub/hub_repository.hpp"
+#include "hub/repository.hpp"
 #include "io/ascii.hpp"
-#include "io/file_names.hpp"
+#include "io/environment.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 
@@ -20,48 +18,14 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kLongestTimeoutSeconds = 86'400;
 
-/// The first of these variables that is set and not empty, or "".
-std::string variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && !ascii::trim(value).empty()) return std::string(ascii::trim(value));
-  }
-  return "";
-}
-
-/// Replaces $NAME and ${NAME}, as Python's os.path.expandvars does: those that are not set stay as they are.
-std::string expand_variables(std::string text) {
-  constexpr std::string_view kInName = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-  for (std::size_t dollar = 0; (dollar = text.find('$', dollar)) != std::string::npos;) {
-    const std::size_t braces = text[dollar + 1] == '{' ? 1 : 0;
-    const std::size_t first = dollar + 1 + braces;
-    const std::size_t end =
-        braces > 0 ? text.find('}', first) : std::min(text.find_first_not_of(kInName, first), text.size());
-    const char* value = end == std::string::npos ? nullptr : std::getenv(text.substr(first, end - first).c_str());
-    if (value != nullptr) text.replace(dollar, end + braces - dollar, value);
-    dollar += value != nullptr ? std::strlen(value) : 1;
-  }
-  return text;
-}
-
-/// A variable's path with a leading ~ and other variables expanded, or else `child` of `parent`. Empty if neither is
-/// known.
-fs::path path_variable(std::initializer_list<const char*> names, const fs::path& parent = {},
-                       std::string_view child = {}) {
-  for (const char* name : names) {
-    if (const std::string value = variable({name}); !value.empty()) return expand_variables(with_home(value, name));
-  }
-  return parent.empty() ? parent : parent / child;
-}
-
 bool flag_variable(std::initializer_list<const char*> names) {
-  const std::string value = ascii::lower(variable(names));
+  const std::string value = ascii::lower(environment_variable(names));
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
 std::string find_token(const fs::path& home) {
   if (flag_variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
-  if (std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}); !token.empty()) return token;
+  if (std::string token = environment_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}); !token.empty()) return token;
   const fs::path file = path_variable({"HF_TOKEN_PATH"}, home, "token");
   try {
     return std::string(ascii::trim(read_file(file)));
@@ -77,19 +41,15 @@ bool is_folder(const fs::path& path) {
 
 }  // namespace
 
-fs::path user_cache_folder() { return path_variable({"XDG_CACHE_HOME"}, variable({"HOME"}), ".cache"); }
-
-fs::path own_cache_folder() { return path_variable({"FP8TRAIN_CACHE"}, user_cache_folder(), "fp8train"); }
-
 HubOptions HubOptions::from_environment() {
   const fs::path home = path_variable({"HF_HOME"}, user_cache_folder(), "huggingface");
   HubOptions options{.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub"),
                      .token = find_token(home),
                      .offline = flag_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
                      .http = {.ca_file = path_variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"})}};
-  if (const std::string endpoint = variable({"HF_ENDPOINT"}); !endpoint.empty())
+  if (const std::string endpoint = environment_variable({"HF_ENDPOINT"}); !endpoint.empty())
     options.endpoint = ascii::trim(endpoint, "/");
-  if (const auto seconds = ascii::parse_count(variable({"HF_HUB_DOWNLOAD_TIMEOUT"})))
+  if (const auto seconds = ascii::parse_count(environment_variable({"HF_HUB_DOWNLOAD_TIMEOUT"})))
     options.http.timeout = std::chrono::seconds(std::min(*seconds, kLongestTimeoutSeconds));
   return options;
 }
@@ -113,7 +73,7 @@ ModelFiles::ModelFiles(std::string name_or_path, const HubOptions& options) : na
   if (is_file(name_)) fail<InputError>("{}: this is a file; name the model's folder instead", name_);
   if (!is_hub_name(name_))
     fail<InputError>("'{}': there is no such folder, and a model on the hub is named 'owner/name'", name_);
-  // "models/gtp2" beside a folder "models" is a slip, and private names should not reach the hub.
+  // "models/gtp2" beside a folder "models" is a typo, and private names should not reach the hub.
   if (const fs::path parent = fs::path(name_).parent_path(); is_folder(parent))
     fail<InputError>("'{}': there is no such folder in '{}'; for the hub's model of that name, run from elsewhere",
                      name_, parent.string());
@@ -124,7 +84,7 @@ ModelFiles ModelFiles::base_of(const JsonFields& adapter_config, const HubOption
   constexpr std::string_view kKey = "base_model_name_or_path";
   const auto name = adapter_config.get<std::string>(kKey);
   if (is_file(fs::path(name) / kAdapterConfigFile))
-    adapter_config.reject(kKey, fmt::format("is {}, which is an adapter too; it must be a whole model", name));
+    adapter_config.reject(kKey, fmt::format("is {}, which is an adapter too; it must be a full model", name));
   HubOptions pinned = options;
   pinned.revision = adapter_config.get_or<std::string>("revision", HubOptions().revision);
   try {
@@ -135,7 +95,7 @@ ModelFiles ModelFiles::base_of(const JsonFields& adapter_config, const HubOption
   }
 }
 
-std::string ModelFiles::lasting_name() const {
+std::string ModelFiles::absolute_name() const {
   return repository_ ? name_ : fs::weakly_canonical(fs::absolute(name_)).string();
 }
 
@@ -148,7 +108,7 @@ void ModelFiles::note_weights_complete() const {
   if (repository_) repository_->note_weights_complete();
 }
 
-bool ModelFiles::is_left_to_base(std::string_view file) const {
+bool ModelFiles::comes_from_base(std::string_view file) const {
   if (!base_ || file.starts_with("adapter_")) return false;
   const auto has = [&](std::string_view name) { return is_file(fs::path(name_) / name); };
   if (file == "generation_config.json") return !has(file);
@@ -157,7 +117,7 @@ bool ModelFiles::is_left_to_base(std::string_view file) const {
 
 std::optional<fs::path> ModelFiles::find(std::string_view file) const {
   if (!stays_inside_folder(file)) fail<InputError>("{}: '{}' is outside the model's folder", name_, file);
-  if (is_left_to_base(file)) return base_->find(file);
+  if (comes_from_base(file)) return base_->find(file);
   if (repository_) return repository_->find(std::string(file));
   fs::path path = fs::path(name_) / file;
   if (!is_file(path)) return std::nullopt;
@@ -165,12 +125,12 @@ std::optional<fs::path> ModelFiles::find(std::string_view file) const {
 }
 
 std::optional<fs::path> ModelFiles::find_optional(std::string_view file) const {
-  if (is_left_to_base(file)) return base_->find_optional(file);
+  if (comes_from_base(file)) return base_->find_optional(file);
   return repository_ ? repository_->find_optional(std::string(file)) : find(file);
 }
 
 fs::path ModelFiles::require(std::string_view file) const {
-  if (is_left_to_base(file)) return base_->require(file);
+  if (comes_from_base(file)) return base_->require(file);
   if (std::optional<fs::path> path = find(file)) return *std::move(path);
   if (repository_) repository_->fail_absent(std::string(file));
   if (is_folder(fs::path(name_) / kPendingExportFolder))

@@ -13,11 +13,20 @@
 
 namespace fp8train {
 
+inline constexpr std::string_view kWeightsFile = "model.safetensors";
+inline constexpr std::string_view kWeightsIndexFile = "model.safetensors.index.json";
+inline constexpr std::string_view kPickledWeightsFile = "pytorch_model.bin";
+inline constexpr std::string_view kPickledWeightsIndexFile = "pytorch_model.bin.index.json";
+inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
+/// Ours: within a model's folder, the files of a save that has not finished.
+inline constexpr std::string_view kPendingExportFolder = ".export.incomplete";
+
 struct DownloadProgress {
   std::string_view file;
   std::int64_t received = 0;  ///< Bytes.
   std::int64_t total = 0;     ///< 0 if the hub does not say.
-  bool finished = false;      ///< True in the last call for a file that arrived whole.
+  bool finished = false;      ///< True in the last call for a file that arrived completely.
 };
 
 struct HubOptions {
@@ -35,12 +44,6 @@ struct HubOptions {
   static HubOptions from_environment();
 };
 
-/// XDG_CACHE_HOME, or else ~/.cache. Empty if neither is known.
-std::filesystem::path user_cache_folder();
-
-/// FP8TRAIN_CACHE, or else the `fp8train` folder of the user's cache. Empty if neither is known.
-std::filesystem::path own_cache_folder();
-
 /// Whether a text has the form "name" or "owner/name". A folder of that name comes first all the same.
 bool is_hub_name(std::string_view name);
 
@@ -57,7 +60,7 @@ class ModelFiles {
   /// As the user gave it.
   const std::string& name() const { return name_; }
   /// The same, but valid in any working directory.
-  std::string lasting_name() const;
+  std::string absolute_name() const;
   /// The commit that a hub model's files come from; nothing for a folder. Throws as find() does.
   std::optional<std::string> commit() const;
 
@@ -81,7 +84,7 @@ class ModelFiles {
   void note_weights_complete() const;
 
  private:
-  bool is_left_to_base(std::string_view file) const;
+  bool comes_from_base(std::string_view file) const;
 
   std::string name_;
   std::shared_ptr<const ModelFiles> base_;

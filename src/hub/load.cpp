@@ -1,23 +1,25 @@
 #include "hub/load.hpp"
-
+#include <fmt/core.h>
 #include <algorithm>
+#include <bit>
 #include <utility>
-
+#include <vector>
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
-#include "hub/base_fingerprint.hpp"
 #include "hub/block_fp8.hpp"
 #include "hub/hub.hpp"
 #include "hub/lora.hpp"
-#include "io/file_names.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
-#include "io/weights.hpp"
+#include "io/pickled_weights.hpp"
+#include "kernels/common/random.hpp"
 #include "models/family.hpp"
+#include "nn/parameter_impl.hpp"
 
 namespace fp8train {
 namespace {
 
+constexpr std::size_t kMaxModelConfigBytes = 16 << 20;
 constexpr std::int64_t kComparisonChunk = 1 << 18;
 
 bool have_equal_values(const StoredTensor& a, const StoredTensor& b) {
@@ -132,7 +134,46 @@ void check_lora_base(const ModelFiles& files, const ModelOptions& options) {
                      files.name());
 }
 
+namespace fs = std::filesystem;
+
+StoredTensors open_shards(const ModelFiles& files, const fs::path& index_file, StoredTensors (*open)(const fs::path&)) {
+  const Json index = read_json(index_file);
+  const JsonFields weight_map = JsonFields(index, index_file.string()).object("weight_map");
+  std::map<std::string, StoredTensors> shards;
+  StoredTensors tensors;
+  for (const auto& item : weight_map.json().items()) {
+    const std::string& name = item.key();
+    const auto shard = weight_map.get<std::string>(name);
+    if (!stays_inside_folder(shard))
+      weight_map.reject(name, fmt::format("names {}, which is outside the model's folder", describe(item.value())));
+    const std::string file = fs::path(shard).lexically_normal();  // Or else each spelling would read it anew.
+    if (!shards.contains(file)) shards[file] = open(files.require(file));
+    if (!tensors.insert(shards[file].extract(name)).inserted)
+      weight_map.reject(name, fmt::format("names {}, which has no such tensor", shard));
+  }
+  return tensors;
+}
+
+StoredTensors open_any_format(const ModelFiles& files) {
+  if (const auto single = files.find(kWeightsFile)) return open_safetensors(*single);
+  if (const auto index = files.find(kWeightsIndexFile)) return open_shards(files, *index, open_safetensors);
+  if (const auto single = files.find(kPickledWeightsFile)) return open_pickled_weights(*single);
+  if (const auto index = files.find(kPickledWeightsIndexFile)) return open_shards(files, *index, open_pickled_weights);
+  return open_safetensors(files.require(kWeightsFile));  // Throws, and says why the file is not there.
+}
+
+/// Training moves nearly every element of a weight, so a few will do, and a large base is not read twice.
+constexpr std::int64_t kSampled = 1024;
+
 }  // namespace
+
+ModelConfig read_model_config(const ModelFiles& files) {
+  const std::filesystem::path file = files.require(kConfigFile);
+  ModelConfig config = parse_model_config(read_file(file, kMaxModelConfigBytes), file);
+  if (const auto generation = files.find_optional(kGenerationConfigFile))
+    add_generation_eos(read_file(*generation, kMaxModelConfigBytes), *generation, config);
+  return config;
+}
 
 std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options) {
   if (options.dropout && !(*options.dropout >= 0 && *options.dropout < 1))
@@ -151,6 +192,31 @@ std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions
   }
   if (options.lora) add_adapters(*model, *options.lora);
   return model;
+}
+
+StoredTensors open_weights(const ModelFiles& files) {
+  StoredTensors tensors = open_any_format(files);
+  files.note_weights_complete();
+  return tensors;
+}
+
+Attachments base_fingerprint(const CausalLm& model) {
+  const bool adapted = has_adapters(model);
+  RandomKey hash;
+  std::vector<float> values;
+  for (const NamedParameter& named : model.parameters()) {
+    if (adapted && !named.parameter.impl().frozen) continue;
+    const std::int64_t count = named.parameter.numel();
+    values.resize(std::min(count, kSampled));
+    named.parameter.impl().initializer({.seed = 0, .first = (count - std::ssize(values)) / 2, .values = values});
+    for (const float value : values) hash = hash.with(std::bit_cast<std::uint32_t>(value));
+  }
+  return {{kBaseFingerprintFile, fmt::format("{:016x}\n", hash.value)}};
+}
+
+bool has_other_base(const Attachments& saved, const Attachments& current) {
+  return saved.contains(kBaseFingerprintFile) && current.contains(kBaseFingerprintFile) &&
+         saved.at(kBaseFingerprintFile) != current.at(kBaseFingerprintFile);
 }
 
 }  // namespace fp8train

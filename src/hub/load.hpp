@@ -1,29 +1,17 @@
+// Loading a model, or an adapter with its base, from Hugging Face's files.
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <string>
-#include <vector>
-
+#include "fp8train/engine.hpp"
+#include "io/safetensors.hpp"
 #include "models/causal_lm.hpp"
 
 namespace fp8train {
 
-struct LoraOptions {
-  std::int64_t rank = 8;
-  std::optional<double> alpha;  ///< Twice the rank by default.
-  double dropout = 0;
-  /// The ends of Hugging Face's names of linear modules. None, or "all-linear", stands for all those in the blocks.
-  std::vector<std::string> targets;
-};
+class ModelFiles;
 
-struct ModelOptions {
-  bool from_scratch = false;        ///< Random weights, for which config.json is enough.
-  std::optional<float> dropout;     ///< Replaces every dropout rate of the config.
-  std::optional<LoraOptions> lora;  ///< Freezes the model, and adds adapters to train.
-  bool merge_adapter = false;       ///< Adds an adapter folder's matrices into the weights of its base, in FP32.
-  bool shapes_only = false;         ///< For a plan: the model as it would be, but with no weights read.
-};
+/// Reads config.json and no weights. Throws InputError for an unknown architecture.
+ModelConfig read_model_config(const ModelFiles& files);
 
 /// The family's model alone, with the initialisers for training from scratch and without adapters.
 std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options = {});
@@ -32,5 +20,18 @@ std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOpti
 /// by piece when an Engine takes the model. An adapter's folder gives its base, frozen, with the adapters beside
 /// it as in the run that trained them. Throws InputError for what is missing, wrong or not supported.
 std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions& options = {});
+
+/// Opens model.safetensors or, as transformers does only without one, the shards that the index names.
+/// Without either, it does the same for pytorch_model.bin.
+StoredTensors open_weights(const ModelFiles& files);
+
+inline constexpr const char* kBaseFingerprintFile = "base_fingerprint.txt";
+
+/// That one file, with a hash of a sample of each weight but the adapters'. An adapter's folder and a LoRA run's
+/// checkpoint hold only the adapters, and this tells whether the base still matches them.
+Attachments base_fingerprint(const CausalLm& model);
+
+/// Whether both have such a file, and they differ.
+bool has_other_base(const Attachments& saved, const Attachments& current);
 
 }  // namespace fp8train

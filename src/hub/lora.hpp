@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "hub/load.hpp"
-#include "models/tensor_source.hpp"
+#include "models/stored_weight.hpp"
 
 namespace fp8train {
 

@@ -1,9 +1,10 @@
 #include "io/files.hpp"
-
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
+#include <zlib.h>
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -13,7 +14,6 @@
 #include <random>
 #include <system_error>
 #include <utility>
-
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
 
@@ -46,6 +46,12 @@ std::string temporary_prefix(const fs::path& file) { return "." + file.filename(
 
 }  // namespace
 
+std::string ByteSource::read_string(std::int64_t offset, std::int64_t count) const {
+  std::string bytes(std::min(count, size() - offset), '\0');
+  read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
 // O_NONBLOCK keeps a pipe without a writer from hanging the call; it means nothing to a regular file.
 InputFile::InputFile(fs::path path)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -71,6 +77,12 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
+int InputFile::duplicate_descriptor() const {
+  const int descriptor = ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0);
+  if (descriptor < 0) fail_with_errno<InputError>(path_, "read it");
+  return descriptor;
+}
+
 bool is_file(const fs::path& path) {
   std::error_code ignored;
   return fs::is_regular_file(path, ignored);
@@ -89,12 +101,7 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-std::string read_start(const fs::path& path, std::int64_t count) {
-  const InputFile file(path);
-  std::string start(std::min(count, file.size()), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start;
-}
+std::string read_start(const fs::path& path, std::int64_t count) { return InputFile(path).read_string(0, count); }
 
 std::string read_file(const fs::path& path, std::size_t max_bytes) {
   const auto close = [](std::FILE* open) { std::fclose(open); };
@@ -211,7 +218,7 @@ std::filesystem::path with_home(const std::string& path) {
     return home + path.substr(1);
   }
   if (const std::size_t slash = path.find('/'); path.starts_with('~') && slash != std::string::npos)
-    fail<InputError>("starts with {}, but only ~/ stands for a home folder; write the whole path",
+    fail<InputError>("starts with {}, but only ~/ stands for a home folder; write the full path",
                      path.substr(0, slash));
   return path;
 }
@@ -226,6 +233,62 @@ bool stays_inside_folder(std::string_view name) {
   const fs::path path(name);
   return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
          std::find(path.begin(), path.end(), "..") == path.end();
+}
+
+ByteStream::ByteStream(const std::filesystem::path& path)
+    : file_(path), stream_(gzdopen(file_.duplicate_descriptor(), "rb"), gzclose) {
+  if (!stream_) throw std::bad_alloc();
+}
+
+std::int64_t ByteStream::bytes_read() const { return gzoffset(stream_.get()); }
+
+std::string ByteStream::next() {
+  std::string chunk(1 << 16, '\0');
+  chunk.resize(std::max(gzread(stream_.get(), chunk.data(), chunk.size()), 0));
+  if (!chunk.empty()) return chunk;
+
+  int status = Z_OK;
+  std::string_view reason = gzerror(stream_.get(), &status);
+  if (const auto colon = reason.find(": "); colon != std::string_view::npos)
+    reason.remove_prefix(colon + 2);  // "<fd:N>"
+  const std::string name = file_.path();
+  if (status == Z_BUF_ERROR) fail<InputError>("{}: the gzip file is cut off; fetch or compress it again", name);
+  if (status == Z_DATA_ERROR)
+    fail<InputError>("{}: the gzip file is damaged ({}); fetch or compress it again", name, reason);
+  if (status != Z_OK) fail<InputError>("{}: cannot read it: {}", name, reason);
+  if (gzdirect(stream_.get()) == 0) check_gzip_end();
+  return chunk;
+}
+
+/// gzread() silently drops what follows the last gzip member, such as rows that were appended as plain text. An intact
+/// file is read to its end, and ends in the unpacked size of that member.
+void ByteStream::check_gzip_end() const {
+  std::uint32_t last_size = 0;
+  file_.read(file_.size() - std::int64_t{sizeof(last_size)}, std::as_writable_bytes(std::span(&last_size, 1)));
+  if (bytes_read() < file_.size() || last_size > gztell(stream_.get()))
+    fail<InputError>("{}: the gzip file is damaged (it does not end where its data does); fetch or compress it again",
+                     file_.path().string());
+}
+
+std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path) {
+  auto file = std::make_shared<MappedFile>();
+  file->descriptor_ = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  struct stat status {};
+  if (file->descriptor_ < 0 || ::fstat(file->descriptor_, &status) != 0) return nullptr;
+  ::flock(file->descriptor_, LOCK_SH | LOCK_NB);
+  void* address = ::mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file->descriptor_, 0);
+  if (address == MAP_FAILED) return nullptr;
+  file->bytes_ = {static_cast<unsigned char*>(address), static_cast<std::size_t>(status.st_size)};
+  return file;
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void MappedFile::release(std::span<const unsigned char> part) const {
+  ::madvise(bytes_.data() + (part.data() - bytes_.data()), part.size(), MADV_DONTNEED);
 }
 
 }  // namespace fp8train

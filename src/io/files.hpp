@@ -1,32 +1,50 @@
-// Reading files with errors that name them, and writing files that are either whole or absent.
+// Reading files with errors that name them, and writing files that are either complete or absent.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <limits>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+struct gzFile_s;
+
 namespace fp8train {
 
+/// Bytes that can be read at any offset: a file, or an entry of an archive.
+class ByteSource {
+ public:
+  ByteSource() = default;
+  virtual ~ByteSource() = default;
+  ByteSource(const ByteSource&) = delete;
+  ByteSource& operator=(const ByteSource&) = delete;
+
+  virtual const std::filesystem::path& path() const = 0;
+  virtual std::int64_t size() const = 0;
+  /// Fills `bytes` from `offset` on, or throws InputError. Several threads may read at once.
+  virtual void read(std::int64_t offset, std::span<std::byte> bytes) const = 0;
+
+  /// `count` bytes from `offset` on, or as many as there are.
+  std::string read_string(std::int64_t offset, std::int64_t count) const;
+};
+
 /// A regular file that is open for reading. It keeps its contents even if its name is replaced or removed.
-class InputFile {
+class InputFile final : public ByteSource {
  public:
   /// Throws InputError if the path is missing, unreadable or not a regular file.
   explicit InputFile(std::filesystem::path path);
-  ~InputFile();
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile() override;
 
-  const std::filesystem::path& path() const { return path_; }
-  std::int64_t size() const { return size_; }
-  int descriptor() const { return descriptor_; }
+  const std::filesystem::path& path() const override { return path_; }
+  std::int64_t size() const override { return size_; }
+  void read(std::int64_t offset, std::span<std::byte> bytes) const override;
 
-  /// Fills `bytes` from `offset` on, or throws InputError. Several threads may read at once.
-  void read(std::int64_t offset, std::span<std::byte> bytes) const;
+  /// Another descriptor of the same file, for a library that closes it.
+  int duplicate_descriptor() const;
 
  private:
   std::filesystem::path path_;
@@ -108,5 +126,43 @@ std::filesystem::path with_home(const std::string& path, std::string_view subjec
 
 /// Whether a name from an untrusted source is a relative path that cannot lead out of its folder.
 bool stays_inside_folder(std::string_view name);
+
+/// Reads a file from front to back, and unpacks it if it is gzipped. Failures throw InputError.
+class ByteStream {
+ public:
+  explicit ByteStream(const std::filesystem::path& path);
+
+  /// The next 64 KiB, or as much as is left.
+  std::string next();
+  /// Of the file as it is stored.
+  std::int64_t bytes_read() const;
+
+ private:
+  void check_gzip_end() const;
+
+  InputFile file_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream_;
+};
+
+/// Only for files that are replaced, and never changed in place. It holds a shared flock, where the file system has
+/// those, so that a process on another machine can tell that the file is in use.
+class MappedFile {
+ public:
+  /// Null if the file is absent, empty or cannot be mapped.
+  static std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
+
+  MappedFile() = default;
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::span<const unsigned char> bytes() const { return bytes_; }
+  /// Stops a part, which starts on a page, from counting as this process's memory until it is read again.
+  void release(std::span<const unsigned char> part) const;
+
+ private:
+  int descriptor_ = -1;
+  std::span<unsigned char> bytes_;
+};
 
 }  // namespace fp8train

@@ -1,12 +1,11 @@
 #include "io/hash.hpp"
 
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include <algorithm>
 #include <array>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "core/check.hpp"
 #include "io/files.hpp"
@@ -26,18 +25,14 @@ std::string hash_file(const std::filesystem::path& path, FileHash hash) {
     const std::string header = fmt::format("blob {}", file.size());
     require(EVP_DigestUpdate(context.get(), header.c_str(), header.size() + 1));
   }
-  std::vector<std::byte> piece;
   for (std::int64_t offset = 0; offset < file.size(); offset += kPieceBytes) {
-    piece.resize(std::min(kPieceBytes, file.size() - offset));
-    file.read(offset, piece);
+    const std::string piece = file.read_string(offset, kPieceBytes);
     require(EVP_DigestUpdate(context.get(), piece.data(), piece.size()));
   }
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   unsigned size = 0;
   require(EVP_DigestFinal_ex(context.get(), digest.data(), &size));
-  std::string text;
-  for (const unsigned char byte : std::span(digest).first(size)) text += fmt::format("{:02x}", byte);
-  return text;
+  return fmt::format("{:02x}", fmt::join(std::span(digest).first(size), ""));
 }
 
 }  // namespace fp8train

@@ -20,7 +20,7 @@ class DownloadError : public Error {
   using Error::Error;
 };
 
-/// No whole response arrived. Another attempt may do better.
+/// No complete response arrived. Another attempt may do better.
 class ConnectionError : public DownloadError {
  public:
   ConnectionError(const std::string& message, bool was_connected)
@@ -66,10 +66,10 @@ struct HttpRequest {
   std::function<void(const HttpResponse&, std::int64_t position)> on_start;
   std::int64_t first_byte = 0;       ///< Asks for the part from here on.
   std::string if_range;              ///< An ETag. If the file has another by now, all of it is asked for.
-  std::optional<std::int64_t> size;  ///< Of the whole file. A response that announces another is refused unread.
+  std::optional<std::int64_t> size;  ///< Of the entire file. A response that announces another is refused unread.
 };
 
-/// Follows no redirect, so that the caller decides who sees the token. Throws DownloadError unless a whole response
+/// Follows no redirect, so that the caller decides who sees the token. Throws DownloadError unless a complete response
 /// arrives, whatever its status.
 HttpResponse send(const HttpRequest& request, const HttpOptions& options);
 

@@ -1,9 +1,11 @@
-// JSON from files that may be wrong. Slow to compile: other headers include <nlohmann/json_fwd.hpp> instead.
+// JSON from files that may be wrong.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,7 +18,7 @@ using Json = nlohmann::json;
 inline constexpr int kMaxJsonDepth = 128;
 /// A value of two bytes can take fifty in memory, so a text's size does not bound that well.
 inline constexpr std::size_t kMaxJsonValues = 10'000'000;
-/// Of a file that is read whole.
+/// Of a file that is read in full.
 inline constexpr std::size_t kMaxJsonBytes = std::size_t{128} << 20;
 
 /// Throws InputError for a text with too many levels or values. It allocates nothing.
@@ -61,7 +63,7 @@ class JsonFields {
     return optional<T>(key).value_or(std::move(fallback));
   }
 
-  /// A field that must be an object. Its errors name the whole path, such as 'model.vocab'.
+  /// A field that must be an object. Its errors name the full path, such as 'model.vocab'.
   JsonFields object(std::string_view key) const;
   /// A field that must be an array.
   const Json& array(std::string_view key) const;
@@ -76,5 +78,17 @@ class JsonFields {
   std::string where_;
   std::string prefix_;  ///< The keys that lead here, each followed by a dot.
 };
+
+/// Finding or adding a key searches the entire object, so add only a few to one.
+using OrderedJson = nlohmann::ordered_json;
+
+/// Whether a value stands for text. `depth` lists and objects are around it, and in a list its `key` is empty.
+using IsText = bool (*)(std::size_t depth, std::string_view key);
+
+/// As parse_json, and in linear time however many keys an object has. A repeated key keeps its first place and its
+/// last value, as in Python. Where `is_text` holds, a number that is no 64-bit integer becomes the string that
+/// spells it in `text`.
+OrderedJson parse_ordered_json(std::string_view text, std::string_view file, std::int64_t first_line = 1,
+                               IsText is_text = nullptr);
 
 }  // namespace fp8train

@@ -1,13 +1,13 @@
 #include "io/pickle.hpp"
-
 #include <algorithm>
 #include <map>
-
 #include "core/check.hpp"
-#include "io/weight_file.hpp"
+#include "io/stored_tensor.hpp"
 
 namespace fp8train::pickle {
 namespace {
+
+constexpr std::int64_t kBufferBytes = 4096;
 
 /// A tensor takes about 35 steps. No step adds more than one value, memo entry or place on the stack.
 constexpr std::int64_t kMaxSteps = 1 << 22;
@@ -254,6 +254,32 @@ class Machine {
 };
 
 }  // namespace
+
+void ByteReader::skip(std::uint64_t count) {
+  if (count > static_cast<std::uint64_t>(file_.size() - position_)) fail_cut_off(file_, position_ + count);
+  position_ += static_cast<std::int64_t>(count);
+}
+
+std::string ByteReader::bytes(std::uint64_t count) {
+  const std::int64_t start = position_;
+  skip(count);
+  if (count == 0) return {};
+  if (position_ > buffer_start_ + std::ssize(buffer_)) {
+    buffer_ = file_.read_string(start, std::max(kBufferBytes, position_ - start));
+    buffer_start_ = start;
+  }
+  return buffer_.substr(start - buffer_start_, count);
+}
+
+std::uint64_t ByteReader::number(std::uint64_t size) {
+  std::uint64_t value = 0;
+  int shift = 0;
+  for (const unsigned char byte : bytes(size)) {
+    value |= std::uint64_t{byte} << shift;
+    shift += 8;
+  }
+  return value;
+}
 
 Document read(ByteReader& reader, const std::function<bool(std::string_view)>& is_allowed) {
   return Machine(reader, is_allowed).run();

@@ -7,10 +7,29 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "io/byte_reader.hpp"
+#include "io/files.hpp"
 
 namespace fp8train::pickle {
+
+/// Reads from front to back, through a buffer. Whatever would lie beyond the end is an InputError.
+class ByteReader {
+ public:
+  explicit ByteReader(const ByteSource& file) : file_(file) {}
+
+  const ByteSource& file() const { return file_; }
+  std::int64_t position() const { return position_; }
+
+  void skip(std::uint64_t count);
+  std::string bytes(std::uint64_t count);
+  /// An unsigned little-endian number of up to eight bytes.
+  std::uint64_t number(std::uint64_t size);
+
+ private:
+  const ByteSource& file_;
+  std::int64_t position_ = 0;
+  std::string buffer_;
+  std::int64_t buffer_start_ = 0;
+};
 
 enum class Kind {
   None,

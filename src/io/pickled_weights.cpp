@@ -5,18 +5,20 @@
 
 #include "core/check.hpp"
 #include "io/pickle.hpp"
-#include "io/weight_file.hpp"
+#include "io/stored_tensor.hpp"
 #include "io/zip.hpp"
 
 namespace fp8train {
 namespace {
 
+using pickle::ByteReader;
 using pickle::Kind;
 using pickle::Value;
 
+constexpr std::string_view kZipSignature = "PK\3\4";
 constexpr std::string_view kPickleSignature = "\x80";
 constexpr std::string_view kStreamMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-constexpr std::string_view kPickleMember = "/data.pkl";
+constexpr std::string_view kPickleEntry = "/data.pkl";
 constexpr std::string_view kRebuildParameter = "torch._utils._rebuild_parameter";
 constexpr std::size_t kMaxDimensions = 64;
 
@@ -66,38 +68,45 @@ StoredLayout layout_of(const Shape& shape, const Shape& strides) {
   return transposed ? StoredLayout::ColumnMajor : StoredLayout::Scattered;
 }
 
-class Reader {
+struct StorageBytes {
+  std::shared_ptr<const ByteSource> file;
+  std::int64_t offset = 0;
+  std::int64_t size = 0;
+};
+
+class StateDictReader {
  public:
-  explicit Reader(const std::filesystem::path& path) : file_(std::make_shared<const InputFile>(path)) {}
+  explicit StateDictReader(const std::filesystem::path& path) : file_(std::make_shared<const InputFile>(path)) {}
 
   StoredTensors read() {
     refuse_lfs_pointer(*file_);
     if (file_->size() < std::ssize(kZipSignature)) fail_cut_off(*file_, kZipSignature.size());
-    if (starts_with(*file_, kZipSignature)) return read_archive();
-    if (starts_with(*file_, kPickleSignature)) return read_stream();
+    const std::string start = file_->read_string(0, kZipSignature.size());
+    if (start == kZipSignature) return read_archive();
+    if (start.starts_with(kPickleSignature)) return read_stream();
     refuse("torch.save did not write this file; download or copy it again");
   }
 
  private:
-  /// The members lie in one folder of any name: data.pkl, and data/KEY for each storage.
+  /// The entries lie in one folder of any name: data.pkl, and data/KEY for each storage.
   StoredTensors read_archive() {
-    const std::map<std::string, ZipMember> members = list_zip(*file_);
-    const auto found = std::ranges::find_if(members, [](const auto& m) { return m.first.ends_with(kPickleMember); });
-    if (found == members.end()) refuse("torch.save did not write this archive, which has no data.pkl");
-    const std::string folder = found->first.substr(0, found->first.size() - kPickleMember.size());
+    const ZipEntries entries = open_zip(*file_);
+    const auto found = std::ranges::find_if(entries, [](const auto& m) { return m.first.ends_with(kPickleEntry); });
+    if (found == entries.end()) refuse("torch.save did not write this archive, which has no data.pkl");
+    const std::string folder = found->first.substr(0, found->first.size() - kPickleEntry.size());
     const std::string data = folder + "/data/";
-    for (const auto& [name, member] : members)
-      if (name.starts_with(data)) storages_[name.substr(data.size())] = member;
-    if (const auto order = members.find(folder + "/byteorder"); order != members.end())
-      if (ByteReader(*file_, order->second.offset).bytes(3) == "big") refuse("big-endian weights are not supported");
+    for (const auto& [name, entry] : entries)
+      if (name.starts_with(data)) storages_[name.substr(data.size())] = {.file = entry, .size = entry->size()};
+    if (const auto order = entries.find(folder + "/byteorder"); order != entries.end())
+      if (order->second->read_string(0, 3) == "big") refuse("big-endian weights are not supported");
 
-    ByteReader reader(*file_, found->second.offset, found->second.size);
+    ByteReader reader(*found->second);
     return tensors_of(*read_pickle(reader).root);
   }
 
   /// Five pickles, and then each storage as a count and its elements, which are little-endian from any machine.
   StoredTensors read_stream() {
-    ByteReader reader(*file_, 0);
+    ByteReader reader(*file_);
     if (read_pickle(reader).root->text != kStreamMagic) refuse("torch.save did not write this pickle");
     read_pickle(reader);  // The format's version.
     read_pickle(reader);  // The machine.
@@ -112,8 +121,8 @@ class Reader {
     }
     for (const Value* key : keys.root->items) {
       check(element_bytes.contains(key->text), "it lists a storage that no tensor uses");
-      const std::int64_t size = product(static_cast<std::int64_t>(reader.number(8)), element_bytes[key->text]);
-      storages_[key->text] = {.offset = reader.position(), .size = size};
+      const std::int64_t size = checked_multiply(static_cast<std::int64_t>(reader.number(8)), element_bytes[key->text]);
+      storages_[key->text] = {.file = file_, .offset = reader.position(), .size = size};
       reader.skip(size);
     }
     return tensors_of(*state.root);
@@ -159,13 +168,16 @@ class Reader {
     const Shape strides = sizes_at(arguments, 3);
     check(strides.size() == shape.size(), "a tensor's strides do not fit its shape");
 
-    StoredTensor tensor{
-        .name = name, .dtype_name = std::string(storage.type.dtype_name), .shape = shape, .numel = 1, .file = file_};
-    for (const std::int64_t size : shape) tensor.numel = product(tensor.numel, size);
+    StoredTensor tensor{.name = name,
+                        .dtype_name = std::string(storage.type.dtype_name),
+                        .shape = shape,
+                        .numel = 1,
+                        .file = bytes->second.file};
+    for (const std::int64_t size : shape) tensor.numel = checked_multiply(tensor.numel, size);
     if (tensor.numel == 0) return tensor;
 
     std::int64_t room = bytes->second.size / storage.type.element_bytes - first;
-    for (std::size_t i = 0; i < shape.size() && room > 0; ++i) room -= product(shape[i] - 1, strides[i]);
+    for (std::size_t i = 0; i < shape.size() && room > 0; ++i) room -= checked_multiply(shape[i] - 1, strides[i]);
     check(room > 0, fmt::format("'{}' reaches beyond its storage", name));
     tensor.offset = bytes->second.offset + first * storage.type.element_bytes;
     tensor.layout = layout_of(shape, strides);
@@ -193,14 +205,14 @@ class Reader {
     return sizes;
   }
 
-  std::int64_t product(std::int64_t a, std::int64_t b) const {
+  std::int64_t checked_multiply(std::int64_t a, std::int64_t b) const {
     std::int64_t result = 0;
     check(!__builtin_mul_overflow(a, b, &result) && result >= 0, "a size is too large");
     return result;
   }
 
-  void check(bool sound, std::string_view problem) const {
-    if (!sound) fail_malformed(*file_, problem);
+  void check(bool is_valid, std::string_view problem) const {
+    if (!is_valid) fail_malformed(*file_, problem);
   }
 
   [[noreturn]] void refuse(std::string_view problem) const {
@@ -208,11 +220,11 @@ class Reader {
   }
 
   std::shared_ptr<const InputFile> file_;
-  std::map<std::string, ZipMember> storages_;
+  std::map<std::string, StorageBytes> storages_;
 };
 
 }  // namespace
 
-StoredTensors open_pickled_weights(const std::filesystem::path& path) { return Reader(path).read(); }
+StoredTensors open_pickled_weights(const std::filesystem::path& path) { return StateDictReader(path).read(); }
 
 }  // namespace fp8train

@@ -4,42 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <map>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
-
-#include "fp8train/tensor.hpp"
-#include "io/files.hpp"
+#include "io/stored_tensor.hpp"
 
 namespace fp8train {
-
-/// How a tensor's elements lie in its file. Only a pickle has the last two.
-enum class StoredLayout { RowMajor, ColumnMajor, Scattered };
-
-/// A tensor in a file, which it keeps open. Only the ranges asked for are ever in memory.
-struct StoredTensor {
-  std::string name;
-  std::string dtype_name;  ///< As the format spells it, such as "BF16".
-  Shape shape;
-  std::int64_t numel = 0;
-  std::shared_ptr<const InputFile> file;
-  std::int64_t offset = 0;  ///< Of the first element, from the start of the file.
-  StoredLayout layout = StoredLayout::RowMajor;
-
-  /// F32, BF16, F16 or E4M3. Throws InputError for any other.
-  DType dtype() const;
-
-  /// Reads the elements from row-major index `first` on. Several threads may read at once.
-  /// Throws InputError if they are scattered.
-  void read(std::int64_t first, std::span<float> values) const;
-  /// The same for the transpose of a matrix.
-  void read_transposed(std::int64_t first, std::span<float> values) const;
-};
-
-using StoredTensors = std::map<std::string, StoredTensor>;
 
 /// Reads and checks a file's header. Throws InputError unless its tensors exactly fill the rest of the file.
 StoredTensors open_safetensors(const std::filesystem::path& path);

@@ -1,119 +1,105 @@
 #include "io/zip.hpp"
 
-#include <algorithm>
-#include <initializer_list>
+#include <unistd.h>
+#include <zip.h>
+
+#include <mutex>
+#include <utility>
+#include <vector>
 
 #include "core/check.hpp"
-#include "io/byte_reader.hpp"
-#include "io/weight_file.hpp"
+#include "io/stored_tensor.hpp"
 
 namespace fp8train {
 namespace {
 
-constexpr std::string_view kEntrySignature = "PK\1\2";
-constexpr std::string_view kEndSignature = "PK\5\6";
-constexpr std::string_view kEnd64Signature = "PK\6\6";
-constexpr std::string_view kLocatorSignature = "PK\6\7";
-constexpr std::int64_t kEndBytes = 22;
-constexpr std::int64_t kLocatorBytes = 20;
-constexpr std::int64_t kLongestComment = 0xFFFF;
-constexpr std::uint64_t kMaxDirectoryBytes = 100'000'000;
-/// In a field of 32 bits: the value is in the entry's extra field of the kind kExtra64.
-constexpr std::uint64_t kSeeExtra64 = 0xFFFF'FFFF;
-constexpr std::uint64_t kExtra64 = 1;
-
-void expect(ByteReader& reader, std::string_view signature) {
-  const std::int64_t position = reader.position();
-  if (reader.bytes(signature.size()) != signature)
-    fail_malformed(reader.file(), fmt::format("its ZIP directory leads to byte {}, where no record starts", position));
-}
-
-std::int64_t find_end_record(const InputFile& file) {
-  const std::int64_t start = std::max<std::int64_t>(0, file.size() - kEndBytes - kLongestComment);
-  const std::size_t found = read_bytes(file, start, file.size() - start).rfind(kEndSignature);
-  if (found == std::string::npos)
-    fail<InputError>("{}: the file is cut off: its {} bytes end before its ZIP directory; download or copy it again",
-                     file.path().string(), file.size());
-  return start + static_cast<std::int64_t>(found);
-}
-
-struct Directory {
-  std::uint64_t entries;
-  std::uint64_t size;
-  std::uint64_t offset;
+struct ZipArchive {
+  std::filesystem::path path;
+  std::unique_ptr<zip_t, decltype(&zip_discard)> handle{nullptr, zip_discard};
+  std::mutex mutex;  ///< libzip serves one thread at a time.
 };
 
-Directory find_directory(const InputFile& file) {
-  const std::int64_t end = find_end_record(file);
-  ByteReader record(file, end, kEndBytes);
-  ByteReader locator(file, std::max<std::int64_t>(0, end - kLocatorBytes));
-  if (locator.bytes(kLocatorSignature.size()) == kLocatorSignature) {
-    locator.skip(4);  // The disk.
-    ByteReader wide(file, locator.number(8));
-    expect(wide, kEnd64Signature);
-    wide.skip(28);  // The record's size, versions, disks and this disk's entries.
-    return {.entries = wide.number(8), .size = wide.number(8), .offset = wide.number(8)};
+class ZipEntry final : public ByteSource {
+ public:
+  ZipEntry(std::shared_ptr<ZipArchive> archive, const zip_stat_t& status)
+      : archive_(std::move(archive)), status_(status) {}
+
+  const std::filesystem::path& path() const override { return archive_->path; }
+  std::int64_t size() const override { return static_cast<std::int64_t>(status_.size); }
+
+  void read(std::int64_t offset, std::span<std::byte> bytes) const override {
+    const std::scoped_lock lock(archive_->mutex);
+    const Stream stream = open();
+    if (zip_fseek(stream.get(), offset, SEEK_SET) != 0 ||
+        zip_fread(stream.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
+      fail_to_read(zip_file_strerror(stream.get()));
   }
-  record.skip(10);  // The signature, disks and this disk's entries.
-  return {.entries = record.number(2), .size = record.number(4), .offset = record.number(4)};
-}
 
-/// Passes over an entry's extra fields, taking from them those of `fields` that need 64 bits.
-void read_extras(ByteReader& reader, std::uint64_t size, std::initializer_list<std::uint64_t*> fields) {
-  for (const std::int64_t end = reader.position() + static_cast<std::int64_t>(size); reader.position() < end;) {
-    const std::uint64_t kind = reader.number(2);
-    const std::uint64_t length = reader.number(2);
-    ByteReader extra(reader.file(), reader.position(), length);
-    reader.skip(length);
-    for (std::uint64_t* field : fields)
-      if (kind == kExtra64 && *field == kSeeExtra64) *field = extra.number(8);
+  /// libzip compares the checksum once a read finds the end. Under set_crc32_options(False), torch.save writes zero in
+  /// its place, and then only the entry's length can be checked.
+  void verify(std::span<std::byte> buffer) const {
+    if (status_.crc == 0) return size() > 0 ? read(size() - 1, buffer.first(1)) : void();
+    const Stream stream = open();
+    for (zip_int64_t count = 1; count > 0;) {
+      count = zip_fread(stream.get(), buffer.data(), buffer.size());
+      if (count < 0) fail_to_read(zip_file_strerror(stream.get()));
+    }
   }
-}
 
-/// A member's bytes follow a header of their own, which PyTorch pads to align them.
-ZipMember locate(const InputFile& file, std::uint64_t header_offset, std::uint64_t size) {
-  ByteReader header(file, header_offset);
-  expect(header, kZipSignature);
-  header.skip(22);  // What the directory repeats.
-  const std::uint64_t name_size = header.number(2);
-  header.skip(name_size + header.number(2));
-  const std::int64_t offset = header.position();
-  header.skip(size);
-  return {.offset = offset, .size = header.position() - offset};
-}
+ private:
+  using Stream = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 
-std::pair<std::string, ZipMember> read_entry(ByteReader& reader) {
-  expect(reader, kEntrySignature);
-  reader.skip(6);  // Versions and flags.
-  const bool compressed = reader.number(2) != 0;
-  reader.skip(8);  // The time and the checksum.
-  std::uint64_t stored_size = reader.number(4);
-  std::uint64_t size = reader.number(4);
-  const std::uint64_t name_size = reader.number(2);
-  const std::uint64_t extras_size = reader.number(2);
-  const std::uint64_t comment_size = reader.number(2);
-  reader.skip(8);  // The disk and attributes.
-  std::uint64_t offset = reader.number(4);
-  std::string name = reader.bytes(name_size);
-  read_extras(reader, extras_size, {&size, &stored_size, &offset});
-  reader.skip(comment_size);
-  if (compressed)
-    fail<InputError>("{}: the archive is compressed, which is not supported; load it in PyTorch and save it again",
-                     reader.file().path().string());
-  return {std::move(name), locate(reader.file(), offset, stored_size)};
+  Stream open() const {
+    Stream stream(zip_fopen_index(archive_->handle.get(), status_.index, 0), zip_fclose);
+    if (!stream) fail_to_read(zip_strerror(archive_->handle.get()));
+    return stream;
+  }
+
+  [[noreturn]] void fail_to_read(std::string_view reason) const {
+    fail_malformed(*this,
+                   fmt::format("its entry '{}' cannot be read ({}); download or copy it again", status_.name, reason));
+  }
+
+  std::shared_ptr<ZipArchive> archive_;
+  zip_stat_t status_;
+};
+
+std::shared_ptr<ZipArchive> open_archive(const InputFile& file) {
+  auto archive = std::make_shared<ZipArchive>();
+  archive->path = file.path();
+  const int descriptor = file.duplicate_descriptor();
+  int error = 0;
+  archive->handle.reset(zip_fdopen(descriptor, 0, &error));
+  if (archive->handle) return archive;
+  ::close(descriptor);
+  if (error == ZIP_ER_MEMORY) throw std::bad_alloc();
+  fail<InputError>(
+      "{}: the file is cut off or damaged: its {} bytes do not end in a valid ZIP directory; download or "
+      "copy it again",
+      file.path().string(), file.size());
 }
 
 }  // namespace
 
-std::map<std::string, ZipMember> list_zip(const InputFile& file) {
-  const Directory directory = find_directory(file);
-  if (directory.size > kMaxDirectoryBytes)
-    fail_malformed(file, fmt::format("its ZIP directory would take {} bytes, and the limit is {}", directory.size,
-                                     kMaxDirectoryBytes));
-  ByteReader reader(file, directory.offset, directory.size);
-  std::map<std::string, ZipMember> members;
-  for (std::uint64_t i = 0; i < directory.entries; ++i) members.insert(read_entry(reader));
-  return members;
+ZipEntries open_zip(const InputFile& file) {
+  const std::shared_ptr<ZipArchive> archive = open_archive(file);
+  zip_t* const handle = archive->handle.get();
+  ZipEntries entries;
+  std::vector<std::byte> buffer(1 << 20);
+  std::uint64_t unclaimed = file.size();  // Entries that overlap could make verifying them take quadratic time.
+  for (zip_int64_t index = 0; index < zip_get_num_entries(handle, 0); ++index) {
+    zip_stat_t status;
+    if (zip_stat_index(handle, index, 0, &status) != 0) fail_malformed(file, zip_strerror(handle));
+    if (status.comp_method != ZIP_CM_STORE)
+      fail<InputError>("{}: the archive is compressed, which is not supported; load it in PyTorch and save it again",
+                       file.path().string());
+    if (status.size != status.comp_size || __builtin_sub_overflow(unclaimed, status.size, &unclaimed))
+      fail_malformed(file, "the sizes in its ZIP directory do not fit it");
+    const auto entry = std::make_shared<const ZipEntry>(archive, status);
+    entry->verify(buffer);
+    entries.emplace(status.name, entry);
+  }
+  return entries;
 }
 
 }  // namespace fp8train

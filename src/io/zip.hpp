@@ -1,24 +1,19 @@
-// The directory of a ZIP or ZIP64 archive whose members are stored uncompressed, and so can be read in place.
+// ZIP archives whose entries are not compressed, and so can be read at any offset.
 #pragma once
 
-#include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
-#include <string_view>
 
 #include "io/files.hpp"
 
 namespace fp8train {
 
-inline constexpr std::string_view kZipSignature = "PK\3\4";
+/// By name. Each keeps the archive open, and has its path.
+using ZipEntries = std::map<std::string, std::shared_ptr<const ByteSource>>;
 
-/// Bytes that lie within the file.
-struct ZipMember {
-  std::int64_t offset = 0;
-  std::int64_t size = 0;
-};
-
-/// Throws InputError if the archive is cut off, damaged or compressed. Checksums are not verified.
-std::map<std::string, ZipMember> list_zip(const InputFile& file);
+/// Reads the archive once, in bounded memory, to verify its checksums. Throws InputError if it is cut off, damaged or
+/// compressed.
+ZipEntries open_zip(const InputFile& file);
 
 }  // namespace fp8train

@@ -4,23 +4,15 @@
 #include <set>
 
 #include "core/check.hpp"
-#include "hub/block_fp8.hpp"
-#include "hub/hub.hpp"
-#include "io/files.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
 
 namespace fp8train {
 namespace {
 
-constexpr std::size_t kMaxModelConfigBytes = 16 << 20;
 constexpr std::size_t kMaxSpecialIds = 4096;
 
-Json read_small_json(const std::filesystem::path& file) {
-  return parse_json(read_file(file, kMaxModelConfigBytes), file.string());
-}
-
-void refuse_foreign_features(const JsonFields& config) {
+void refuse_unsupported_features(const JsonFields& config) {
   const Json* custom_code = config.find("auto_map");
   if (custom_code != nullptr && custom_code->contains("AutoModelForCausalLM"))
     config.reject("auto_map", "says that the model is defined by Python code of its own, which is not supported");
@@ -43,44 +35,12 @@ std::vector<std::int32_t> read_token_ids(const JsonFields& config, std::string_v
   return ids;
 }
 
-/// A chat model often names the end of a turn only in generation_config.json.
-void add_generation_eos(const ModelFiles& files, ModelConfig& config) {
-  const auto file = files.find_optional(kGenerationConfigFile);
-  if (!file) return;
-  const Json json = read_small_json(*file);
-  std::vector<std::int32_t>& ids = config.eos_token_ids;
-  for (const std::int32_t id : read_token_ids(JsonFields(json, file->string()), "eos_token_id", config.vocab_size))
-    if (std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
-}
-
 /// transformers 5 writes `dtype`, and version 4 `torch_dtype`.
 DType read_dtype(const JsonFields& config) {
   const auto name = config.get_or<std::string>("dtype", config.get_or<std::string>("torch_dtype", ""));
   for (const DType dtype : {DType::BF16, DType::F16})
     if (name == torch_name(dtype)) return dtype;
   return DType::F32;
-}
-
-ModelConfig config_of(const Json& given, const std::string& file) {
-  const JsonFields given_fields(given, file);
-  const Family& family = find_family(given_fields);
-  const auto json = std::make_shared<Json>(parse_json(family.defaults, family.model_type));
-  json->update(given);
-
-  const JsonFields fields(*json, file);
-  refuse_foreign_features(fields);
-  ModelConfig config{
-      .model_type = std::string(family.model_type),
-      .vocab_size = read_size(fields, "vocab_size"),
-      .max_positions = read_size(fields, fields.find(kPositionsKey) != nullptr ? kPositionsKey : family.positions_key),
-      .dtype = read_dtype(fields),
-      .file = file,
-      .json = json};
-  if (family.window != nullptr) config.max_positions = std::min(config.max_positions, family.window(fields));
-  if (const auto ids = read_token_ids(fields, "bos_token_id", config.vocab_size); !ids.empty())
-    config.bos_token_id = ids.front();
-  config.eos_token_ids = read_token_ids(fields, "eos_token_id", config.vocab_size);
-  return config;
 }
 
 }  // namespace
@@ -99,20 +59,39 @@ std::string_view torch_name(DType dtype) {
 }
 
 ModelConfig parse_model_config(std::string_view text, const std::string& name) {
-  return config_of(parse_json(text, name), name);
+  const Json given = parse_json(text, name);
+  const JsonFields given_fields(given, name);
+  const Family& family = find_family(given_fields);
+  const auto json = std::make_shared<Json>(parse_json(family.defaults, family.model_type));
+  json->update(given);
+
+  const JsonFields fields(*json, name);
+  refuse_unsupported_features(fields);
+  ModelConfig config{
+      .model_type = std::string(family.model_type),
+      .vocab_size = read_size(fields, "vocab_size"),
+      .max_positions = read_size(fields, fields.find(kPositionsKey) != nullptr ? kPositionsKey : family.positions_key),
+      .dtype = read_dtype(fields),
+      .file = name,
+      .json = json};
+  if (family.window != nullptr) config.max_positions = std::min(config.max_positions, family.window(fields));
+  if (const auto ids = read_token_ids(fields, "bos_token_id", config.vocab_size); !ids.empty())
+    config.bos_token_id = ids.front();
+  config.eos_token_ids = read_token_ids(fields, "eos_token_id", config.vocab_size);
+  return config;
 }
 
-ModelConfig read_model_config(const ModelFiles& files) {
-  const std::filesystem::path file = files.require(kConfigFile);
-  ModelConfig config = config_of(read_small_json(file), file.string());
-  add_generation_eos(files, config);
-  return config;
+void add_generation_eos(std::string_view text, const std::string& name, ModelConfig& config) {
+  const Json json = parse_json(text, name);
+  std::vector<std::int32_t>& ids = config.eos_token_ids;
+  for (const std::int32_t id : read_token_ids(JsonFields(json, name), "eos_token_id", config.vocab_size))
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
 }
 
 std::string defining_keys(const ModelConfig& config) {
   Json json = *config.json;
   for (const char* key : {"_name_or_path", "architectures", "transformers_version", "use_cache", "dtype", "torch_dtype",
-                          block_fp8::kConfigKey, "bos_token_id", "eos_token_id", "pad_token_id"})
+                          kQuantizationKey, "bos_token_id", "eos_token_id", "pad_token_id"})
     json.erase(key);
   return json.dump();
 }

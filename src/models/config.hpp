@@ -1,4 +1,4 @@
-// A model's config.json.
+// What a model is built from: its config.json, and the caller's options.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +13,9 @@
 
 namespace fp8train {
 
-class ModelFiles;
-
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kGenerationConfigFile = "generation_config.json";
+inline constexpr const char* kQuantizationKey = "quantization_config";
 
 /// What every family's config says, and the JSON for the rest.
 struct ModelConfig {
@@ -32,11 +31,27 @@ struct ModelConfig {
   std::shared_ptr<const nlohmann::json> json;  ///< With the family's defaults filled in.
 };
 
-/// Reads config.json and no weights. Throws InputError for an unknown architecture.
-ModelConfig read_model_config(const ModelFiles& files);
+struct LoraOptions {
+  std::int64_t rank = 8;
+  std::optional<double> alpha;  ///< Twice the rank by default.
+  double dropout = 0;
+  /// The ends of Hugging Face's names of linear modules. None, or "all-linear", stands for all those in the blocks.
+  std::vector<std::string> targets;
+};
 
-/// As read_model_config(), from the text of a config.json. Messages call it `name`.
+struct ModelOptions {
+  bool from_scratch = false;        ///< Random weights, for which config.json is enough.
+  std::optional<float> dropout;     ///< Replaces every dropout rate of the config.
+  std::optional<LoraOptions> lora;  ///< Freezes the model, and adds adapters to train.
+  bool merge_adapter = false;       ///< Adds an adapter folder's matrices into the weights of its base, in FP32.
+  bool shapes_only = false;         ///< For a plan: the model as it would be, but with no weights read.
+};
+
+/// From the text of a config.json, which messages call `name`. Throws InputError for an unknown architecture.
 ModelConfig parse_model_config(std::string_view text, const std::string& name);
+
+/// Adds the EOS ids of a generation_config.json. A chat model often names the end of a turn only there.
+void add_generation_eos(std::string_view text, const std::string& name, ModelConfig& config);
 
 /// The keys that decide what the model computes and learns, as the text of a JSON object. An export changes none.
 std::string defining_keys(const ModelConfig& config);

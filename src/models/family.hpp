@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "hub/load.hpp"
 #include "models/causal_lm.hpp"
 
 namespace fp8train {

@@ -1,7 +1,5 @@
 #include "models/stored_weight.hpp"
-
 #include <algorithm>
-
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 

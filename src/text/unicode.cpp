@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -136,6 +137,11 @@ std::string to_nfc(std::string_view text) {
       utf8proc_reencode(codes.data(), count, static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
   if (size < 0) fail<Error>("utf8proc cannot normalise a text: {}", utf8proc_errmsg(size));
   return {reinterpret_cast<const char*>(codes.data()), static_cast<std::size_t>(size)};
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  std::array<utf8proc_uint8_t, kLongestCharacter> bytes{};
+  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data()));
 }
 
 bool is_white_space(char32_t code) {

@@ -30,6 +30,9 @@ Character first_character(std::string_view text);
 Character last_character(std::string_view text);
 std::string to_nfc(std::string_view text);
 
+/// `code` must be a valid code point.
+void append_utf8(std::string& text, char32_t code);
+
 /// Unicode's White_Space property.
 bool is_white_space(char32_t code);
 /// An accent or another mark that belongs to the character before it.

@@ -2,7 +2,6 @@
 
 #include "core/check.hpp"
 #include "hub/companion_files.hpp"
-#include "hub/prompt_format.hpp"
 #include "trainer/inputs.hpp"
 #include "trainer/runtime.hpp"
 

@@ -11,8 +11,8 @@
 #include "fp8train/engine.hpp"
 #include "fp8train/examples.hpp"
 #include "generate/generate.hpp"
-#include "text/chat_template.hpp"
-#include "text/tokenizer.hpp"
+#include "text/chat/template.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 #include "trainer/observer.hpp"
 
 namespace fp8train::trainer {

@@ -6,7 +6,7 @@
 #include <vector>
 #include "backend/cpu/cores.hpp"
 #include "core/check.hpp"
-#include "data/packing.hpp"
+#include "data/dataset.hpp"
 #include "data/token_cache.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "hub/companion_files.hpp"

@@ -8,7 +8,7 @@
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
 #include "models/causal_lm.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 #include "trainer/observer.hpp"
 
 namespace fp8train::trainer {

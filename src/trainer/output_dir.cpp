@@ -7,7 +7,7 @@
 #include "engine/checkpoint/damage.hpp"
 #include "hub/export.hpp"
 #include "hub/export_folder.hpp"
-#include "io/file_names.hpp"
+#include "hub/hub.hpp"
 #include "io/files.hpp"
 #include "io/staged_folder.hpp"
 #include "report/page.hpp"
@@ -96,7 +96,7 @@ OutputDir::OutputDir(const RunConfig& config)
 fs::path OutputDir::metrics_file() const { return path() / kMetricsFile; }
 
 void OutputDir::refuse_other_files(const RunConfig& config) const {
-  std::vector<fs::path> replaced = files_at_stake(path());
+  std::vector<fs::path> replaced = files_replaced_by_export(path());
   for (const std::string_view name : {kMetricsFile, kSummaryFile, kResolvedConfigFile})
     replaced.push_back(path() / name);
   for (const fs::path& file : replaced) {
@@ -126,7 +126,8 @@ FolderState OutputDir::survey(const RunConfig& config) const {
   }
   if (state.holds_model && is_file(path() / kSummaryFile))
     state.finished = read_summary(read_start(path() / kSummaryFile, kTellingBytes));
-  if (const std::vector<fs::path> files = files_at_stake(path()); !files.empty()) state.model_file = files.front();
+  if (const std::vector<fs::path> files = files_replaced_by_export(path()); !files.empty())
+    state.model_file = files.front();
   return state;
 }
 

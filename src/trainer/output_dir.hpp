@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "config/config.hpp"
-#include "io/folder_lock.hpp"
+#include "io/lock.hpp"
 #include "trainer/resume.hpp"
 
 namespace fp8train::trainer {

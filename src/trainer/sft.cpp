@@ -2,8 +2,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
-#include "data/batch.hpp"
-#include "data/packing.hpp"
+#include "data/dataset.hpp"
 #include "trainer/format.hpp"
 #include "trainer/inference.hpp"
 #include "trainer/inputs.hpp"

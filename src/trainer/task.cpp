@@ -4,7 +4,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
-#include "hub/base_fingerprint.hpp"
+#include "hub/load.hpp"
 
 namespace fp8train::trainer {
 namespace {

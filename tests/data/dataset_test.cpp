@@ -4,8 +4,7 @@
 #include <random>
 #include <set>
 
-#include "data/batch.hpp"
-#include "data/packing.hpp"
+#include "data/dataset.hpp"
 #include "data/split.hpp"
 #include "data/support.hpp"
 #include "data/token_cache.hpp"
@@ -93,9 +92,9 @@ TEST_CASE("a damaged cache file is replaced") {
   Cached cached;
   const Examples expected = examples_of(cached.load());
   const fs::path entry = cached.entries().at(0);
-  const std::string whole = read_file(entry);
-  std::vector<std::string> damaged = {"", whole.substr(0, whole.size() - 1), whole + "x"};
-  for (std::size_t at = 0; at < whole.size(); at += 23) damaged.emplace_back(whole)[at] ^= 1;
+  const std::string complete = read_file(entry);
+  std::vector<std::string> damaged = {"", complete.substr(0, complete.size() - 1), complete + "x"};
+  for (std::size_t at = 0; at < complete.size(); at += 23) damaged.emplace_back(complete)[at] ^= 1;
   for (const std::string& bytes : damaged) {
     write_file(entry, bytes);
     CHECK(examples_of(cached.load()) == expected);
@@ -142,7 +141,7 @@ TEST_CASE("a file that changes while it is read leaves no tokens") {
 TEST_CASE("old token files are removed unless they are in use") {
   Cached cached;
   const LoadedDataset in_use = cached.load();
-  std::set<fs::path> kept = {cached.entries().at(0), cached.write("cache/notes.txt", "x")};
+  std::set<fs::path> kept = {cached.entries().at(0), cached.write("cache/stats.txt", "x")};
   const std::vector removed = {cached.write("cache/1.tokens", "x"), cached.write("cache/.2.tokens.0.incomplete", "x")};
   for (const fs::path& entry : cached.entries())
     fs::last_write_time(entry, fs::file_time_type::clock::now() - std::chrono::days(data::kCacheDays + 1));
@@ -213,7 +212,7 @@ TEST_CASE("a split is seeded and has each example and each count once") {
   CHECK(train.counts == ExampleCounts{.read = 51 - held, .used = 50 - held, .dropped = 1, .truncated = 25 - cut});
 }
 
-TEST_CASE("packing keeps every example whole and leaves little room") {
+TEST_CASE("packing keeps every example uncut and leaves little room") {
   std::mt19937 random(3);
   std::vector<int> lengths;
   for (int row = 0; row < 200; ++row) {  // So the best packing leaves no room.

@@ -190,7 +190,7 @@ TEST_CASE("joined rows are cut into pieces and lose no token") {
   CHECK(loaded.counts == ExampleCounts{.read = 3, .used = 3});
 }
 
-TEST_CASE("a long text that is read in parts has the ids of the whole") {
+TEST_CASE("a long text that is read in parts has the ids of the full text") {
   const std::string phrase = GENERATE("to be,  or\n\nto be\n to  be ", "生きる。\n死ぬ。\n", "e");
   SmallTokenizer files{.merges = {{"t", "o"}, {"b", "e"}, {"e", "e"}, {" ", "be"}, {"\n", "\n"}},
                        .added_tokens = "[" + added_token("</s>") + "]",

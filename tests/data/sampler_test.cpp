@@ -76,7 +76,7 @@ TEST_CASE("a step has the same examples in the same places however it is split")
   const std::int64_t size = GENERATE(1, 7, 24, 29);
   const int ranks = GENERATE(1, 2, 4);
   const std::int64_t accumulation = GENERATE(1, 3);
-  Sampler whole = alone(size, {.batch_size = 12, .shuffle = true});
+  Sampler complete = alone(size, {.batch_size = 12, .shuffle = true});
   for (std::int64_t step = 0; step < 7; ++step) {
     const SamplerOptions options = {
         .batch_size = 12 / ranks / accumulation, .gradient_accumulation_steps = accumulation, .shuffle = true};
@@ -87,7 +87,7 @@ TEST_CASE("a step has the same examples in the same places however it is split")
       if (!selection.examples.empty()) CHECK(selection.first_example == std::ssize(joined));
       joined.insert(joined.end(), selection.examples.begin(), selection.examples.end());
     }
-    CHECK(joined == whole.step(step).examples);
+    CHECK(joined == complete.step(step).examples);
   }
 }
 

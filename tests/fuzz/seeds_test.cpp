@@ -15,11 +15,11 @@ TEST_CASE("each parser accepts its seeds, and reads or refuses them when they ar
     int refused = 0;
     for (const auto& seed : std::filesystem::directory_iterator(test::source_path("tests/fuzz/seeds") / target.name)) {
       CAPTURE(seed.path());
-      const std::string whole = read_file(seed.path());
-      CHECK_NOTHROW(target.read(whole));
-      std::mt19937 random(whole.size());
+      const std::string complete = read_file(seed.path());
+      CHECK_NOTHROW(target.read(complete));
+      std::mt19937 random(complete.size());
       for (int damage = 0; damage < kDamages; ++damage) {
-        std::string bytes = whole;
+        std::string bytes = complete;
         const std::size_t place = random() % bytes.size();
         if (damage % 2 == 0) bytes.resize(place);
         if (damage % 2 == 1) bytes[place] = static_cast<char>(random());

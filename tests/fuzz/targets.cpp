@@ -5,13 +5,13 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "data/idx.hpp"
 #include "data/row.hpp"
 #include "engine/checkpoint/manifest.hpp"
 #include "fp8train/error.hpp"
-#include "io/idx.hpp"
 #include "io/pickled_weights.hpp"
 #include "support/files.hpp"
-#include "text/chat_template.hpp"
+#include "text/chat/template.hpp"
 
 namespace fp8train::fuzz {
 namespace {

@@ -34,7 +34,7 @@ class FileSizeLimit {
   rlimit before_{};
 };
 
-TEST_CASE("a file reads back whole and by range") {
+TEST_CASE("a file reads back in full and by range") {
   const test::TempDir dir;
   const std::string content = std::string(100'000, '\0') + "tail";
   write_file(dir.path() / "a", content);

@@ -1,7 +1,6 @@
 #include "io/json.hpp"
 
 #include "fp8train/error.hpp"
-#include "io/ordered_json.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 

@@ -3,10 +3,7 @@
 #include <numeric>
 
 #include "fp8train/error.hpp"
-#include "hub/hub.hpp"
-#include "io/file_names.hpp"
-#include "io/weights.hpp"
-#include "stored_values.hpp"
+#include "io/stored_values.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 
@@ -24,12 +21,6 @@ std::string framed(const std::string& header, const std::string& data) {
 std::string entry(const std::string& name, const std::string& dtype, const std::string& shape,
                   const std::string& offsets) {
   return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape + R"(],"data_offsets":[)" + offsets + "]}";
-}
-
-void write_scalar(const fs::path& file, const std::string& name, float value, DType dtype = DType::F32) {
-  SafetensorsWriter writer(file, {{.name = name, .dtype = dtype}});
-  writer.write({&value, 1});
-  writer.commit();
 }
 
 TEST_CASE("tensors are decoded from their stored dtype") {
@@ -128,34 +119,10 @@ TEST_CASE("a damaged safetensors file is named with its fault") {
 
 TEST_CASE("a safetensors file that is cut off at any byte says so") {
   const test::TempDir dir;
-  write_scalar(dir.path() / "whole", "w", 1);
-  const std::string whole = read_file(dir.path() / "whole");
-  for (std::size_t size = 0; size < whole.size(); ++size)
-    CHECK_THROWS_WITH(open_safetensors(dir.write("cut", whole.substr(0, size))), mentions("cut off"));
-}
-
-TEST_CASE("an index decides which shards count") {
-  const test::TempDir dir;
-  create_folder(dir.path() / "model");
-  write_scalar(dir.path() / "model/one.safetensors", "a", 1);
-  write_scalar(dir.path() / "model/two.safetensors", "b", 2);
-  write_scalar(dir.path() / "model/unlisted.safetensors", "b", 3);
-  write_scalar(dir.path() / "outside.safetensors", "b", 4);
-  const auto open_with_b_in = [&](const std::string& shard) {
-    dir.write(fs::path("model") / kWeightsIndexFile, R"({"weight_map":{"a":"one.safetensors","b":")" + shard + "\"}}");
-    return open_weights(ModelFiles((dir.path() / "model").string()));
-  };
-
-  const StoredTensors tensors = open_with_b_in("two.safetensors");
-  CHECK(values_of(tensors.at("a")) == Floats{1});
-  CHECK(values_of(tensors.at("b")) == Floats{2});
-  CHECK_THROWS_WITH(open_with_b_in("absent.safetensors"), mentions("has no absent.safetensors"));
-  CHECK_THROWS_WITH(open_with_b_in("one.safetensors"), mentions("'weight_map.b' names one.safetensors"));
-  CHECK_THROWS_WITH(open_with_b_in("../outside.safetensors"), mentions("outside the model's folder"));
-  CHECK_THROWS_WITH(open_with_b_in((dir.path() / "outside.safetensors").string()), mentions("outside the model's"));
-
-  write_scalar(dir.path() / "model" / kWeightsFile, "b", 5);
-  CHECK(values_of(open_with_b_in("two.safetensors").at("b")) == Floats{5});
+  write_scalar(dir.path() / "complete", "w", 1);
+  const std::string complete = read_file(dir.path() / "complete");
+  for (std::size_t size = 0; size < complete.size(); ++size)
+    CHECK_THROWS_WITH(open_safetensors(dir.write("cut", complete.substr(0, size))), mentions("cut off"));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
-fp8train_add_tests(models
-  export_folder_test.cpp export_test.cpp families_test.cpp fixture.cpp generate_test.cpp gpt2_test.cpp load_test.cpp
-  lora_test.cpp weight_rounding_test.cpp)
-target_link_libraries(models_tests PRIVATE nlohmann_json::nlohmann_json)
+add_library(fp8train_model_fixture STATIC fixture.cpp)
+fp8train_internal_target(fp8train_model_fixture)
+target_link_libraries(fp8train_model_fixture PUBLIC fp8train_test_support nlohmann_json::nlohmann_json)
+target_compile_options(fp8train_model_fixture PRIVATE -O0)
 
-fp8train_add_rank_tests(models_ranks RANKS 3 SOURCES export_ranks_test.cpp)
+fp8train_add_tests(models families_test.cpp gpt2_test.cpp)
+target_link_libraries(models_tests PRIVATE fp8train_model_fixture)

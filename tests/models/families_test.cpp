@@ -84,7 +84,7 @@ TEST_CASE("a micro-batch without tokens changes nothing") {
   }
 }
 
-TEST_CASE("logits from the cache equal those from the whole text") {
+TEST_CASE("logits from the KV cache equal those from the full text") {
   const Tokens text = pytorch_results().at("prompt").get<Tokens>();
   for (const std::string& folder : one_of_each_kind()) {
     Loaded loaded(folder);

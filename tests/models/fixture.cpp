@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
-#include "io/file_names.hpp"
+#include "hub/hub.hpp"
+#include "hub/load.hpp"
 #include "io/json.hpp"
-#include "io/weights.hpp"
 
 namespace fp8train::test {
 

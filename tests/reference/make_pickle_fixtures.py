@@ -37,6 +37,8 @@ def main():
     torch.save(state_dict(), FOLDER / "zip.bin")
     torch.save(state_dict(), FOLDER / "stream.bin", _use_new_zipfile_serialization=False)
     torch.save(state_dict(), FOLDER / "protocol4.bin", _use_new_zipfile_serialization=False, pickle_protocol=4)
+    torch.serialization.set_crc32_options(False)
+    torch.save(state_dict(), FOLDER / "no_crc.bin")
     # With the limit at 0, sizes and offsets are written as those beyond 4 GB are.
     with (
         mock.patch("zipfile.ZIP64_LIMIT", 0),

@@ -1,10 +1,10 @@
-#include "text/chat_template.hpp"
+#include "text/chat/template.hpp"
 
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
-#include "io/ordered_json.hpp"
+#include "io/json.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 #include "text/small_tokenizer.hpp"
@@ -110,7 +110,7 @@ TEST_CASE("chat templates supervise the assistant's turns and what ends them") {
        "{{ bos_token }}{% for m in messages %}{% if m.role == 'assistant' %} " + calls +
            "{{ eos_token }}{% else %}[{{ m.role }}]{{ m.content }}[/{{ m.role }}]{% endif %}{% endfor %}",
        tool_use(), "<s>[user]q[/user]« " + call + "</s>»[tool]r[/tool]« a</s>»"},
-      {"EOS after the whole", plain + "{{ eos_token if not add_generation_prompt }}", two,
+      {"EOS after the conversation", plain + "{{ eos_token if not add_generation_prompt }}", two,
        "<go>u:q<end>;<go>a:«a<end>»;<go>u:r<end>;<go>a:«b<end>»;</s>"},
       {"two tokens end a turn", headed("{{ m.content }}", "<wait></s>"), dialogue({"q", "a"}),
        "<go>u:q<wait></s>;<go>a:«a<wait></s>»;"},

@@ -4,7 +4,7 @@
 #include "io/json.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "support/files.hpp"
-#include "text/byte_alphabet.hpp"
+#include "text/tokenizer/bpe.hpp"
 
 namespace fp8train::test {
 namespace {

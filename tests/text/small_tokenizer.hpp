@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train::test {
 

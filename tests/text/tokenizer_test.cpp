@@ -1,4 +1,4 @@
-#include "text/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 #include <random>
 
@@ -6,8 +6,8 @@
 #include "io/json.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
-#include "text/regex.hpp"
 #include "text/small_tokenizer.hpp"
+#include "text/tokenizer/regex.hpp"
 
 namespace fp8train {
 namespace {
@@ -66,12 +66,12 @@ TEST_CASE("a megabyte of any one kind of character comes back from its tokens") 
   const Json split = {{"type", "Split"}, {"pattern", {{"Regex", text::kQwen2Pattern}}}, {"behavior", "Isolated"}};
   const Tokenizer tokenizer =
       SmallTokenizer{.normalizer = R"({"type": "NFC"})", .pre_tokenizer = before_byte_level(split.dump())}.load();
-  std::string whole;
-  while (whole.size() < 1 << 20) whole += one;
-  CHECK((tokenizer.decode(tokenizer.encode(whole)) == whole));
+  std::string complete;
+  while (complete.size() < 1 << 20) complete += one;
+  CHECK((tokenizer.decode(tokenizer.encode(complete)) == complete));
 }
 
-TEST_CASE("ignore_merges takes a word from the vocabulary whole") {
+TEST_CASE("ignore_merges takes a word from the vocabulary as one token") {
   SmallTokenizer files{.merges = {{"a", "b"}, {"b", "c"}, {"a", "bc"}}};
   CHECK(files.load().encode("abc") == Ids{256, 'c'});
   files.model_fields = R"("ignore_merges": true,)";
@@ -239,7 +239,7 @@ TEST_CASE("decoding gives the text back and skips ids without a token") {
   CHECK(tokenizer.decode(Ids{'a', 258, -1, 'b'}) == "ab");
 }
 
-TEST_CASE("a stream holds a character back until it is whole") {
+TEST_CASE("a stream holds a character back until it is complete") {
   StreamDecoder stream(SmallTokenizer{.merges = {{"a", "\xE2"}}}.load());
   CHECK(stream.push(256) == "a");
   CHECK(stream.push(0x82).empty());
@@ -251,7 +251,7 @@ TEST_CASE("a stream holds a character back until it is whole") {
   CHECK(stream.finish().empty());
 }
 
-TEST_CASE("a stream of random bytes adds up to the whole decoding") {
+TEST_CASE("a stream of random bytes adds up to the one-shot decoding") {
   const auto tokenizer = SmallTokenizer{}.load();
   std::mt19937 random(1);
   StreamDecoder stream(tokenizer);

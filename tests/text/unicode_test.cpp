@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "support/catch.hpp"
-#include "text/byte_alphabet.hpp"
-#include "text/regex.hpp"
+#include "text/tokenizer/bpe.hpp"
+#include "text/tokenizer/regex.hpp"
 
 namespace fp8train::text {
 namespace {

@@ -11,6 +11,6 @@ add_dependencies(trainer_tests mnist sft)
 
 if(CURL_FOUND)
   find_package(Threads REQUIRED)
-  target_sources(trainer_tests PRIVATE hub_token_test.cpp ../io/loopback_server.cpp)
+  target_sources(trainer_tests PRIVATE hub_token_test.cpp ../hub/loopback_server.cpp)
   target_link_libraries(trainer_tests PRIVATE Threads::Threads)
 endif()

@@ -1,4 +1,4 @@
-#include "io/folder_lock.hpp"
+#include "io/lock.hpp"
 
 #include <cerrno>
 #include <optional>

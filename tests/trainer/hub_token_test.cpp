@@ -1,6 +1,6 @@
 // The program against a hub on this machine.
+#include "hub/loopback_server.hpp"
 #include "io/files.hpp"
-#include "io/loopback_server.hpp"
 #include "support/catch.hpp"
 #include "trainer/support.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "data/batch.hpp"
+#include "data/dataset.hpp"
 #include "fp8train/language_model.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"

@@ -8,8 +8,8 @@
 
 #include "diagnostics/selftest/build_id.hpp"
 #include "fp8train/error.hpp"
-#include "hub/hub.hpp"
 #include "io/ascii.hpp"
+#include "io/environment.hpp"
 #include "io/files.hpp"
 
 namespace fp8train::selftest {

@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 #include <string_view>
-
 #include "text/jinja/value.hpp"
 
 namespace fp8train::jinja {
@@ -15,8 +14,6 @@ using Builtins = std::map<std::string_view, Builtin>;
 
 Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments);
 bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments);
-/// The filters that take their subject as a sequence.
-const Builtins& sequence_filters();
 
 /// A method hides a dict's item of that name from `owner.name`.
 bool has_method(const Value& owner, std::string_view name);

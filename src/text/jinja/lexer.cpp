@@ -163,14 +163,14 @@ class Lexer {
   void read_number() {
     const bool is_index = rest_.data()[-1] == '.';
     std::string number(take(rest_.find_first_not_of(kDigits)));
-    const std::size_t whole = number.size();
+    const std::size_t integer_digits = number.size();
     const auto read_part = [&](std::size_t lead) {
       if (starts_with_digit(rest_.substr(lead))) number += take(rest_.find_first_not_of(kDigits, lead));
     };
     if (!is_index && rest_.starts_with('.')) read_part(1);
     if (!is_index && (rest_.starts_with('e') || rest_.starts_with('E')))
       read_part(rest_.substr(1, 1).find_first_of("+-") == 0 ? 2 : 1);
-    const TokenKind kind = number.size() == whole ? TokenKind::kInteger : TokenKind::kFloat;
+    const TokenKind kind = number.size() == integer_digits ? TokenKind::kInteger : TokenKind::kFloat;
     std::erase(number, '_');
     add(kind, number);
   }

@@ -1,7 +1,6 @@
 // The methods of Python's strings, dicts and lists, and of Jinja's loops.
 #include <algorithm>
 
-#include "text/jinja/access.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"

@@ -1,17 +1,19 @@
 #include "text/jinja/strings.hpp"
-
 #include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
-
+#include <map>
 #include "io/ascii.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/unicode.hpp"
 
 namespace fp8train::jinja {
 namespace {
+
+Mark clamped(const Mark& mark, std::size_t begin, std::size_t end) {
+  return {std::clamp(mark.begin, begin, end) - begin, std::clamp(mark.end, begin, end) - begin, mark.origin};
+}
 
 using text::Character;
 using text::first_character;
@@ -68,6 +70,59 @@ std::string change_case(std::string_view text) {
 
 }  // namespace
 
+void Text::append(std::string_view bytes) {
+  spend_bytes(bytes.size());
+  bytes_ += bytes;
+}
+
+void Text::append(const Text& text) {
+  spend(text.marks_.size());
+  for (const Mark& mark : text.marks_) {
+    const Mark moved{mark.begin + size(), mark.end + size(), mark.origin};
+    if (!marks_.empty() && marks_.back().origin == moved.origin && marks_.back().end == moved.begin) {
+      marks_.back().end = moved.end;
+    } else {
+      marks_.push_back(moved);
+    }
+  }
+  append(text.bytes_);
+}
+
+Text Text::slice(std::size_t begin, std::size_t end) const {
+  spend(marks_.size());
+  Text part(std::string_view(bytes_).substr(begin, end - begin));
+  for (const Mark& mark : marks_) {
+    const bool either_empty = begin == end || mark.begin == mark.end;
+    if (either_empty ? mark.begin <= end && begin <= mark.end : mark.begin < end && begin < mark.end)
+      part.marks_.push_back(clamped(mark, begin, end));
+  }
+  return part;
+}
+
+Text Text::trimmed(std::size_t begin, std::size_t end) const {
+  spend(marks_.size());
+  Text part(std::string_view(bytes_).substr(begin, end - begin));
+  for (const Mark& mark : marks_) part.marks_.push_back(clamped(mark, begin, end));
+  return part;
+}
+
+Text Text::mapped(std::string (*change)(std::string_view)) const {
+  spend(marks_.size());
+  spend_bytes(size());
+  std::map<std::size_t, std::size_t> edges{{size(), 0}};
+  for (const Mark& mark : marks_) edges.insert({{mark.begin, 0}, {mark.end, 0}});
+
+  Text result;
+  std::size_t done = 0;
+  for (auto& [before, after] : edges) {
+    result.append(change(std::string_view(bytes_).substr(done, before - done)));
+    done = before;
+    after = result.size();
+  }
+  for (const Mark& mark : marks_) result.marks_.push_back({edges[mark.begin], edges[mark.end], mark.origin});
+  return result;
+}
+
 std::vector<std::size_t> character_offsets(std::string_view text) {
   spend_bytes(text.size() * sizeof(std::size_t));
   std::vector<std::size_t> offsets;
@@ -83,10 +138,9 @@ std::size_t count_characters(std::string_view text) {
 }
 
 void append_character(std::string& text, char32_t code) {
-  const auto point = static_cast<utf8proc_int32_t>(code);
-  if (!utf8proc_codepoint_valid(point)) refuse("U+{:04X} is not a character", static_cast<std::uint32_t>(code));
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(point, bytes.data()));
+  if (!utf8proc_codepoint_valid(static_cast<utf8proc_int32_t>(code)))
+    refuse("U+{:04X} is not a character", static_cast<std::uint32_t>(code));
+  text::append_utf8(text, code);
 }
 
 std::size_t search(std::string_view text, std::string_view part, std::size_t from) {

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "text/jinja/value.hpp"
 
 namespace fp8train::jinja {

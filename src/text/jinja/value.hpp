@@ -12,7 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "text/jinja/text.hpp"
+#include "text/jinja/strings.hpp"
 
 namespace fp8train::jinja {
 
