@@ -1,5 +1,6 @@
 // Rows that are conversations, or are made into one, with messages in any of the spellings that data sets use.
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -7,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+
 #include "core/check.hpp"
 #include "data/row.hpp"
 #include "data/row_encoder.hpp"

@@ -1,7 +1,9 @@
 #include "data/dataset.hpp"
+
 #include <algorithm>
 #include <map>
 #include <numeric>
+
 #include "core/check.hpp"
 #include "data/hash.hpp"
 #include "data/token_file.hpp"

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <vector>
+
 #include "fp8train/examples.hpp"
 #include "fp8train/op_arguments.hpp"
 #include "text/tokenizer/tokenizer.hpp"

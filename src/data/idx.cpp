@@ -1,7 +1,10 @@
 #include "data/idx.hpp"
+
 #include <endian.h>
+
 #include <algorithm>
 #include <cstring>
+
 #include "core/check.hpp"
 #include "io/files.hpp"
 

@@ -1,5 +1,7 @@
 #include "data/load_dataset.hpp"
+
 #include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <exception>
@@ -8,6 +10,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "core/check.hpp"
 #include "data/hash.hpp"
 #include "data/records.hpp"

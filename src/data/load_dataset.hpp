@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <vector>
+
 #include "data/dataset.hpp"
 #include "text/chat/template.hpp"
 #include "text/tokenizer/tokenizer.hpp"

@@ -1,7 +1,9 @@
 // Rows that need no chat template: token ids, plain text, and a prompt with its completion.
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
+
 #include "data/row_encoder.hpp"
 #include "io/ascii.hpp"
 #include "text/tokenizer/pipeline.hpp"

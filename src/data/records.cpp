@@ -1,5 +1,7 @@
 #include "data/records.hpp"
+
 #include <algorithm>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "text/unicode.hpp"

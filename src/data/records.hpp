@@ -10,6 +10,7 @@
 #include <string>
 #include <variant>
 #include <vector>
+
 #include "data/text_stream.hpp"
 
 namespace fp8train::data {

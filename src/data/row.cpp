@@ -1,8 +1,11 @@
 #include "data/row.hpp"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/json.hpp"

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "data/records.hpp"
 #include "fp8train/error.hpp"
 #include "io/json.hpp"

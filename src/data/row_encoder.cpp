@@ -1,10 +1,13 @@
 #include "data/row_encoder.hpp"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
+
 #include "core/check.hpp"
 #include "data/row.hpp"
 #include "io/ascii.hpp"

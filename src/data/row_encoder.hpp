@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "data/load_dataset.hpp"
 #include "data/row.hpp"
 

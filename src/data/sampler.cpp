@@ -1,9 +1,8 @@
-#include "fp8train/sampler.hpp"
-
 #include <algorithm>
 #include <numeric>
 
 #include "core/check.hpp"
+#include "fp8train/sampler.hpp"
 #include "kernels/common/random.hpp"
 
 namespace fp8train {

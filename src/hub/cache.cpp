@@ -1,5 +1,7 @@
 #include "hub/cache.hpp"
+
 #include <random>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/hash.hpp"

@@ -16,6 +16,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+
 #include "io/files.hpp"
 
 namespace fp8train {

@@ -1,5 +1,7 @@
 #include "hub/companion_files.hpp"
+
 #include <algorithm>
+
 #include "core/check.hpp"
 #include "hub/export.hpp"
 #include "hub/hub.hpp"

@@ -7,6 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
+
 #include "fp8train/engine.hpp"
 #include "hub/hub.hpp"
 #include "models/config.hpp"

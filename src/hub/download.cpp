@@ -1,8 +1,11 @@
 #include "hub/download.hpp"
+
 #include <xxhash.h>
+
 #include <algorithm>
 #include <thread>
 #include <utility>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/files.hpp"

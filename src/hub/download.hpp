@@ -6,6 +6,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+
 #include "hub/hub.hpp"
 
 namespace fp8train {

@@ -1,4 +1,5 @@
 #include "hub/export.hpp"
+
 #include "comm/communicator.hpp"
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"

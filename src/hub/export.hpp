@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "fp8train/engine.hpp"
 #include "hub/companion_files.hpp"
 #include "hub/hub.hpp"

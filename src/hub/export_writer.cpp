@@ -1,7 +1,9 @@
 #include "hub/export_writer.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
+
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "hub/block_fp8.hpp"

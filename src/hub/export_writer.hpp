@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <vector>
+
 #include "hub/companion_files.hpp"
 #include "hub/export.hpp"
 #include "hub/weight_rounding.hpp"

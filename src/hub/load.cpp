@@ -1,9 +1,12 @@
 #include "hub/load.hpp"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
 #include <vector>
+
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "hub/block_fp8.hpp"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+
 #include "fp8train/engine.hpp"
 #include "io/safetensors.hpp"
 #include "models/causal_lm.hpp"

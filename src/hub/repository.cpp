@@ -1,7 +1,9 @@
 #include "hub/repository.hpp"
+
 #include <algorithm>
 #include <array>
 #include <utility>
+
 #include "core/check.hpp"
 #include "hub/download.hpp"
 #include "io/ascii.hpp"

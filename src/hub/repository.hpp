@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+
 #include "hub/cache.hpp"
 #include "hub/hub.hpp"
 

@@ -1,10 +1,12 @@
 #include "io/files.hpp"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -14,6 +16,7 @@
 #include <random>
 #include <system_error>
 #include <utility>
+
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
 

@@ -1,4 +1,5 @@
 #include "io/json.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,6 +8,7 @@
 #include <unordered_map>
 #include <utility>
 #include <vector>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/files.hpp"

@@ -1,13 +1,16 @@
 #include "io/lock.hpp"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
 #include <cerrno>
 #include <condition_variable>
 #include <mutex>
 #include <random>
 #include <system_error>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "io/files.hpp"

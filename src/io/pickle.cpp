@@ -1,6 +1,8 @@
 #include "io/pickle.hpp"
+
 #include <algorithm>
 #include <map>
+
 #include "core/check.hpp"
 #include "io/stored_tensor.hpp"
 

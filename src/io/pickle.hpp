@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "io/files.hpp"
 
 namespace fp8train::pickle {

@@ -1,10 +1,12 @@
 #include "io/safetensors.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
 #include <optional>
 #include <utility>
+
 #include "core/check.hpp"
 #include "core/range_error.hpp"
 #include "io/json.hpp"

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "io/stored_tensor.hpp"
 
 namespace fp8train {

@@ -1,5 +1,7 @@
 #include "models/stored_weight.hpp"
+
 #include <algorithm>
+
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 

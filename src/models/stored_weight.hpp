@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "fp8train/parameter.hpp"
 #include "fp8train/tensor.hpp"
 

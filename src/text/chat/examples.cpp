@@ -1,4 +1,5 @@
 #include "text/chat/examples.hpp"
+
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -7,6 +8,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "core/check.hpp"
 #include "io/json.hpp"
 #include "text/chat/renderer.hpp"

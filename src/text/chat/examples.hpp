@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+
 #include "text/chat/template.hpp"
 #include "text/chat/turns.hpp"
 

@@ -1,9 +1,11 @@
 #include "text/chat/renderer.hpp"
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
+
 #include "core/check.hpp"
 #include "io/json.hpp"
 #include "text/jinja/builtins.hpp"

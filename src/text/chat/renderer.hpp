@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 #include <vector>
+
 #include "text/chat/template.hpp"
 #include "text/jinja/template.hpp"
 

@@ -1,4 +1,5 @@
 #include "text/chat/template.hpp"
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -11,6 +12,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+
 #include "core/check.hpp"
 #include "io/encoding.hpp"
 #include "io/files.hpp"

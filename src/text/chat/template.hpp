@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train {

@@ -1,10 +1,12 @@
 #include "text/chat/turns.hpp"
+
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <string>
 #include <utility>
+
 #include "core/check.hpp"
 #include "fp8train/error.hpp"
 #include "io/json.hpp"

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "text/chat/renderer.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 

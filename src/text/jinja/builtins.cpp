@@ -1,6 +1,8 @@
 // What builtins share, the global functions and the tests.
 #include "text/jinja/builtins.hpp"
+
 #include <algorithm>
+
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/printing.hpp"

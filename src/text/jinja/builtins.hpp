@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+
 #include "text/jinja/value.hpp"
 
 namespace fp8train::jinja {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"

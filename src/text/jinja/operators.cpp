@@ -1,7 +1,9 @@
 #include "text/jinja/operators.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
+
 #include "text/jinja/limits.hpp"
 #include "text/jinja/printing.hpp"
 #include "text/jinja/strings.hpp"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <compare>
+
 #include "text/jinja/value.hpp"
 
 namespace fp8train::jinja {

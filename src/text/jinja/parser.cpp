@@ -1,4 +1,5 @@
 #include "text/jinja/parser.hpp"
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -6,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "core/scoped_value.hpp"
 #include "text/jinja/lexer.hpp"
 #include "text/jinja/limits.hpp"

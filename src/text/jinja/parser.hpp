@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "text/jinja/operators.hpp"
 #include "text/jinja/value.hpp"
 

@@ -1,9 +1,12 @@
 #include "text/jinja/strings.hpp"
+
 #include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
+
 #include "io/ascii.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/unicode.hpp"

@@ -1,8 +1,10 @@
 #include "text/jinja/template.hpp"
+
 #include <memory>
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "text/jinja/value.hpp"
 
 namespace fp8train::jinja {

@@ -1,9 +1,11 @@
 #include "text/tokenizer/bpe.hpp"
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <functional>
 #include <limits>
+
 #include "core/check.hpp"
 #include "text/unicode.hpp"
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train::text {

@@ -1,5 +1,7 @@
 #include "text/tokenizer/loader.hpp"
+
 #include <string>
+
 #include "core/check.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+
 #include "io/json.hpp"
 #include "text/tokenizer/pipeline.hpp"
 

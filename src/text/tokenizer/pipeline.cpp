@@ -1,9 +1,11 @@
 #include "text/tokenizer/pipeline.hpp"
+
 #include <algorithm>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "text/tokenizer/bpe.hpp"
 #include "text/unicode.hpp"
 

@@ -13,6 +13,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "text/tokenizer/bpe.hpp"
 #include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/tokenizer.hpp"

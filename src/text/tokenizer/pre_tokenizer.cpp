@@ -1,8 +1,10 @@
 #include "text/tokenizer/pre_tokenizer.hpp"
+
 #include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "text/tokenizer/bpe.hpp"
 #include "text/unicode.hpp"
 

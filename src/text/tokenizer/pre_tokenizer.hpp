@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "text/tokenizer/regex.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 

@@ -1,6 +1,7 @@
 // Added tokens and named ones, such as EOS, which up to five files describe.
 #include <array>
 #include <string>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "text/tokenizer/loader.hpp"

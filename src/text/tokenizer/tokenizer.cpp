@@ -1,5 +1,7 @@
 #include "text/tokenizer/tokenizer.hpp"
+
 #include <algorithm>
+
 #include "core/check.hpp"
 #include "text/tokenizer/loader.hpp"
 #include "text/unicode.hpp"

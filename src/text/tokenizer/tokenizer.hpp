@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+
 #include "fp8train/tokenizer.hpp"
 
 namespace fp8train {

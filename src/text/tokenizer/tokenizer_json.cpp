@@ -1,6 +1,7 @@
 // Reading tokenizer.json, or the older vocab.json and merges.txt.
 #include <algorithm>
 #include <string>
+
 #include "core/check.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
