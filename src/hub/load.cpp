@@ -10,7 +10,6 @@
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "hub/block_fp8.hpp"
-#include "hub/hub.hpp"
 #include "hub/lora.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"

@@ -4,12 +4,11 @@
 #include <memory>
 
 #include "fp8train/engine.hpp"
+#include "hub/hub.hpp"
 #include "io/safetensors.hpp"
 #include "models/causal_lm.hpp"
 
 namespace fp8train {
-
-class ModelFiles;
 
 /// Reads config.json and no weights. Throws InputError for an unknown architecture.
 ModelConfig read_model_config(const ModelFiles& files);

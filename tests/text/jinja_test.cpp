@@ -17,7 +17,8 @@ Text render(const std::string& source, const std::string& x = "") {
   Text marked(x);
   marked.mark_from(0, 0);
   Dict variables;
-  variables.set(Value::string("x"), Value::string(marked));
+  Budget unlimited;
+  variables.set(unlimited, Value::string("x"), Value::string(marked));
   return Template(source, "t").render(variables, 150'000);
 }
 
@@ -154,6 +155,21 @@ TEST_CASE("jinja bounds a hostile template") {
       {std::string(1 << 21, 'a'), "bytes at most"},
   });
   CHECK(render("{{ 0" + repeated(" + 1", 2000) + " }}").str() == "2000");
+}
+
+TEST_CASE("jinja charges each operation on a large value by its size") {
+  const std::string before =
+      "{% set s = ' ' * 4000 %}{% set l = [1] * 1000 %}{% set d = {s: 1} %}{% for i in range(900) %}{% set r = ";
+  CHECK_NOTHROW(render(before + "s %}{% endfor %}"));
+  for (const char* operation :
+       {"s ~ s",       "s[1:]",        "s|length", "s|trim",   "s.strip('x ')", "s.split()",
+        "s.rsplit()",  "s.isspace()",  "s|upper",  "s|title",  "s|int",         "s.splitlines()",
+        "s.find('x')", "s.rfind('x')", "'x' in s", "s == s",   "s|tojson",      "s|e",
+        "d[s]",        "s in d",       "{s: 1}",   "l[s]",     "l + l",         "l[1:]",
+        "l|list",      "l|sum",        "2 in l",   "l|string", "range(1000)"}) {
+    CAPTURE(operation);
+    CHECK_THROWS_WITH(render(before + operation + " %}{% endfor %}"), mentions("more than 150000 steps"));
+  }
 }
 
 TEST_CASE("jinja renders or refuses any damaged template") {

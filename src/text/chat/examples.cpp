@@ -59,7 +59,7 @@ std::string without_white_space(std::string_view text) {
 bool is_written_in_full(std::string_view input, const Trace& trace, std::string_view text) {
   if (trace.longest_piece >= input.size()) return true;
   const auto [begin, end] = trace.surroundings;
-  return jinja::search(without_white_space(text.substr(begin, end - begin)), without_white_space(input)) !=
+  return jinja::find_linear(without_white_space(text.substr(begin, end - begin)), without_white_space(input)) !=
          jinja::kNowhere;
 }
 
@@ -130,7 +130,7 @@ std::string take_reasoning(OrderedJson& message, const TurnFormat& format) {
   const auto content = message.find("content");
   if (content == message.end() || !content->is_string()) return reasoning;
   const std::string_view text = content->get_ref<const std::string&>();
-  if (const std::size_t end = jinja::search_last(text, kThinkEnd); end != jinja::kNowhere) {
+  if (const std::size_t end = text.rfind(kThinkEnd); end != jinja::kNowhere) {
     const std::string_view answer = without_tag(text.substr(end), kThinkEnd);
     reasoning += text.substr(0, text.size() - answer.size());
     *content = std::string(answer);

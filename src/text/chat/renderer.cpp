@@ -28,7 +28,7 @@ constexpr std::size_t kBytesPerValue = 8;
 /// Turns JSON into a template's values, and gives each string an origin.
 class Converter {
  public:
-  explicit Converter(RenderedChat& chat) : chat_(chat) {}
+  Converter(jinja::Budget& budget, RenderedChat& chat) : budget_(budget), chat_(chat) {}
 
   std::size_t input_bytes() const { return input_bytes_; }
 
@@ -47,7 +47,7 @@ class Converter {
     if (!list.is_array() || list.empty()) fail<InputError>("the messages must be a list of one or more");
     jinja::Values values;
     for (std::size_t i = 0; i < std::min(count, list.size()); ++i) values.push_back(message(list[i], i));
-    return Value::list(std::move(values));
+    return Value::list(budget_, std::move(values));
   }
 
  private:
@@ -60,13 +60,13 @@ class Converter {
     for (const auto& [key, field] : object.get_ref<const OrderedJson::object_t&>()) {
       const Value value = field_of(key, field, index);
       if (is_calls(key) && value.truthy()) summary.has_tool_calls = true;
-      dict.set(Value::string(text_of(key)), value);
+      dict.set(budget_, Value::string(text_of(key)), value);
     }
     if (const Value* found = dict.find(kReasoningKeys[0])) {
       const Value reasoning = *found;
-      for (const std::string_view key : kReasoningKeys) dict.set(Value::string(key), reasoning);
+      for (const std::string_view key : kReasoningKeys) dict.set(budget_, Value::string(key), reasoning);
     }
-    return Value::dict(std::move(dict));
+    return Value::dict(budget_, std::move(dict));
   }
 
   static bool is_calls(std::string_view key) { return key == "tool_calls" || key == "function_call"; }
@@ -84,7 +84,7 @@ class Converter {
     if (!json.is_array()) return convert(json, part);
     jinja::Values items;
     for (; part.item < json.size(); ++part.item) items.push_back(convert(json[part.item], part));
-    return Value::list(std::move(items));
+    return Value::list(budget_, std::move(items));
   }
 
   jinja::Text text_of(const std::string& bytes) {
@@ -105,16 +105,16 @@ class Converter {
     if (json.is_array()) {
       jinja::Values items;
       for (const OrderedJson& item : json) items.push_back(convert(item, part));
-      return Value::list(std::move(items));
+      return Value::list(budget_, std::move(items));
     }
     if (json.is_object()) {
       jinja::Dict dict;
       for (const auto& [key, item] : json.get_ref<const OrderedJson::object_t&>()) {
         const bool is_arguments = part && part->field == Field::kCall && key == "arguments";
-        dict.set(Value::string(text_of(key)),
+        dict.set(budget_, Value::string(text_of(key)),
                  convert(item, is_arguments ? Part{part->message, Field::kArguments, part->item} : part));
       }
-      return Value::dict(std::move(dict));
+      return Value::dict(budget_, std::move(dict));
     }
     if (json.is_boolean()) return Value::boolean(json.get<bool>());
     if (json.is_number_float()) return Value::real(json.get<double>());
@@ -124,14 +124,15 @@ class Converter {
     return json.is_number() ? Value::integer(json.get<std::int64_t>()) : Value::none();
   }
 
+  jinja::Budget& budget_;
   RenderedChat& chat_;
   std::size_t input_bytes_ = 0;
 };
 
 /// Takes the conversions that Python and C treat alike, whatever the time zone.
-std::string format_time(const std::string& format, const std::tm& time) {
+std::string format_time(jinja::Budget& budget, const std::string& format, const std::tm& time) {
   constexpr std::string_view kConversions = "%aAbBcCdDeFgGhHIjklmMnpPrRStTuUVwWxXyY";
-  jinja::spend(format.size());
+  budget.spend(format.size());
   std::string text;
   for (std::size_t i = 0; i < format.size(); ++i) {
     if (format[i] != '%') {
@@ -152,16 +153,19 @@ std::string format_time(const std::string& format, const std::tm& time) {
 
 RenderedChat ChatRenderer::render(const Conversation& conversation, Ending ending, std::size_t count) const {
   RenderedChat chat;
-  Converter converter(chat);
-  jinja::Objects objects;
+  jinja::Budget unlimited;  // The input's size is bounded already.
+  Converter converter(unlimited, chat);
+  jinja::Objects objects(unlimited);
   jinja::Dict variables;
-  const auto set = [&](std::string_view name, Value value) { variables.set(Value::string(name), std::move(value)); };
+  const auto set = [&](std::string_view name, Value value) {
+    variables.set(unlimited, Value::string(name), std::move(value));
+  };
   set("messages", converter.messages(conversation.messages, count));
   set("tools", converter.tools(conversation.tools));
   set("documents", Value::none());
   set("add_generation_prompt", Value::boolean(ending == Ending::kGenerationPrompt));
-  set("strftime_now", objects.function([this](const jinja::Arguments& arguments) {
-    return Value::string(format_time(jinja::unpack(arguments, {{"format"}})[0].as_string(), now));
+  set("strftime_now", objects.function([this](jinja::Budget& budget, const jinja::Arguments& arguments) {
+    return Value::string(format_time(budget, jinja::unpack(budget, arguments, {{"format"}})[0].as_string(), now));
   }));
   for (const auto& [name, token] : named_tokens) set(name, Value::string(token));
   if (conversation.variables != nullptr) {

@@ -214,8 +214,7 @@ class TurnFinder {
   std::optional<std::size_t> find_heading(std::size_t begin, std::size_t end, jinja::Side side) const {
     const std::string_view text = between(begin, end);
     for (const std::string& heading : format_.headings) {
-      const std::size_t at =
-          side == jinja::Side::kStart ? jinja::search(text, heading) : jinja::search_last(text, heading);
+      const std::size_t at = side == jinja::Side::kStart ? jinja::find_linear(text, heading) : text.rfind(heading);
       if (at != kNowhere) return begin + at + heading.size();
     }
     if (format_.after_user && !format_.after_user->empty() && text.starts_with(*format_.after_user))
@@ -233,7 +232,7 @@ class TurnFinder {
   }
 
   std::optional<ByteRange> find_text(std::string_view part, std::size_t begin, std::size_t end) const {
-    const std::size_t at = part.empty() ? kNowhere : jinja::search(between(begin, end), part);
+    const std::size_t at = part.empty() ? kNowhere : jinja::find_linear(between(begin, end), part);
     return at == kNowhere ? std::nullopt : std::optional(ByteRange{begin + at, begin + at + part.size()});
   }
 

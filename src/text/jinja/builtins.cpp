@@ -10,8 +10,9 @@
 namespace fp8train::jinja {
 namespace {
 
-Value make_range(const Arguments& arguments) {
-  auto [start, stop, step_value] = unpack(arguments, {{"start"}, {"stop", Value::none()}, {"step", Value::integer(1)}});
+Value make_range(Budget& budget, const Arguments& arguments) {
+  auto [start, stop, step_value] =
+      unpack(budget, arguments, {{"start"}, {"stop", Value::none()}, {"step", Value::integer(1)}});
   if (stop.is(Kind::kNone)) stop = std::exchange(start, Value::integer(0));
   const std::int64_t step = step_value.as_integer();
   if (step == 0) refuse("range's step cannot be zero");
@@ -21,22 +22,22 @@ Value make_range(const Arguments& arguments) {
     items.push_back(Value::integer(i));
     if (__builtin_add_overflow(i, step, &i)) break;
   }
-  return Value::list(std::move(items), Sequence::kRange);
+  return Value::list(budget, std::move(items), Sequence::kRange);
 }
 
 /// Python's dict(): from a dict or from pairs, and then from named arguments.
-Dict make_dict(const Arguments& arguments) {
+Dict make_dict(Budget& budget, const Arguments& arguments) {
   if (arguments.positional.size() > 1) refuse("a dict or namespace is made from one value at most");
   Dict dict;
   for (const Value& source : arguments.positional) {
     source.require_defined();
-    for (const Value& pair : source.is(Kind::kDict) ? pairs_of(source.as_dict()) : iterate(source)) {
-      const Values parts = iterate(pair);
+    for (const Value& pair : source.is(Kind::kDict) ? pairs_of(budget, source.as_dict()) : iterate(budget, source)) {
+      const Values parts = iterate(budget, pair);
       if (parts.size() != 2) refuse("a dict is made from pairs, not from {} values", parts.size());
-      dict.set(parts[0], parts[1]);
+      dict.set(budget, parts[0], parts[1]);
     }
   }
-  for (const auto& [name, value] : arguments.named) dict.set(Value::string(name), value);
+  for (const auto& [name, value] : arguments.named) dict.set(budget, Value::string(name), value);
   return dict;
 }
 
@@ -49,8 +50,8 @@ bool is_of(const Value& value) {
   return value.is(Wanted);
 }
 
-bool leaves_remainder(const Value& value, const Value& divisor, std::int64_t remainder) {
-  return equal(modulo(value, divisor), Value::integer(remainder));
+bool leaves_remainder(Budget& budget, const Value& value, const Value& divisor, std::int64_t remainder) {
+  return equal(budget, modulo(budget, value, divisor), Value::integer(remainder));
 }
 
 bool is_iterable(const Value& value) {
@@ -68,11 +69,11 @@ bool is_callable(const Value& value) {
 }
 
 /// Python's `is`, where that does not depend on how it stores values.
-bool is_same(const Value& value, const Value& other) {
+bool is_same(Budget& budget, const Value& value, const Value& other) {
   if (value.kind() != other.kind()) return false;
   if (value.is(Kind::kDict)) return &value.as_dict() == &other.as_dict();
   if (!value.is(Kind::kNone) && !value.is(Kind::kBool)) refuse("'sameas' is not supported for {}", value.type_name());
-  return equal(value, other);
+  return equal(budget, value, other);
 }
 
 const std::map<std::string_view, Predicate>& predicates() {
@@ -81,7 +82,6 @@ const std::map<std::string_view, Predicate>& predicates() {
       {"boolean", is_of<Kind::kBool>},
       {"callable", is_callable},
       {"defined", [](V value) { return !value.is(Kind::kUndefined); }},
-      {"even", [](V value) { return leaves_remainder(value, Value::integer(2), 0); }},
       {"false", [](V value) { return value.is(Kind::kBool) && !value.truthy(); }},
       {"float", is_of<Kind::kFloat>},
       {"integer", is_of<Kind::kInt>},
@@ -89,7 +89,6 @@ const std::map<std::string_view, Predicate>& predicates() {
       {"mapping", is_of<Kind::kDict>},
       {"none", is_of<Kind::kNone>},
       {"number", [](V value) { return value.is_number(); }},
-      {"odd", [](V value) { return leaves_remainder(value, Value::integer(2), 1); }},
       {"sequence", is_sequence},
       {"string", is_of<Kind::kString>},
       {"true", [](V value) { return value.is(Kind::kBool) && value.truthy(); }},
@@ -112,27 +111,29 @@ BinaryOperator find_comparison(std::string_view name) {
 Value find_global(std::string_view name, Objects& objects) {
   if (name == "range") return objects.function(make_range);
   if (name == "dict")
-    return objects.function([](const Arguments& arguments) { return Value::dict(make_dict(arguments)); });
+    return objects.function(
+        [](Budget& budget, const Arguments& arguments) { return Value::dict(budget, make_dict(budget, arguments)); });
   if (name == "namespace") {
-    return objects.function([&objects](const Arguments& arguments) {
+    return objects.function([&objects](Budget& budget, const Arguments& arguments) {
       Object& object = objects.add(Object::Type::kNamespace);
-      object.attributes = make_dict(arguments);
+      object.attributes = make_dict(budget, arguments);
       return Value::object(object);
     });
   }
   if (name == "raise_exception") {
-    return objects.function([](const Arguments& arguments) -> Value {
-      refuse("the template refuses the conversation: {:.1000}", to_text(unpack(arguments, {{"message"}})[0]).str());
+    return objects.function([](Budget& budget, const Arguments& arguments) -> Value {
+      refuse("the template refuses the conversation: {:.1000}",
+             to_text(budget, unpack(budget, arguments, {{"message"}})[0]).str());
     });
   }
   if (name == "cycler" || name == "joiner" || name == "lipsum") refuse("the function '{}' is not supported", name);
   return Value::undefined(name);
 }
 
-void match_arguments(const Arguments& arguments, std::span<const Slot> slots, std::span<Value> values) {
+void match_arguments(Budget& budget, const Arguments& arguments, std::span<const Slot> slots, std::span<Value> values) {
   const std::size_t given = arguments.positional.size();
   if (given > slots.size()) refuse("{} arguments are given, but it takes {}", given, slots.size());
-  spend(slots.size() * (1 + arguments.named.size()));
+  budget.spend(kAllocationSteps + slots.size() * (1 + arguments.named.size()));  // The first is for the call's result.
   for (const auto& argument : arguments.named)
     if (std::ranges::find(slots.subspan(given), argument.first, &Slot::name) == slots.end())
       refuse("the argument '{}' is not supported, or is given twice", argument.first);
@@ -146,9 +147,10 @@ void match_arguments(const Arguments& arguments, std::span<const Slot> slots, st
   }
 }
 
-Value call_builtin(Builtin builtin, std::string_view name, const Value& subject, const Arguments& arguments) {
+Value call_builtin(Budget& budget, Builtin builtin, std::string_view name, const Value& subject,
+                   const Arguments& arguments) {
   try {
-    return builtin(subject, arguments);
+    return builtin(budget, subject, arguments);
   } catch (const Fault& fault) {
     refuse("{}: {}", name, fault.what());
   }
@@ -159,24 +161,28 @@ std::optional<std::string_view> optional_string(const Value& value) {
   return value.as_string();
 }
 
-Text join(const Values& items, const Text& separator) {
+Text join(Budget& budget, const Values& items, const Text& separator) {
   Text text;
   for (const Value& item : items) {
-    if (&item != items.data()) text.append(separator);
-    print(item, text);
+    if (&item != items.data()) text.append(budget, separator);
+    print(budget, item, text);
   }
   return text;
 }
 
-bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments) {
+bool apply_test(Budget& budget, std::string_view name, const Value& subject, const Arguments& arguments) {
   if (const auto found = predicates().find(name); found != predicates().end()) {
-    match_arguments(arguments, {}, {});
+    match_arguments(budget, arguments, {}, {});
     return found->second(subject);
   }
-  const auto other = [&] { return unpack(arguments, {{"other"}})[0]; };
-  if (const BinaryOperator compare = find_comparison(name)) return compare(subject, other()).truthy();
-  if (name == "divisibleby") return leaves_remainder(subject, other(), 0);
-  if (name == "sameas") return is_same(subject, other());
+  if (name == "even" || name == "odd") {
+    match_arguments(budget, arguments, {}, {});
+    return leaves_remainder(budget, subject, Value::integer(2), name == "odd" ? 1 : 0);
+  }
+  const auto other = [&] { return unpack(budget, arguments, {{"other"}})[0]; };
+  if (const BinaryOperator compare = find_comparison(name)) return compare(budget, subject, other()).truthy();
+  if (name == "divisibleby") return leaves_remainder(budget, subject, other(), 0);
+  if (name == "sameas") return is_same(budget, subject, other());
   refuse("the test '{:.200}' is not supported", name);
 }
 

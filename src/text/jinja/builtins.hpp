@@ -10,15 +10,15 @@
 
 namespace fp8train::jinja {
 
-using Builtin = Value (*)(const Value& subject, const Arguments& arguments);
+using Builtin = Value (*)(Budget& budget, const Value& subject, const Arguments& arguments);
 using Builtins = std::map<std::string_view, Builtin>;
 
-Value apply_filter(std::string_view name, const Value& subject, const Arguments& arguments);
-bool apply_test(std::string_view name, const Value& subject, const Arguments& arguments);
+Value apply_filter(Budget& budget, std::string_view name, const Value& subject, const Arguments& arguments);
+bool apply_test(Budget& budget, std::string_view name, const Value& subject, const Arguments& arguments);
 
 /// A method hides a dict's item of that name from `owner.name`.
 bool has_method(const Value& owner, std::string_view name);
-Value call_method(const Value& owner, std::string_view name, const Arguments& arguments);
+Value call_method(Budget& budget, const Value& owner, std::string_view name, const Arguments& arguments);
 
 /// One of Jinja's or transformers' global functions, or else undefined.
 Value find_global(std::string_view name, Objects& objects);
@@ -31,27 +31,28 @@ struct Slot {
 };
 
 /// Gives each slot its argument, by position or by name, as Python does.
-void match_arguments(const Arguments& arguments, std::span<const Slot> slots, std::span<Value> values);
+void match_arguments(Budget& budget, const Arguments& arguments, std::span<const Slot> slots, std::span<Value> values);
 
 template <std::size_t N>
-std::array<Value, N> unpack(const Arguments& arguments, const Slot (&slots)[N]) {
+std::array<Value, N> unpack(Budget& budget, const Arguments& arguments, const Slot (&slots)[N]) {
   std::array<Value, N> values;
-  match_arguments(arguments, slots, values);
+  match_arguments(budget, arguments, slots, values);
   return values;
 }
 
 /// A builtin that takes no arguments.
 template <auto Function>
-Value plain(const Value& subject, const Arguments& arguments) {
-  match_arguments(arguments, {}, {});
-  return Function(subject);
+Value plain(Budget& budget, const Value& subject, const Arguments& arguments) {
+  match_arguments(budget, arguments, {}, {});
+  return Function(budget, subject);
 }
 
 /// Calls a builtin, and names it in its faults.
-Value call_builtin(Builtin builtin, std::string_view name, const Value& subject, const Arguments& arguments);
+Value call_builtin(Budget& budget, Builtin builtin, std::string_view name, const Value& subject,
+                   const Arguments& arguments);
 
 /// A string's bytes, or nothing for None.
 std::optional<std::string_view> optional_string(const Value& value);
-Text join(const Values& items, const Text& separator);
+Text join(Budget& budget, const Values& items, const Text& separator);
 
 }  // namespace fp8train::jinja

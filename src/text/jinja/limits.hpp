@@ -20,6 +20,8 @@ inline constexpr int kMaxRecursion = 500;
 inline constexpr std::int64_t kMaxRange = 100'000;
 /// Making or searching this much text is one step, so that steps bound memory and output as well as time.
 inline constexpr std::size_t kBytesPerStep = 16;
+/// What a value on the heap costs beside its contents.
+inline constexpr std::uint64_t kAllocationSteps = 2;
 
 /// What went wrong, without a place. Template adds the file and line, and throws an InputError.
 class Fault : public std::runtime_error {
@@ -32,25 +34,25 @@ template <class... Args>
   fail<Fault>(format, std::forward<Args>(args)...);
 }
 
-/// Limits this thread's steps while it lives. Whatever loops or allocates calls spend() first.
+/// The steps that one rendering may take. Whatever loops or allocates is given the budget, and spends from it first.
 class Budget {
  public:
-  explicit Budget(std::uint64_t steps);
-  ~Budget();
+  explicit Budget(std::uint64_t steps = UINT64_MAX) : granted_(steps), left_(steps) {}
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
 
- private:
-  friend void spend(std::uint64_t steps);
+  /// Throws Fault if fewer steps are left.
+  void spend(std::uint64_t steps) {
+    if (steps > left_)
+      refuse("the template loops too long or makes too much text: it needs more than {} steps", granted_);
+    left_ -= steps;
+  }
+  void spend_bytes(std::size_t bytes) { spend(1 + bytes / kBytesPerStep); }
 
+ private:
   std::uint64_t granted_;
   std::uint64_t left_;
-  Budget* outer_;
 };
-
-/// Throws Fault if the budget lacks these steps. Without a budget they are free.
-void spend(std::uint64_t steps);
-inline void spend_bytes(std::size_t bytes) { spend(1 + bytes / kBytesPerStep); }
 
 /// Counts one level of nesting while it lives.
 class Level {

@@ -235,9 +235,9 @@ Expression ExpressionParser::literal() {
   if (peek().kind == TokenKind::kInteger) return constant(Value::integer(read_number<std::int64_t>(take().text)));
   if (peek().kind == TokenKind::kFloat) return constant(Value::real(read_number<double>(take().text)));
   if (peek().kind == TokenKind::kString) {
-    Text text;
-    while (peek().kind == TokenKind::kString) text.append(take().text);
-    return constant(Value::string(std::move(text)));
+    std::string text;
+    while (peek().kind == TokenKind::kString) text += take().text;
+    return constant(Value::string(text));
   }
   const std::string& name = expect(TokenKind::kName, "an expression");
   if (name == "true" || name == "True") return constant(Value::boolean(true));

@@ -67,41 +67,41 @@ std::string escape(std::string_view text) {
 }
 
 template <char Quote, Escapes Style>
-void quote(const Text& text, Text& out) {
-  out.append(std::string(1, Quote));
-  out.append(text.mapped(escape<Quote, Style>));
-  out.append(std::string(1, Quote));
+void quote(Budget& budget, const Text& text, Text& out) {
+  out.append(budget, std::string(1, Quote));
+  out.append(budget, text.mapped(budget, escape<Quote, Style>));
+  out.append(budget, std::string(1, Quote));
 }
 
-void write_repr(const Value& value, Text& out) {
+void write_repr(Budget& budget, const Value& value, Text& out) {
   if (value.is(Kind::kString) && !value.is_markup()) {
     const std::string& text = value.as_string();
     const bool has_only_apostrophes = text.find('\'') != std::string::npos && text.find('"') == std::string::npos;
-    (has_only_apostrophes ? quote<'"', Escapes::kPython> : quote<'\'', Escapes::kPython>)(value.as_text(), out);
+    (has_only_apostrophes ? quote<'"', Escapes::kPython> : quote<'\'', Escapes::kPython>)(budget, value.as_text(), out);
   } else if (value.is(Sequence::kList) || value.is(Sequence::kTuple)) {
     const Values& items = value.as_list().items;
-    out.append(value.is(Sequence::kList) ? "[" : "(");
+    out.append(budget, value.is(Sequence::kList) ? "[" : "(");
     for (const Value& item : items) {
-      if (&item != items.data()) out.append(", ");
-      write_repr(item, out);
+      if (&item != items.data()) out.append(budget, ", ");
+      write_repr(budget, item, out);
     }
-    out.append(value.is(Sequence::kList) ? "]" : items.size() == 1 ? ",)" : ")");
+    out.append(budget, value.is(Sequence::kList) ? "]" : items.size() == 1 ? ",)" : ")");
   } else if (value.is(Kind::kDict)) {
-    out.append("{");
+    out.append(budget, "{");
     std::string_view separator;
     for (const auto& [key, item] : value.as_dict().entries()) {
-      out.append(std::exchange(separator, ", "));
-      write_repr(key, out);
-      out.append(": ");
-      write_repr(item, out);
+      out.append(budget, std::exchange(separator, ", "));
+      write_repr(budget, key, out);
+      out.append(budget, ": ");
+      write_repr(budget, item, out);
     }
-    out.append("}");
+    out.append(budget, "}");
   } else if (value.is(Kind::kUndefined) || value.is(Kind::kNone)) {
-    out.append(value.is(Kind::kNone) ? "None" : "Undefined");
+    out.append(budget, value.is(Kind::kNone) ? "None" : "Undefined");
   } else if (value.is(Kind::kBool)) {
-    out.append(value.truthy() ? "True" : "False");
+    out.append(budget, value.truthy() ? "True" : "False");
   } else if (value.is_number()) {
-    out.append(value.is(Kind::kInt) ? std::to_string(value.as_integer()) : spell_float(value.as_number()));
+    out.append(budget, value.is(Kind::kInt) ? std::to_string(value.as_integer()) : spell_float(value.as_number()));
   } else {
     refuse("printing a {} is not supported", value.is_markup() ? "safe string's repr" : value.type_name());
   }
@@ -109,7 +109,7 @@ void write_repr(const Value& value, Text& out) {
 
 class JsonWriter {
  public:
-  JsonWriter(const JsonStyle& style, Text& out) : style_(style), out_(out) {}
+  JsonWriter(Budget& budget, const JsonStyle& style, Text& out) : budget_(budget), style_(style), out_(out) {}
 
   void write(const Value& value) {
     if (value.is(Kind::kString)) {
@@ -119,63 +119,65 @@ class JsonWriter {
     } else if (value.is(Sequence::kList) || value.is(Sequence::kTuple)) {
       write_each("[", value.as_list().items, "]", [&](const Value& item) { write(item); });
     } else {
-      out_.append(spell_scalar(value));
+      out_.append(budget_, spell_scalar(value));
     }
   }
 
  private:
-  static std::string spell_scalar(const Value& value) {
+  std::string spell_scalar(const Value& value) const {
     value.require_defined();
     if (value.is(Kind::kNone)) return "null";
     if (value.is(Kind::kBool)) return value.truthy() ? "true" : "false";
     if (!value.is_number()) refuse("a {} cannot be written as JSON", value.type_name());
     if (std::isnan(value.as_number())) return "NaN";
     if (std::isinf(value.as_number())) return value.as_number() < 0 ? "-Infinity" : "Infinity";
-    return to_text(value).str();
+    return to_text(budget_, value).str();
   }
 
   void write_string(const Text& text) {
-    (style_.ensure_ascii ? quote<'"', Escapes::kAsciiJson> : quote<'"', Escapes::kJson>)(text, out_);
+    (style_.ensure_ascii ? quote<'"', Escapes::kAsciiJson> : quote<'"', Escapes::kJson>)(budget_, text, out_);
   }
 
   void write_dict(std::vector<Dict::Entry> entries) {
     if (style_.sort_keys)
-      std::ranges::stable_sort(entries, [](const auto& a, const auto& b) { return order(a.first, b.first) < 0; });
+      std::ranges::stable_sort(entries,
+                               [&](const auto& a, const auto& b) { return order(budget_, a.first, b.first) < 0; });
     write_each("{", entries, "}", [&](const Dict::Entry& entry) {
       entry.first.is(Kind::kString) ? write_string(entry.first.as_text())
                                     : write_string(Text(spell_scalar(entry.first)));
-      out_.append(style_.key_separator);
+      out_.append(budget_, style_.key_separator);
       write(entry.second);
     });
   }
 
   template <class Item, class Write>
   void write_each(std::string_view open, const std::vector<Item>& items, std::string_view close, Write write_item) {
-    out_.append(open);
+    out_.append(budget_, open);
     ++depth_;
     for (const Item& item : items) {
-      if (&item != items.data()) out_.append(style_.item_separator);
+      if (&item != items.data()) out_.append(budget_, style_.item_separator);
       start_line();
       write_item(item);
     }
     --depth_;
     if (!items.empty()) start_line();
-    out_.append(close);
+    out_.append(budget_, close);
   }
 
   void start_line() {
     if (!style_.indent) return;
-    out_.append("\n");
-    for (int i = 0; i < depth_; ++i) out_.append(*style_.indent);
+    out_.append(budget_, "\n");
+    for (int i = 0; i < depth_; ++i) out_.append(budget_, *style_.indent);
   }
 
+  Budget& budget_;
   const JsonStyle& style_;
   Text& out_;
   int depth_ = 0;
 };
 
-const Value& field_value(std::string_view field, const Arguments& arguments, std::size_t& next) {
-  spend(arguments.named.size());
+const Value& field_value(Budget& budget, std::string_view field, const Arguments& arguments, std::size_t& next) {
+  budget.spend(arguments.named.size());
   for (const auto& [name, value] : arguments.named)
     if (name == field) return value;
   std::size_t index = field.empty() ? next++ : 0;
@@ -188,36 +190,36 @@ const Value& field_value(std::string_view field, const Arguments& arguments, std
 
 }  // namespace
 
-void print(const Value& value, Text& out) {
+void print(Budget& budget, const Value& value, Text& out) {
   if (value.is(Kind::kString)) {
-    out.append(value.as_text());
+    out.append(budget, value.as_text());
   } else if (!value.is(Kind::kUndefined)) {
-    write_repr(value, out);
+    write_repr(budget, value, out);
   }
 }
 
-Text to_text(const Value& value) {
+Text to_text(Budget& budget, const Value& value) {
   Text text;
-  print(value, text);
+  print(budget, value, text);
   return text;
 }
 
-Text to_json(const Value& value, const JsonStyle& style) {
+Text to_json(Budget& budget, const Value& value, const JsonStyle& style) {
   Text text;
-  JsonWriter(style, text).write(value);
+  JsonWriter(budget, style, text).write(value);
   return text;
 }
 
-Text percent_format(const Text& format, const Values& values) {
+Text percent_format(Budget& budget, const Text& format, const Values& values) {
   Text out;
   std::size_t done = 0;
   auto next = values.begin();
   for (std::size_t at = 0; (at = format.str().find('%', done)) != std::string::npos; done = at + 2) {
-    out.append(format.slice(done, at));
+    out.append(budget, format.slice(budget, done, at));
     const std::string_view rest = std::string_view(format.str()).substr(at + 1);
     const std::string_view conversion = rest.substr(0, text::first_character(rest).size);
     if (conversion == "%") {
-      out.append("%");
+      out.append(budget, "%");
       continue;
     }
     if (conversion != "s" && conversion != "r" && conversion != "d")
@@ -225,29 +227,29 @@ Text percent_format(const Text& format, const Values& values) {
     if (next == values.end()) refuse("a format has more fields than arguments");
     const Value& value = *next++;
     if (conversion == "r")
-      write_repr(value, out);
+      write_repr(budget, value, out);
     else
-      print(conversion == "d" ? Value::integer(value.as_integer()) : value, out);
+      print(budget, conversion == "d" ? Value::integer(value.as_integer()) : value, out);
   }
   if (next != values.end()) refuse("a format has fewer fields than arguments");
-  out.append(format.slice(done, format.size()));
+  out.append(budget, format.slice(budget, done, format.size()));
   return out;
 }
 
-Text brace_format(const Text& format, const Arguments& arguments) {
+Text brace_format(Budget& budget, const Text& format, const Arguments& arguments) {
   const std::string_view bytes = format.str();
   Text out;
   std::size_t done = 0;
   std::size_t next = 0;
   for (std::size_t at = 0; (at = bytes.find_first_of("{}", done)) != std::string::npos;) {
     const bool is_doubled = bytes.substr(at + 1).starts_with(bytes[at]);
-    out.append(format.slice(done, is_doubled ? at + 1 : at));
+    out.append(budget, format.slice(budget, done, is_doubled ? at + 1 : at));
     const std::size_t close = is_doubled ? at + 1 : bytes.find('}', at);
     if (close == at || close == std::string::npos) refuse("a format has a single '{}'", bytes[at]);
-    if (!is_doubled) print(field_value(bytes.substr(at + 1, close - at - 1), arguments, next), out);
+    if (!is_doubled) print(budget, field_value(budget, bytes.substr(at + 1, close - at - 1), arguments, next), out);
     done = close + 1;
   }
-  out.append(format.slice(done, format.size()));
+  out.append(budget, format.slice(budget, done, format.size()));
   return out;
 }
 

@@ -9,8 +9,8 @@
 namespace fp8train::jinja {
 
 /// Python's str().
-void print(const Value& value, Text& out);
-Text to_text(const Value& value);
+void print(Budget& budget, const Value& value, Text& out);
+Text to_text(Budget& budget, const Value& value);
 
 /// The arguments of Python's json.dumps().
 struct JsonStyle {
@@ -20,11 +20,11 @@ struct JsonStyle {
   std::string item_separator = ", ";
   std::string key_separator = ": ";
 };
-Text to_json(const Value& value, const JsonStyle& style);
+Text to_json(Budget& budget, const Value& value, const JsonStyle& style);
 
 /// `format % values` with %s, %r, %d and %%.
-Text percent_format(const Text& format, const Values& values);
+Text percent_format(Budget& budget, const Text& format, const Values& values);
 /// `format.format(arguments)` with fields that are empty, a number or a name.
-Text brace_format(const Text& format, const Arguments& arguments);
+Text brace_format(Budget& budget, const Text& format, const Arguments& arguments);
 
 }  // namespace fp8train::jinja

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/jinja/limits.hpp"
+
 namespace fp8train::jinja {
 
 /// The origin of what stands between {% generation %} and {% endgeneration %}. Callers number theirs from 0.
@@ -20,29 +22,28 @@ struct Mark {
   int origin = 0;
 };
 
-/// Well-formed UTF-8 that records where its parts came from. Bytes without a mark are the template's own. Every change
-/// spends from the budget.
+/// Well-formed UTF-8 that records where its parts came from. Bytes without a mark are the template's own.
 class Text {
  public:
   Text() = default;
-  explicit Text(std::string_view bytes) { append(bytes); }
+  explicit Text(std::string_view bytes) : bytes_(bytes) {}
 
   const std::string& str() const { return bytes_; }
   std::size_t size() const { return bytes_.size(); }
   /// Those of callers' origins are in order.
   const std::vector<Mark>& marks() const { return marks_; }
 
-  void append(std::string_view bytes);
-  void append(const Text& text);
+  void append(Budget& budget, std::string_view bytes);
+  void append(Budget& budget, const Text& text);
   /// Marks the bytes from `begin` on.
   void mark_from(std::size_t begin, int origin) { marks_.push_back({begin, size(), origin}); }
 
   /// Some bytes, with the marks that lie in them.
-  Text slice(std::size_t begin, std::size_t end) const;
+  Text slice(Budget& budget, std::size_t begin, std::size_t end) const;
   /// The same, but the marks of what is cut off stay, empty, at the edges.
-  Text trimmed(std::size_t begin, std::size_t end) const;
+  Text trimmed(Budget& budget, std::size_t begin, std::size_t end) const;
   /// Replaces each part between the edges of marks with `change(part)`, which must treat characters one by one.
-  Text mapped(std::string (*change)(std::string_view)) const;
+  Text mapped(Budget& budget, std::string (*change)(std::string_view)) const;
 
  private:
   std::string bytes_;
@@ -52,35 +53,39 @@ class Text {
 inline constexpr std::size_t kNowhere = std::string_view::npos;
 
 /// Where each character starts, and then the size.
-std::vector<std::size_t> character_offsets(std::string_view text);
-std::size_t count_characters(std::string_view text);
+std::vector<std::size_t> character_offsets(Budget& budget, std::string_view text);
+std::size_t count_characters(Budget& budget, std::string_view text);
 void append_character(std::string& text, char32_t code);
 /// As string_view::find, in linear time.
-std::size_t search(std::string_view text, std::string_view part, std::size_t from = 0);
-std::size_t search_last(std::string_view text, std::string_view part);
+std::size_t find_linear(std::string_view text, std::string_view part, std::size_t from = 0);
+/// These two spend a step for each 16 bytes that they search.
+std::size_t search(Budget& budget, std::string_view text, std::string_view part, std::size_t from = 0);
+std::size_t search_last(Budget& budget, std::string_view text, std::string_view part);
 
 /// Python's isspace, which has four characters more than Unicode's.
 bool is_space(char32_t code);
-/// Without the given characters, or else white space, at that end.
-std::string_view strip_start(std::string_view text, std::optional<std::string_view> characters = {});
-std::string_view strip_end(std::string_view text, std::optional<std::string_view> characters = {});
+/// Without the white space at that end.
+std::string_view strip_start(std::string_view text);
+std::string_view strip_end(std::string_view text);
 
 enum class Side { kStart, kEnd, kBoth };
-Text strip(const Text& text, Side side, std::optional<std::string_view> characters);
+/// Without the given characters, or else white space, at that side.
+Text strip(Budget& budget, const Text& text, Side side, std::optional<std::string_view> characters);
 
 /// Cuts at `separator`, or else at runs of white space, at most `limit` times unless that is negative.
-std::vector<Text> split(const Text& text, std::optional<std::string_view> separator, std::int64_t limit, Side from);
-std::vector<Text> split_lines(const Text& text, bool keep_ends);
-Text replace(const Text& text, std::string_view old, const Text& replacement, std::int64_t limit);
+std::vector<Text> split(Budget& budget, const Text& text, std::optional<std::string_view> separator, std::int64_t limit,
+                        Side from);
+std::vector<Text> split_lines(Budget& budget, const Text& text, bool keep_ends);
+Text replace(Budget& budget, const Text& text, std::string_view old, const Text& replacement, std::int64_t limit);
 
 /// Each refuses the few letters whose case depends on their neighbours or changes their number.
-Text to_lower(const Text& text);
-Text to_upper(const Text& text);
-Text capitalize(const Text& text);
+Text to_lower(Budget& budget, const Text& text);
+Text to_upper(Budget& budget, const Text& text);
+Text capitalize(Budget& budget, const Text& text);
 /// Capitalises each word. Jinja's filter and Python's method disagree on where one starts.
 enum class Words { kJinja, kPython };
-Text to_title(const Text& text, Words words);
+Text to_title(Budget& budget, const Text& text, Words words);
 
-Text escape_html(const Text& text);
+Text escape_html(Budget& budget, const Text& text);
 
 }  // namespace fp8train::jinja

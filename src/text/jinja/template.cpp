@@ -15,10 +15,17 @@
 namespace fp8train::jinja {
 namespace {
 
+// ---- Expressions
+
+using Type = Expression::Type;
+
+constexpr std::size_t kNamesPerStep = 8;
+
 /// The variables of the template, of one pass through a loop, or of one call of a macro.
 class Scope {
  public:
-  explicit Scope(const Scope* outer) : outer_(outer) {}
+  explicit Scope(Budget& budget) : budget_(budget) {}
+  explicit Scope(const Scope* outer) : budget_(outer->budget_), outer_(outer) {}
 
   /// Here or further out, or null.
   const Value* find(std::string_view name) const;
@@ -29,17 +36,19 @@ class Scope {
   std::weak_ptr<const Scope*> watch();
 
  private:
-  const Scope* outer_;
+  Budget& budget_;
+  const Scope* outer_ = nullptr;
   std::vector<std::pair<std::string_view, Value>> variables_;
   std::shared_ptr<const Scope*> self_;
 };
 
 /// The state of one rendering that expressions need.
 struct Evaluator {
+  Budget& budget;
   const Dict& globals;
   /// Where a fault is reported.
   int& line;
-  Objects objects = {};
+  Objects objects{budget};
   int depth = 0;
 
   Value evaluate(const Expression& expression, const Scope& scope);
@@ -57,12 +66,9 @@ struct Evaluator {
   Arguments arguments_of(const Expression& expression, const Scope& scope);
 };
 
-using Type = Expression::Type;
-constexpr std::size_t kNamesPerStep = 8;
-
 const Value* Scope::find(std::string_view name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-    if (scope->variables_.size() >= kNamesPerStep) spend(scope->variables_.size() / kNamesPerStep);
+    if (scope->variables_.size() >= kNamesPerStep) budget_.spend(scope->variables_.size() / kNamesPerStep);
     for (const auto& [known, value] : scope->variables_)
       if (known == name) return &value;
   }
@@ -70,7 +76,7 @@ const Value* Scope::find(std::string_view name) const {
 }
 
 void Scope::set(std::string_view name, Value value) {
-  spend(1 + variables_.size() / kNamesPerStep);
+  budget_.spend(1 + variables_.size() / kNamesPerStep);
   for (auto& [known, old] : variables_) {
     if (known != name) continue;
     old = std::move(value);
@@ -86,7 +92,7 @@ std::weak_ptr<const Scope*> Scope::watch() {
 
 Value Evaluator::evaluate(const Expression& expression, const Scope& scope) {
   line = expression.line;
-  spend(1);
+  budget.spend(1);
   const Level level(depth, kMaxRecursion);
   return compute(expression, scope);
 }
@@ -113,7 +119,7 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
     case Type::kNot:
       return Value::boolean(!operand(0).truthy());
     case Type::kSign:
-      return expression.name == "-" ? negate(operand(0)) : negate(negate(operand(0)));
+      return expression.name == "-" ? negate(budget, operand(0)) : negate(budget, negate(budget, operand(0)));
     case Type::kAnd:
     case Type::kOr:
     case Type::kArithmetic:
@@ -128,6 +134,7 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
 
 Value Evaluator::look_up(std::string_view name, const Scope& scope) {
   if (const Value* local = scope.find(name)) return *local;
+  budget.spend_bytes(name.size());
   if (const Value* global = globals.find(name)) return *global;
   return find_global(name, objects);
 }
@@ -136,10 +143,10 @@ Value Evaluator::collect(const Expression& expression, const Scope& scope) {
   Values items;
   for (const Expression& operand : expression.operands) items.push_back(evaluate(operand, scope));
   if (expression.type != Type::kDict)
-    return Value::list(std::move(items), expression.type == Type::kList ? Sequence::kList : Sequence::kTuple);
+    return Value::list(budget, std::move(items), expression.type == Type::kList ? Sequence::kList : Sequence::kTuple);
   Dict dict;
-  for (std::size_t i = 0; i < items.size(); i += 2) dict.set(items[i], items[i + 1]);
-  return Value::dict(std::move(dict));
+  for (std::size_t i = 0; i < items.size(); i += 2) dict.set(budget, items[i], items[i + 1]);
+  return Value::dict(budget, std::move(dict));
 }
 
 Value Evaluator::fold(const Expression& expression, const Scope& scope) {
@@ -148,7 +155,7 @@ Value Evaluator::fold(const Expression& expression, const Scope& scope) {
     const bool is_logical = expression.type != Type::kArithmetic;
     if (is_logical && result.truthy() == (expression.type == Type::kOr)) break;
     Value next = evaluate(expression.operands[i], scope);
-    result = is_logical ? std::move(next) : expression.operators[i - 1](result, next);
+    result = is_logical ? std::move(next) : expression.operators[i - 1](budget, result, next);
   }
   return result;
 }
@@ -157,14 +164,15 @@ Value Evaluator::compare(const Expression& expression, const Scope& scope) {
   Value left = evaluate(expression.operands.front(), scope);
   for (std::size_t i = 1; i < expression.operands.size(); ++i) {
     Value right = evaluate(expression.operands[i], scope);
-    if (!expression.operators[i - 1](left, right).truthy()) return Value::boolean(false);
+    if (!expression.operators[i - 1](budget, left, right).truthy()) return Value::boolean(false);
     left = std::move(right);
   }
   return Value::boolean(true);
 }
 
 Value Evaluator::bind_method(const Value& owner, const std::string& name) {
-  return objects.function([owner, name](const Arguments& arguments) { return call_method(owner, name, arguments); });
+  return objects.function(
+      [owner, name](Budget& steps, const Arguments& arguments) { return call_method(steps, owner, name, arguments); });
 }
 
 Value Evaluator::access(const Expression& expression, const Scope& scope) {
@@ -172,13 +180,13 @@ Value Evaluator::access(const Expression& expression, const Scope& scope) {
   // `owner.name` prefers a method to an item, and `owner["name"]` an item to a method.
   if (expression.type == Type::kAttribute)
     return has_method(owner, expression.name) ? bind_method(owner, expression.name)
-                                              : get_attribute(owner, expression.name);
+                                              : get_attribute(budget, owner, expression.name);
   if (expression.type == Type::kSlice) {
     const Values bounds = arguments_of(expression, scope).positional;
-    return get_slice(owner, bounds[0], bounds[1], bounds[2]);
+    return get_slice(budget, owner, bounds[0], bounds[1], bounds[2]);
   }
   const Value key = evaluate(expression.operands[1], scope);
-  Value item = get_item(owner, key);
+  Value item = get_item(budget, owner, key);
   if (item.is(Kind::kUndefined) && key.is(Kind::kString) && has_method(owner, key.as_string()))
     return bind_method(owner, key.as_string());
   return item;
@@ -192,7 +200,8 @@ Arguments Evaluator::arguments_of(const Expression& expression, const Scope& sco
     if (i < first_named) {
       arguments.positional.push_back(std::move(value));
     } else if (expression.keywords[i - first_named] == "**") {
-      for (const auto& [key, item] : value.as_dict().entries()) arguments.named.emplace_back(to_text(key).str(), item);
+      for (const auto& [key, item] : value.as_dict().entries())
+        arguments.named.emplace_back(to_text(budget, key).str(), item);
     } else {
       arguments.named.emplace_back(expression.keywords[i - first_named], std::move(value));
     }
@@ -206,20 +215,22 @@ Value Evaluator::call(const Expression& expression, const Scope& scope) {
   const bool names_method = expression.type == Type::kCall && head.type == Type::kAttribute;
   Value subject = evaluate(names_method ? head.operands.front() : head, scope);
   const Arguments arguments = arguments_of(expression, scope);
-  if (expression.type == Type::kFilter) return apply_filter(expression.name, subject, arguments);
-  if (expression.type == Type::kTest) return Value::boolean(apply_test(expression.name, subject, arguments));
+  if (expression.type == Type::kFilter) return apply_filter(budget, expression.name, subject, arguments);
+  if (expression.type == Type::kTest) return Value::boolean(apply_test(budget, expression.name, subject, arguments));
 
   if (names_method) {
-    Value stored = has_method(subject, head.name) ? Value() : get_attribute(subject, head.name);
-    if (!stored.is(Kind::kObject)) return call_method(subject, head.name, arguments);
+    Value stored = has_method(subject, head.name) ? Value() : get_attribute(budget, subject, head.name);
+    if (!stored.is(Kind::kObject)) return call_method(budget, subject, head.name, arguments);
     subject = std::move(stored);
   }
   subject.require_defined();
   if (!subject.is(Kind::kObject) || !subject.as_object().call) refuse("{} cannot be called", subject.type_name());
-  Value result = subject.as_object().call(arguments);
+  Value result = subject.as_object().call(budget, arguments);
   line = expression.line;
   return result;
 }
+
+// ---- Statements
 
 using StatementType = Statement::Type;
 
@@ -227,7 +238,7 @@ enum class Flow { kNext, kBreak, kContinue };
 
 class Renderer {
  public:
-  Renderer(const Dict& globals, int& line) : evaluator_{globals, line} {}
+  Renderer(Budget& budget, const Dict& globals, int& line) : budget_(budget), evaluator_{budget, globals, line} {}
 
   /// The output of a block that has its own variables.
   Text capture(const Block& block, const Scope* outer) {
@@ -242,7 +253,7 @@ class Renderer {
     const Level level(evaluator_.depth, kMaxRecursion);
     for (const Statement& statement : block) {
       evaluator_.line = statement.line;
-      spend(1);
+      budget_.spend(1);
       if (const Flow flow = run(statement, scope, out); flow != Flow::kNext) return flow;
     }
     return Flow::kNext;
@@ -251,7 +262,7 @@ class Renderer {
   Flow run(const Statement& statement, Scope& scope, Text& out) {
     switch (statement.type) {
       case StatementType::kOutput:
-        print(value_of(statement, scope), out);
+        print(budget_, value_of(statement, scope), out);
         break;
       case StatementType::kSet:
         assign(statement.target, value_of(statement, scope), scope);
@@ -291,9 +302,9 @@ class Renderer {
       if (!owner.is(Kind::kObject) || owner.as_object().type != Object::Type::kNamespace)
         refuse("'{}' is not a namespace, so its attribute '{}' cannot be set", target.operands.front().name,
                target.name);
-      owner.as_object().attributes.set(Value::string(target.name), std::move(value));
+      owner.as_object().attributes.set(budget_, Value::string(target.name), std::move(value));
     } else {
-      const Values items = iterate(value);
+      const Values items = iterate(budget_, value);
       if (items.size() != target.operands.size())
         refuse("{} values cannot be unpacked into {} names", items.size(), target.operands.size());
       for (std::size_t i = 0; i < items.size(); ++i) assign(target.operands[i], items[i], scope);
@@ -302,7 +313,7 @@ class Renderer {
 
   void run_generation(const Statement& statement, const Scope& scope, Text& out) {
     const std::size_t begin = out.size();
-    out.append(capture(statement.blocks.front(), &scope));
+    out.append(budget_, capture(statement.blocks.front(), &scope));
     out.mark_from(begin, kGenerationOrigin);
   }
 
@@ -328,7 +339,7 @@ class Renderer {
   }
 
   Flow run_for(const Statement& statement, const Scope& scope, Text& out) {
-    const Values candidates = iterate(evaluator_.evaluate(statement.expressions.front(), scope));
+    const Values candidates = iterate(budget_, evaluator_.evaluate(statement.expressions.front(), scope));
     Object& loop = evaluator_.objects.add(Object::Type::kLoop);
     auto next = candidates.begin();
     loop.fetch = [&] {
@@ -354,7 +365,7 @@ class Renderer {
   }
 
   void define_macro(const Statement& macro, Scope& scope) {
-    const auto call = [this, &macro, home = scope.watch()](const Arguments& arguments) {
+    const auto call = [this, &macro, home = scope.watch()](Budget& /*budget*/, const Arguments& arguments) {
       if (home.expired())
         refuse("calling the macro '{}' outside the block that defines it is not supported", macro.target.name);
       return call_macro(macro, **home.lock(), arguments);
@@ -369,7 +380,7 @@ class Renderer {
     slots.reserve(macro.parameters.size());
     for (const Parameter& parameter : macro.parameters) slots.push_back({parameter.name, Value::object(absent)});
     Values values(slots.size());
-    match_arguments(arguments, slots, values);
+    match_arguments(budget_, arguments, slots, values);
 
     Scope scope(&home);
     for (std::size_t i = 0; i < values.size(); ++i) {
@@ -383,6 +394,7 @@ class Renderer {
     return Value::string(std::move(text));
   }
 
+  Budget& budget_;
   Evaluator evaluator_;
 };
 
@@ -404,8 +416,9 @@ Template::Template(std::string_view source, std::string name) : name_(std::move(
 Text Template::render(const Dict& variables, std::uint64_t steps) const {
   int line = 1;
   try {
-    const Budget budget(steps);
-    return Renderer(variables, line).capture(*block_, nullptr);
+    Budget budget(steps);
+    const Scope outermost(budget);
+    return Renderer(budget, variables, line).capture(*block_, &outermost);
   } catch (const Fault& fault) {
     fail<InputError>("{}:{}: {}", name_, line, fault.what());
   }

@@ -10,28 +10,22 @@ namespace fp8train::jinja {
 namespace {
 
 constexpr std::size_t kLargestUnindexedDict = 8;
-/// What a value on the heap costs beside its contents.
-constexpr std::uint64_t kAllocationSteps = 2;
 
 }  // namespace
 
 Value Value::undefined(std::string_view name) {
-  spend(kAllocationSteps + name.size() / kBytesPerStep);
   return Value(Storage(Undefined{std::make_shared<const std::string>(name)}));
 }
 
-Value Value::string(Text text) {
-  spend(kAllocationSteps);
-  return Value(Storage(std::make_shared<const Text>(std::move(text))));
-}
+Value Value::string(Text text) { return Value(Storage(std::make_shared<const Text>(std::move(text)))); }
 
 int Value::depth_around(int depth) const {
   if (depth_ >= kMaxValueDepth) refuse("a value is nested more than {} levels deep", kMaxValueDepth);
   return std::max(depth, depth_ + 1);
 }
 
-Value Value::list(Values items, Sequence sequence) {
-  spend(kAllocationSteps + items.size());
+Value Value::list(Budget& budget, Values items, Sequence sequence) {
+  budget.spend(kAllocationSteps + items.size());
   int depth = 1;
   for (const Value& item : items) depth = item.depth_around(depth);
   Value value(Storage(std::make_shared<const List>(List{std::move(items), sequence})));
@@ -39,8 +33,8 @@ Value Value::list(Values items, Sequence sequence) {
   return value;
 }
 
-Value Value::dict(Dict dict) {
-  spend(kAllocationSteps + dict.entries().size());
+Value Value::dict(Budget& budget, Dict dict) {
+  budget.spend(kAllocationSteps + dict.entries().size());
   int depth = 1;
   for (const auto& [key, item] : dict.entries()) depth = item.depth_around(key.depth_around(depth));
   Value value(Storage(std::make_shared<const Dict>(std::move(dict))));
@@ -116,7 +110,6 @@ Value Value::with_markup(bool markup) const {
 }
 
 const Value* Dict::find(std::string_view key) const {
-  spend_bytes(key.size());
   if (entries_.size() > kLargestUnindexedDict) {
     const auto place = index_.find(key);
     return place == index_.end() ? nullptr : &entries_[place->second].second;
@@ -126,20 +119,23 @@ const Value* Dict::find(std::string_view key) const {
   return nullptr;
 }
 
-const Value* Dict::find(const Value& key) const {
-  if (key.is(Kind::kString)) return find(key.as_string());
+const Value* Dict::find(Budget& budget, const Value& key) const {
+  if (key.is(Kind::kString)) {
+    budget.spend_bytes(key.as_string().size());
+    return find(key.as_string());
+  }
   if (key.is(Kind::kDict) || key.is(Sequence::kList)) refuse("a {} cannot be a dict's key", key.type_name());
   for (const auto& [name, value] : entries_)
-    if (equal(name, key)) return &value;
+    if (equal(budget, name, key)) return &value;
   return nullptr;
 }
 
-void Dict::set(Value key, Value value) {
-  if (const Value* known = find(key)) {
+void Dict::set(Budget& budget, Value key, Value value) {
+  if (const Value* known = find(budget, key)) {
     *const_cast<Value*>(known) = std::move(value);
     return;
   }
-  spend(kAllocationSteps);
+  budget.spend(kAllocationSteps);
   entries_.emplace_back(std::move(key), std::move(value));
   if (entries_.size() <= kLargestUnindexedDict) return;
   for (std::size_t i = entries_.size() == kLargestUnindexedDict + 1 ? 0 : entries_.size() - 1; i < entries_.size(); ++i)
@@ -147,11 +143,11 @@ void Dict::set(Value key, Value value) {
 }
 
 Object& Objects::add(Object::Type type) {
-  spend_bytes(sizeof(Object));
+  budget_.spend_bytes(sizeof(Object));
   return objects_.emplace_back(Object{.type = type});
 }
 
-Value Objects::function(std::function<Value(const Arguments&)> call) {
+Value Objects::function(std::function<Value(Budget&, const Arguments&)> call) {
   Object& object = add(Object::Type::kFunction);
   object.call = std::move(call);
   return Value::object(object);

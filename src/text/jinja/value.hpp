@@ -39,8 +39,8 @@ class Value {
   static Value real(double value) { return Value(Storage(value)); }
   static Value string(Text text);
   static Value string(std::string_view bytes) { return string(Text(bytes)); }
-  static Value list(Values items, Sequence sequence = Sequence::kList);
-  static Value dict(Dict dict);
+  static Value list(Budget& budget, Values items, Sequence sequence = Sequence::kList);
+  static Value dict(Budget& budget, Dict dict);
   /// `object` must outlive the value and its copies.
   static Value object(Object& object) { return Value(Storage(&object)); }
 
@@ -98,9 +98,9 @@ class Dict {
   using Entry = std::pair<Value, Value>;
 
   const std::vector<Entry>& entries() const { return entries_; }
-  const Value* find(const Value& key) const;
+  const Value* find(Budget& budget, const Value& key) const;
   const Value* find(std::string_view key) const;
-  void set(Value key, Value value);
+  void set(Budget& budget, Value key, Value value);
 
  private:
   std::vector<Entry> entries_;
@@ -119,7 +119,7 @@ struct Object {
 
   Type type = Type::kNamespace;
   Dict attributes;
-  std::function<Value(const Arguments&)> call;
+  std::function<Value(Budget&, const Arguments&)> call;
 
   /// A loop's items so far, its place in them, and a way to add one more. Its filter sees what the body has changed.
   Values items;
@@ -136,10 +136,13 @@ struct Object {
 /// Owns the objects of one rendering.
 class Objects {
  public:
+  explicit Objects(Budget& budget) : budget_(budget) {}
+
   Object& add(Object::Type type);
-  Value function(std::function<Value(const Arguments&)> call);
+  Value function(std::function<Value(Budget&, const Arguments&)> call);
 
  private:
+  Budget& budget_;
   std::deque<Object> objects_;
 };
 

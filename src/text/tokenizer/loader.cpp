@@ -111,3 +111,25 @@ Pipeline read_tokenizer_folder(const fs::path& folder) {
 }
 
 }  // namespace fp8train::text
+
+namespace fp8train::tokenizer_class {
+
+std::string of(const JsonFields& config, const JsonFields& model) {
+  const auto type = model.get_or<std::string>("model_type", "");
+  if (type == "mistral") return "";
+  if (type == "qwen2") return std::string(kQwen2);
+  auto name = config.get_or("tokenizer_class", model.get_or<std::string>("tokenizer_class", ""));
+  if (name.ends_with("Fast")) name.resize(name.rfind("Fast"));
+  if (!name.empty()) return name;
+  return std::string(type == "gpt2" || type == "opt" ? kGpt2 : type == "qwen3" ? kQwen2 : "");
+}
+
+Json default_tokens(std::string_view name) {
+  constexpr const char* kEnd = "<|endoftext|>";
+  if (name == kGpt2) return {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}};
+  if (name == kQwen2) return {{"eos_token", kEnd}, {"pad_token", kEnd}, {"unk_token", kEnd}};
+  if (name == kLlama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  return Json::object();
+}
+
+}  // namespace fp8train::tokenizer_class

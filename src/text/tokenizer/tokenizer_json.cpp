@@ -12,8 +12,18 @@
 namespace fp8train::text {
 namespace {
 
+// ---- The BPE model
+
 /// Far above any published vocabulary. It bounds the memory that a damaged file can ask for.
 constexpr std::int64_t kMaxTokenId = (1 << 22) - 1;
+
+/// What the symbols of a vocabulary stand for.
+enum class Spelling { Bytes, Characters };
+
+[[noreturn]] void refuse(const JsonFields& fields, std::string_view key) {
+  const Json* value = fields.find(key);
+  fields.reject(key, fmt::format("is {}, which is not supported", value ? describe(*value) : "null"));
+}
 
 using Halves = std::pair<std::string, std::string>;
 
@@ -93,6 +103,30 @@ bool can_split_at_runs(const Pipeline& pipeline, std::span<const Merge> merges) 
   };
   return drops_nothing && !pipeline.ignore_merges && std::ranges::none_of(merges, crosses);
 }
+
+void read_bpe_model(const JsonFields& model, Spelling spelling, Pipeline& pipeline) {
+  require_value(model, "dropout", 0);
+  require_value(model, "continuing_subword_prefix", "");
+  require_value(model, "end_of_word_suffix", "");
+  pipeline.ignore_merges = model.get_or("ignore_merges", false);
+
+  read_vocabulary(model.object("vocab"), spelling, pipeline);
+  if (spelling == Spelling::Characters) {
+    read_fallback(model, pipeline);
+  } else {
+    require_value(model, "byte_fallback", false);
+    // With a token for every byte, it is never used.
+    if (std::ranges::count(pipeline.alphabet.bytes, kNoToken) > 0) require_value(model, "unk_token", nullptr);
+  }
+
+  std::vector<Merge> merges;
+  for (const Json& merge : model.array("merges"))
+    merges.push_back(read_merge(merge, model.where(), pipeline.vocabulary));
+  pipeline.bpe = Bpe(merges);
+  pipeline.pre_tokenizer.split_at_runs = spelling == Spelling::Characters && can_split_at_runs(pipeline, merges);
+}
+
+// ---- The stages around the model
 
 /// Each Split step runs inside the one before it.
 constexpr std::size_t kMostStepsOfStage = 32;
@@ -257,28 +291,6 @@ void read_post_processor(const JsonFields& root, Pipeline& pipeline) {
 
 }  // namespace
 
-void read_bpe_model(const JsonFields& model, Spelling spelling, Pipeline& pipeline) {
-  require_value(model, "dropout", 0);
-  require_value(model, "continuing_subword_prefix", "");
-  require_value(model, "end_of_word_suffix", "");
-  pipeline.ignore_merges = model.get_or("ignore_merges", false);
-
-  read_vocabulary(model.object("vocab"), spelling, pipeline);
-  if (spelling == Spelling::Characters) {
-    read_fallback(model, pipeline);
-  } else {
-    require_value(model, "byte_fallback", false);
-    // With a token for every byte, it is never used.
-    if (std::ranges::count(pipeline.alphabet.bytes, kNoToken) > 0) require_value(model, "unk_token", nullptr);
-  }
-
-  std::vector<Merge> merges;
-  for (const Json& merge : model.array("merges"))
-    merges.push_back(read_merge(merge, model.where(), pipeline.vocabulary));
-  pipeline.bpe = Bpe(merges);
-  pipeline.pre_tokenizer.split_at_runs = spelling == Spelling::Characters && can_split_at_runs(pipeline, merges);
-}
-
 void read_bpe_files(const std::filesystem::path& vocab, const std::filesystem::path& merges, Pipeline& pipeline) {
   const Json entries = read_json(vocab);
   read_vocabulary(JsonFields(entries, vocab.string()), Spelling::Bytes, pipeline);
@@ -300,11 +312,6 @@ TokenId read_id(const Json& id, const JsonFields& fields, std::string_view key) 
   if (!id.is_number_unsigned() || id.get<std::uint64_t>() > kMaxTokenId)
     fields.reject(key, fmt::format("has the id {}; an id is an integer from 0 to {}", describe(id), kMaxTokenId));
   return id.get<TokenId>();
-}
-
-void refuse(const JsonFields& fields, std::string_view key) {
-  const Json* value = fields.find(key);
-  fields.reject(key, fmt::format("is {}, which is not supported", value ? describe(*value) : "null"));
 }
 
 void require_value(const JsonFields& fields, std::string_view key, const Json& supported) {
