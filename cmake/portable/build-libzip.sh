@@ -17,7 +17,8 @@ apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$fo
 "${apt[@]}" update || echo "Some package lists could not be updated; trying with the others" >&2
 "${apt[@]}" source "libzip=$(dpkg-query --show --showformat='${source:Version}' libzip-dev)"
 
+# With arc4random_buf, the program would need glibc 2.36.
 cmake --log-level=WARNING -Wno-dev -S libzip-*/ -B ../build -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF \
   -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DBUILD_{DOC,EXAMPLES,REGRESS,TOOLS}=OFF \
-  -DENABLE_{BZIP2,GNUTLS,LZMA,MBEDTLS,OPENSSL,ZSTD}=OFF --no-warn-unused-cli
+  -DENABLE_{BZIP2,GNUTLS,LZMA,MBEDTLS,OPENSSL,ZSTD}=OFF -DHAVE_ARC4RANDOM=OFF --no-warn-unused-cli
 cmake --build ../build --target zip >/dev/null
