@@ -10,7 +10,8 @@ cd "$folder/package"
 
 # The system's own sources, in either format, as sources of source packages.
 for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
-  [[ ! -f $file ]] || sed -E 's/^(Types:).*/\1 deb-src/; /^deb-src /d; s/^deb /deb-src /' "$file" >"../sources/${file##*/}"
+  [[ -f $file ]] || continue
+  sed -E 's/^(Types:).*/\1 deb-src/; /^deb-src /d; s/^deb /deb-src /' "$file" >"../sources/${file##*/}"
 done
 apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$folder/sources"
   -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder")
@@ -18,7 +19,7 @@ apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o "Dir::Etc::SourceParts=$fo
 "${apt[@]}" source "libzip=$(dpkg-query --show --showformat='${source:Version}' libzip-dev)"
 
 # With arc4random_buf, the program would need glibc 2.36.
-cmake --log-level=WARNING -Wno-dev -S libzip-*/ -B ../build -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF \
-  -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DBUILD_{DOC,EXAMPLES,REGRESS,TOOLS}=OFF \
+cmake --log-level=WARNING -Wno-dev -S libzip-*/ -B ../build -G Ninja -DCMAKE_BUILD_TYPE=Release \
+  -DBUILD_SHARED_LIBS=OFF -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DBUILD_{DOC,EXAMPLES,REGRESS,TOOLS}=OFF \
   -DENABLE_{BZIP2,GNUTLS,LZMA,MBEDTLS,OPENSSL,ZSTD}=OFF -DHAVE_ARC4RANDOM=OFF --no-warn-unused-cli
 cmake --build ../build --target zip >/dev/null

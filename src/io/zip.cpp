@@ -28,6 +28,7 @@ class ZipEntry final : public ByteSource {
   std::int64_t size() const override { return static_cast<std::int64_t>(status_.size); }
 
   void read(std::int64_t offset, std::span<std::byte> bytes) const override {
+    if (bytes.empty()) return;  // libzip 1.7 crashes on a seek in an empty entry.
     const std::scoped_lock lock(archive_->mutex);
     const Stream stream = open();
     if (zip_fseek(stream.get(), offset, SEEK_SET) != 0 ||

@@ -10,6 +10,7 @@
 #include "engine/checkpoint/manifest.hpp"
 #include "fp8train/error.hpp"
 #include "io/pickled_weights.hpp"
+#include "io/safetensors.hpp"
 #include "support/files.hpp"
 #include "text/chat/template.hpp"
 
