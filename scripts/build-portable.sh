@@ -6,6 +6,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
+install_packages dpkg-dev # Unpacks the source package of libzip.
 configure portable "$@"
 build portable
 "$root/scripts/check-portable.sh" "$root/build-portable/bin/fp8train"

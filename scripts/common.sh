@@ -8,7 +8,7 @@ export CCACHE_BASEDIR=$root # So that the build folders share objects.
 build_packages=(
   g++ cmake ninja-build ccache pkg-config ca-certificates
   libcli11-dev "libcurl4-openssl-dev|libcurl-dev" libeigen3-dev libfmt-dev libpcre2-dev libspdlog-dev libssl-dev
-  libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev libopenmpi-dev openmpi-bin
+  libutf8proc-dev libxxhash-dev libyaml-cpp-dev libzip-dev nlohmann-json3-dev zlib1g-dev libopenmpi-dev openmpi-bin
 )
 test_packages=(catch2 libsimde-dev)
 cuda_test_packages=(libboost-context-dev)
