@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "core/check.hpp"
-#include "engine/checkpoint/attachments.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "hub/export.hpp"

@@ -35,14 +35,14 @@ struct StepReport {
   double loss = 0;              ///< The mean over the step's targets, or the sum of `loss_terms`.
   std::int64_t targets = 0;     ///< How many those were, in the loss's first term.
   double grad_norm = 0;         ///< Before clipping. Not finite in a skipped step.
-  double learning_rate = 0;     ///< As used.
+  double learning_rate = 0;     ///< As used, before any group's factor.
   double loss_scale = 1;        ///< As used.
   bool skipped = false;         ///< Nothing was updated, for the reason in `skip_reason`.
   std::string skip_reason;      ///< Names the first tensor that was not finite.
   double fp8_saturation = 0;    ///< The share of activations and gradients cast to FP8 that were clamped.
   double fp8_underflow = 0;     ///< The share that became zero.
   std::int64_t sent_bytes = 0;  ///< Gradients and weights that this rank sent in training, once for each destination.
-  /// What this rank's device has begun to do otherwise than it was asked, such as a product in BF16. Each comes once.
+  /// What this rank's device has begun to do otherwise than it was asked, such as a matmul in BF16. Each comes once.
   std::vector<std::string> warnings;
   std::vector<CastLosses> layer_losses;  ///< For the library's own use: for each FP8 layer, of its worse tensor.
   std::vector<double> loss_terms;        ///< Each term's weight times its mean, in the order in which they were added.
@@ -90,6 +90,12 @@ class Engine {
   /// Drops the gradients and the recorded calls since the last step, as after a failed micro-batch.
   void zero_grad();
 
+  /// Replaces EngineOptions::learning_rate from the next step() on; all ranks must give the same. The schedule and the
+  /// groups' factors still multiply it, so under the default constant schedule it is the rate itself. Like the other
+  /// options it is no part of a checkpoint: load() leaves it as it is. Throws InputError unless it is finite and at
+  /// least 0.
+  void set_learning_rate(double rate);
+
   /// While one lives, calls of the model keep nothing for a backward pass, apply no dropout and leave training alone.
   /// Ranks may call the model unequally often in it, because its end waits for all. Make other collective calls after
   /// it: backward(), step(), zero_grad() and load() throw UsageError.
@@ -109,7 +115,7 @@ class Engine {
   /// Copies a parameter's current values, from row-major index `first` on, to the host.
   void read(const Parameter& parameter, std::span<float> values, std::int64_t first = 0) const;
 
-  /// Writes a checkpoint between steps: a folder that appears whole or not at all, and replaces one of that name.
+  /// Writes a checkpoint between steps: a folder that appears complete or not at all, and replaces one of that name.
   /// All ranks must see the same file system. Rank 0's attachments are kept.
   void save(const std::filesystem::path& folder, const Attachments& attachments = {}) const;
   /// Continues from a checkpoint of any number of ranks, stage and device, and returns its attachments. Throws

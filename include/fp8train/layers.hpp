@@ -33,6 +33,9 @@ class Linear : public Module<Linear> {
   /// the rows that are not kIgnoreLabel, a chunk at a time, which is what a language model's head needs.
   Loss cross_entropy(const Tensor& x, std::span<const std::int32_t> labels);
 
+  /// For the library's own use: only the input's gradient needs the weight.
+  static bool backward_reads_weights(const Tensor& x) { return awaits_gradient(x); }
+
   const Parameter& weight() const { return weight_; }
   const Parameter& bias() const { return bias_; }
 
@@ -78,6 +81,8 @@ class Embedding : public Module<Embedding> {
   Tensor forward(const Tensor& indices) { return forward(indices, 0); }
   /// For the library's own use: index 0 stands for `first_row`.
   Tensor forward(const Tensor& indices, std::int64_t first_row);
+  /// For the library's own use.
+  static bool backward_reads_weights(const auto&... /*args*/) { return false; }
 
   const Parameter& weight() const { return weight_; }
 

@@ -38,11 +38,15 @@ class ModuleBase {
   /// The same for a parameter that this module's own forward() uses.
   void register_parameter(std::string name, const Parameter& parameter);
 
-  /// For the library's own use. Holds this module's weights from construction to destruction, and again at the same
-  /// place in the backward pass.
+  /// For the library's own use. A layer hides this to spare the backward pass a fetch of weights that it will not read.
+  static bool backward_reads_weights(const auto&... /*args*/) { return true; }
+  static bool awaits_gradient(const Tensor& x);
+
+  /// For the library's own use. Fetches this module's weights, and holds them until its destruction, and again at the
+  /// same place in the backward pass.
   class Call {
    public:
-    explicit Call(const ModuleBase& module);
+    explicit Call(const ModuleBase& module, bool backward_reads = true);
     ~Call();
     Call(const Call&) = delete;
     Call& operator=(const Call&) = delete;
@@ -57,6 +61,7 @@ class ModuleBase {
 
    private:
     detail::ModuleImpl& module_;
+    bool backward_reads_;
   };
 
  private:
@@ -81,7 +86,7 @@ class Module : public ModuleBase {
   auto operator()(const Args&... args) {
     Self& self = static_cast<Self&>(*this);
     using Result = decltype(self.forward(args...));
-    const Call call(self);
+    const Call call(self, self.backward_reads_weights(args...));
     if constexpr ((std::is_same_v<Result, Tensor> ||
                    std::is_same_v<Result, Residual>)&&(std::is_copy_constructible_v<Args> && ...)) {
       if (call.recomputes())
@@ -102,7 +107,7 @@ class ModuleListBase : public ModuleBase {
 };
 }  // namespace detail
 
-/// A model's repeated blocks, named "0", "1" and so on. Each is gathered, released and recomputed as one unit.
+/// A model's repeated blocks, named "0", "1" and so on. Each is fetched, released and recomputed as one unit.
 template <class Block>
 class ModuleList : public detail::ModuleListBase {
  public:

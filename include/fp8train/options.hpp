@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,7 +45,7 @@ struct Fp8Options {
   int amax_history_len = 1024;                           ///< Steps that Recipe::Delayed remembers.
   AmaxAlgorithm amax_compute_algo = AmaxAlgorithm::Max;  ///< How it reads that history.
   int margin = 0;                                        ///< Its headroom, as a power of two.
-  DType compute_dtype = DType::BF16;                     ///< Between FP8 products: BF16, F16 or F32.
+  DType compute_dtype = DType::BF16;                     ///< Between FP8 matmuls: BF16, F16 or F32.
   GradientStorage grad_dtype = GradientStorage::Auto;
   /// Linear layers that compute in `compute_dtype`. A pattern matches a run of whole dot-separated parts of a layer's
   /// name, and `*` stands for any text: "lm_head", "h.0", "attn.c_*".
@@ -96,6 +97,14 @@ struct ScheduleOptions {
 /// AdamW shrinks the weights directly; Adam adds the decay to the gradient.
 enum class Optimizer : std::uint8_t { AdamW, Adam };
 
+/// Trained parameters with a learning rate or a weight decay of their own.
+struct ParameterGroup {
+  /// A pattern as in Fp8Options::exclude, for the names of ModuleBase::parameters(): "head", "h.*.attn", "bias".
+  std::string match;
+  double learning_rate_factor = 1;     ///< Multiplies the scheduled rate.
+  std::optional<double> weight_decay;  ///< In place of EngineOptions::weight_decay, and like it for matrices only.
+};
+
 /// How an Engine trains. With several ranks, all must give the same.
 struct EngineOptions {
   Precision precision = Precision::FP8;
@@ -118,6 +127,8 @@ struct EngineOptions {
   Fp8Options fp8;
   LossScalerOptions loss_scaler;
   std::uint64_t seed = 42;  ///< Of initial weights, dropout and stochastic rounding.
+  /// A parameter belongs to the first group that matches it, if any does. A group that gets none is an InputError.
+  std::vector<ParameterGroup> groups;
 };
 
 }  // namespace fp8train

@@ -44,7 +44,7 @@ class Runtime {
   /// The number of ranks.
   int world_size() const;
 
-  /// Collective: the sum of every rank's value, with the same bits on all of them.
+  /// Collective: the sum of every rank's value, bitwise identical on all of them.
   double sum(double value) const;
 
   /// For the user to see: what makes the run slow, such as a fast kernel that failed that check. The same on all ranks.

@@ -23,7 +23,7 @@ struct LinearTensors {
   Tensor bias;    ///< [out_features]
 };
 
-/// One use of a linear layer whose three products are FP8. It keeps FP8 copies of the input and the weight, so the
+/// One use of a linear layer whose three matmuls are FP8. It keeps FP8 copies of the input and the weight, so the
 /// originals may change.
 class Fp8Product {
  public:
@@ -50,8 +50,9 @@ struct TrainedTensor {
 /// Every member but loss_scale() is collective.
 class AdamW {
  public:
-  /// Takes the master weights from the values, which must be the same on all ranks. Any `zero_stage` above 0 divides
-  /// all state among the ranks. The options that concern a model's passes have no effect.
+  /// Takes the master weights from the values, which must be the same on all ranks. `zero_stage` divides state as for
+  /// an Engine; the values are the working weights, so stage 3 is stage 2. `groups` match the tensors' names. The
+  /// options that concern a model's passes have no effect.
   AdamW(const Runtime& runtime, std::vector<TrainedTensor> tensors, const EngineOptions& options = {});
   ~AdamW();
   AdamW(const AdamW&) = delete;
@@ -63,6 +64,9 @@ class AdamW {
   /// Applies the mean of the ranks' gradients, which it leaves as they are, and writes the new values. The report has
   /// no loss.
   StepReport step();
+
+  /// As Engine::set_learning_rate().
+  void set_learning_rate(double rate);
 
   /// As Engine::save().
   void save(const std::filesystem::path& folder, const Attachments& attachments = {}) const;

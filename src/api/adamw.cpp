@@ -1,12 +1,14 @@
-// An Engine over a model whose only work is to hand on the caller's gradients.
+// The Engine's optimizer on a caller's tensors, each of which is a unit.
+#include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "backend/backend.hpp"
 #include "core/check.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
+#include "engine/validation.hpp"
 #include "fp8train/standalone.hpp"
 #include "nn/layer_support.hpp"
-#include "nn/module_impl.hpp"
-#include "ops/loss.hpp"
 #include "ops/operands.hpp"
 
 namespace fp8train {
@@ -17,46 +19,6 @@ Initializer values_of(const Tensor& tensor) {
     download(flat.slice(piece.first, piece.first + std::ssize(piece.values)).to(DType::F32), piece.values.data());
   };
 }
-
-/// One tensor, and so one unit.
-class Holder : public Module<Holder> {
- public:
-  enum class Job : std::uint8_t { TakeGradient, GiveValues };
-
-  explicit Holder(TrainedTensor tensor)
-      : tensor_(std::move(tensor)), parameter_(tensor_.values.shape(), values_of(tensor_.values)) {
-    impl().parameters.push_back({"", parameter_});  // Without a name of its own, it takes the module's.
-  }
-
-  void forward(Job job) {
-    Weight* weight = weight_of(parameter_);
-    Backend& backend = backend_of(tensor_.values);
-    if (job == Job::GiveValues) return backend.convert(weight->values(WeightForm::Plain), tensor_.values);
-    tape_of(*this).record(
-        [this, weight, &backend] { backend.convert(tensor_.gradient, weight->gradient_scratch().sum); });
-  }
-
- private:
-  TrainedTensor tensor_;
-  Parameter parameter_;
-};
-
-class Holders : public Module<Holders> {
- public:
-  explicit Holders(std::vector<TrainedTensor> tensors) {
-    for (TrainedTensor& tensor : tensors) {
-      const std::string name = tensor.name;
-      register_module(name, *holders_.emplace_back(std::make_unique<Holder>(std::move(tensor))));
-    }
-  }
-
-  void forward(Holder::Job job) {
-    for (const auto& holder : holders_) (*holder)(job);
-  }
-
- private:
-  std::vector<std::unique_ptr<Holder>> holders_;
-};
 
 /// The dtype that the matrices share.
 DType checked_dtype(const std::vector<TrainedTensor>& tensors, const Device& device) {
@@ -79,62 +41,105 @@ DType checked_dtype(const std::vector<TrainedTensor>& tensors, const Device& dev
   return dtype.value_or(DType::F32);
 }
 
-/// The caller's tensors are the working weights, so the Engine must keep none.
-EngineOptions without_working_weights(EngineOptions options, DType dtype) {
-  if (options.precision != Precision::FP8) {
-    options.opt_level = OptLevel::O0;
-    options.fp8.grad_dtype = GradientStorage::Auto;
+ModelPlan plan_tensors(const std::vector<TrainedTensor>& tensors) {
+  ModelPlan plan;
+  for (const auto& [name, values, gradient] : tensors) {
+    if (name.empty() || std::ranges::count(plan.parameters, name, &PlannedParameter::name) > 0)
+      fail<UsageError>("AdamW: cannot train '{}': a tensor needs a name of its own", name);
+    plan.parameters.push_back({name, Parameter(values.shape(), values_of(values)), plan.units, /*needs_plain=*/true});
+    plan.registration_order.push_back(plan.units++);
   }
-  if (options.opt_level == OptLevel::O3) options.opt_level = OptLevel::O2;
-  if (options.zero_stage == 1 || options.zero_stage == 2) options.zero_stage = 3;
-  options.precision = Precision::FP8;
-  options.fp8 = {.compute_dtype = dtype, .grad_dtype = options.fp8.grad_dtype};
-  options.gradient_accumulation_steps = 1;
-  return options;
+  return plan;
 }
 
 }  // namespace
 
 struct AdamW::Impl {
-  Impl(const Runtime& runtime, std::vector<TrainedTensor> tensors, const EngineOptions& options)
-      : device(runtime.device()), model(std::move(tensors)), engine(runtime, model, options) {}
+  Impl(std::vector<TrainedTensor> trained, ModelPlan trained_plan, const Placement& placement,
+       const EngineOptions& options)
+      : tensors(std::move(trained)), plan(std::move(trained_plan)), optimizer(placement, plan, options) {}
 
-  void give_values() {
-    const Engine::Evaluation evaluation(engine);
-    model(Holder::Job::GiveValues);
+  /// Returns the sum of squares of each tensor's gradient, summed over the ranks.
+  std::vector<double> reduce_gradients() {
+    store.begin_backward(optimizer.step_key(GradientRounding).with(0), /*last=*/true);
+    for (int unit = plan.units - 1; unit >= 0; --unit) {
+      backend.convert(tensors[unit].gradient, weight_of(plan.parameters[unit].parameter)->gradient_scratch().sum);
+      store.reduce_gradients(unit);
+    }
+    store.end_backward();
+
+    const std::vector<double> mine = store.squares_by_parameter(store.measure_gradients().read());
+    std::vector<double> squares(mine.size());
+    for (const std::vector<double>& of_rank : ranks.all_gather_values<double>("taking a step", mine))
+      std::ranges::transform(squares, of_rank, squares.begin(), std::plus());
+    return squares;
   }
 
-  Device device;
-  Holders model;
-  Engine engine;
+  void write_values() {
+    for (int unit = 0; unit < plan.units; ++unit) {
+      store.acquire({.unit = unit, .weights = {{unit, WeightForm::Plain}}}, Tape::Mode::Evaluate);
+      backend.convert(weight_of(plan.parameters[unit].parameter)->values(WeightForm::Plain), tensors[unit].values);
+      store.release(unit, /*backward_reads=*/false);
+    }
+    store.end_forward();
+  }
+
+  std::vector<TrainedTensor> tensors;
+  ModelPlan plan;
+  ShardedAdam optimizer;
+  UnitStore& store = optimizer.store();
+  Communicator& ranks = *store.placement().ranks;
+  Backend& backend = backend_of(store.placement().device);
 };
 
 AdamW::AdamW(const Runtime& runtime, std::vector<TrainedTensor> tensors, const EngineOptions& options) {
-  const EngineOptions adapted = without_working_weights(options, checked_dtype(tensors, runtime.device()));
-  impl_ = std::make_unique<Impl>(runtime, std::move(tensors), adapted);
+  EngineOptions used = options;
+  used.fp8 = {.compute_dtype = checked_dtype(tensors, runtime.device()), .grad_dtype = options.fp8.grad_dtype};
+  used.gradient_accumulation_steps = 1;
+  ModelPlan plan = plan_tensors(tensors);
+  validate_options(used, runtime.device());
+  require_same_on_all_ranks(plan, used, *runtime.communicator());
+
+  // The caller's tensors are the working weights.
+  StoragePolicy policy = storage_policy(used);
+  policy.compute_dtype = used.fp8.compute_dtype;
+  policy.keeps_working_weights = false;
+  const Placement placement(runtime.device(), runtime.communicator(), policy, used.offload_optimizer);
+  impl_ = std::make_unique<Impl>(std::move(tensors), std::move(plan), placement, used);
 }
 
 AdamW::~AdamW() = default;
 
-double AdamW::loss_scale() const { return impl_->engine.loss_scale(); }
+double AdamW::loss_scale() const { return impl_->optimizer.scaler().scale(); }
 
-// Each rank's gradient counts as that of one target, so the Engine divides the sum by the ranks and the loss scale.
 StepReport AdamW::step() {
-  impl_->model(Holder::Job::TakeGradient);
-  const auto one_target = [](const detail::LossImpl& loss) { loss.totals.set({.sum = 0, .count = 1}); };
-  impl_->engine.backward(make_loss(impl_->device, &tape_of(impl_->model), one_target), {.step_targets = 1});
-  StepReport report = impl_->engine.step();
-  if (!report.skipped) impl_->give_values();
+  const ProfileRange range(impl_->backend, "step");
+  const CaptureRegion region(impl_->backend);
+  impl_->store.clear_step();
+  const std::int64_t sent_before = impl_->ranks.sent_bytes();
+  const int world_size = impl_->ranks.size();
+
+  // Each rank's gradient counts as that of one target, so the mean is over the ranks.
+  StepReport report =
+      impl_->optimizer.step({.squares = impl_->reduce_gradients(), .targets = static_cast<double>(world_size)});
+  if (!report.skipped) impl_->write_values();
+  report.targets = world_size;
+  report.sent_bytes = impl_->ranks.sent_bytes() - sent_before;
+  report.warnings = impl_->backend.take_warnings();
+  impl_->optimizer.throw_if_diverged(report);
   return report;
 }
 
+void AdamW::set_learning_rate(double rate) { impl_->optimizer.set_learning_rate(rate); }
+
 void AdamW::save(const std::filesystem::path& folder, const Attachments& attachments) const {
-  impl_->engine.save(folder, attachments);
+  save_checkpoint(impl_->ranks, training_state(impl_->optimizer, nullptr), folder, attachments);
 }
 
 Attachments AdamW::load(const std::filesystem::path& folder) {
-  Attachments attachments = impl_->engine.load(folder);
-  impl_->give_values();
+  Attachments attachments = load_checkpoint(impl_->ranks, training_state(impl_->optimizer, nullptr), folder);
+  impl_->store.reload();
+  impl_->write_values();
   return attachments;
 }
 

@@ -1,9 +1,9 @@
-target_sources(fp8train PRIVATE communicator.cpp launch.cpp single_process.cpp waiting.cpp)
+target_sources(fp8train PRIVATE communicator.cpp launch.cpp waiting.cpp)
 target_link_libraries(fp8train PRIVATE Threads::Threads)
 
 if(MPI_CXX_FOUND)
   # An object library, so that MPI's flags reach these files alone.
-  add_library(fp8train_mpi OBJECT mpi/communicator.cpp mpi/group.cpp mpi/roster.cpp mpi/world.cpp)
+  add_library(fp8train_mpi OBJECT mpi/communicator.cpp mpi/group.cpp mpi/rank_monitor.cpp mpi/world.cpp)
   fp8train_internal_target(fp8train_mpi)
   target_include_directories(fp8train_mpi PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(fp8train_mpi PRIVATE MPI::MPI_CXX)
@@ -13,9 +13,9 @@ else()
   target_sources(fp8train PRIVATE mpi_absent.cpp)
 endif()
 
-# As in backend/cuda: fp8train_cuda_host serves the product and the emulated tests, and fp8train_cuda only the product.
+# As in backend/cuda: fp8train_cuda_host serves the real build and the emulated tests, and fp8train_cuda only the former.
 if(FP8TRAIN_HAS_NCCL)
-  target_sources(fp8train_cuda_host PRIVATE nccl/clique.cpp nccl/communicator.cpp nccl/watchdog.cpp)
+  target_sources(fp8train_cuda_host PRIVATE nccl/handle.cpp nccl/communicator.cpp nccl/watchdog.cpp)
   target_include_directories(fp8train_cuda_host SYSTEM PRIVATE ${FP8TRAIN_NCCL_HEADERS})
 elseif(FP8TRAIN_HAS_CUDA_HEADERS)
   target_sources(fp8train_cuda_host PRIVATE nccl_absent.cpp)

@@ -43,22 +43,57 @@ std::string outcome_of(const std::exception& error) {
   }
 }
 
+/// It holds its tensors for as long as a real one would, so that a plan counts them.
+struct NothingToMove final : Transfer {
+  explicit NothingToMove(std::span<const Message> messages) : held(messages.begin(), messages.end()) {}
+  void wait() override { held.clear(); }
+
+  std::vector<Message> held;
+};
+
+/// Any other ranks are imagined, and do as this one does.
+class SingleProcess final : public Communicator {
+ public:
+  explicit SingleProcess(int size) : size_(size) {}
+
+  int rank() const override { return 0; }
+  int size() const override { return size_; }
+  std::string description() const override { return "one process"; }
+
+  std::vector<std::string> all_gather(std::string_view /*purpose*/, std::string_view bytes) override {
+    std::vector<std::string> all(size_, std::string(bytes));
+    return all;
+  }
+
+ private:
+  std::unique_ptr<Transfer> start_all_to_all(std::span<const Message> sends,
+                                             std::span<const Message> /*receives*/) override {
+    return std::make_unique<NothingToMove>(sends);
+  }
+  std::unique_ptr<Transfer> start_all_gather(std::span<const Message> pieces) override {
+    return std::make_unique<NothingToMove>(pieces);
+  }
+  void run_all_reduce_max(const Tensor& /*magnitudes*/) override {}
+
+  int size_;
+};
+
 }  // namespace
 
-std::unique_ptr<Transfer> Communicator::exchange(std::span<const Message> sends, std::span<const Message> receives) {
+std::unique_ptr<Transfer> Communicator::all_to_all(std::span<const Message> sends, std::span<const Message> receives) {
   for (const Message& message : sends) sent_bytes_ += message.tensor.nbytes();
-  return start_exchange(sends, receives);
+  return start_all_to_all(sends, receives);
 }
 
-std::unique_ptr<Transfer> Communicator::gather(std::span<const Message> pieces) {
+std::unique_ptr<Transfer> Communicator::all_gather_tensors(std::span<const Message> pieces) {
   for (const Message& piece : pieces) sent_bytes_ += piece.rank == rank() ? piece.tensor.nbytes() * (size() - 1) : 0;
-  return start_gather(pieces);
+  return start_all_gather(pieces);
 }
 
-void Communicator::maximize(const Tensor& magnitudes) {
+void Communicator::all_reduce_max(const Tensor& magnitudes) {
   if (magnitudes.numel() == 0) return;
   sent_bytes_ += magnitudes.nbytes() * (size() - 1);
-  run_maximize(magnitudes);
+  run_all_reduce_max(magnitudes);
 }
 
 void Communicator::together(std::string_view purpose, const std::function<void()>& work) {
@@ -74,6 +109,10 @@ void Communicator::together(std::string_view purpose, const std::function<void()
   if (failed == all.end()) return;
   const bool on_all = std::ranges::count(all, *failed) == size();
   raise(failed->front(), (on_all ? "" : fmt::format("rank {}: ", failed - all.begin())) + failed->substr(1));
+}
+
+std::shared_ptr<Communicator> make_single_process(int imagined_size) {
+  return std::make_shared<SingleProcess>(imagined_size);
 }
 
 }  // namespace fp8train

@@ -49,22 +49,22 @@ class detail::Communicator {
 
   // ---- Device memory. A transfer starts behind the work that is queued so far, and runs beside later work.
 
-  /// All-to-all: each of `sends` goes to its rank, and each of `receives` comes from its rank. The messages from one
+  /// Each of `sends` goes to its rank, and each of `receives` comes from its rank. The messages from one
   /// rank to another pair up in order, and have equal sizes. None names this rank.
-  [[nodiscard]] std::unique_ptr<Transfer> exchange(std::span<const Message> sends, std::span<const Message> receives);
+  [[nodiscard]] std::unique_ptr<Transfer> all_to_all(std::span<const Message> sends, std::span<const Message> receives);
 
-  /// All-gather in place: each piece goes from its rank to all others. All ranks list the same ranks and sizes.
-  [[nodiscard]] std::unique_ptr<Transfer> gather(std::span<const Message> pieces);
+  /// In place: each piece goes from its rank to all others. All ranks list the same ranks and sizes.
+  [[nodiscard]] std::unique_ptr<Transfer> all_gather_tensors(std::span<const Message> pieces);
 
-  /// Raises each element of F32 `magnitudes`, none of them negative, to its maximum over the ranks. NaN wins.
-  /// Work that is queued later sees the result.
-  void maximize(const Tensor& magnitudes);
+  /// All-reduce: raises each element of F32 `magnitudes`, none of them negative, to its maximum over the ranks. NaN
+  /// wins. Work that is queued later sees the result.
+  void all_reduce_max(const Tensor& magnitudes);
 
   /// The payload that those three have sent from this rank so far, counted once for each destination.
   std::int64_t sent_bytes() const { return sent_bytes_; }
 
   // ---- Host memory. These do not wait for the device. `purpose` completes "while ...", and must be the same on
-  // all ranks: if it is not, they have lost step, and all throw an Error that says so.
+  // all ranks: if it is not, they are out of step, and all throw an Error that says so.
 
   /// Every rank's bytes, in rank order. Their lengths may differ.
   virtual std::vector<std::string> all_gather(std::string_view purpose, std::string_view bytes) = 0;
@@ -95,10 +95,10 @@ class detail::Communicator {
   void together(std::string_view purpose, const std::function<void()>& work);
 
  protected:
-  virtual std::unique_ptr<Transfer> start_exchange(std::span<const Message> sends,
-                                                   std::span<const Message> receives) = 0;
-  virtual std::unique_ptr<Transfer> start_gather(std::span<const Message> pieces) = 0;
-  virtual void run_maximize(const Tensor& magnitudes) = 0;
+  virtual std::unique_ptr<Transfer> start_all_to_all(std::span<const Message> sends,
+                                                     std::span<const Message> receives) = 0;
+  virtual std::unique_ptr<Transfer> start_all_gather(std::span<const Message> pieces) = 0;
+  virtual void run_all_reduce_max(const Tensor& magnitudes) = 0;
 
  private:
   std::int64_t sent_bytes_ = 0;

@@ -3,20 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
 #include "core/check.hpp"
 #include "core/readback.hpp"
 
 namespace fp8train {
 namespace {
-
-/// What one rank, or all together, saw of a step.
-struct Observations {
-  std::vector<TermTotals> loss_terms;
-  std::vector<double> squares;  ///< Of each trained parameter's gradient.
-  std::vector<CastStats> casts;
-};
 
 void add(TermTotals& all, const TermTotals& part) {
   all = {.weighted_sum = all.weighted_sum + part.weighted_sum,
@@ -34,30 +26,29 @@ void add(CastStats& sum, const CastStats& part) {
   sum.underflowed += part.underflowed;
 }
 
-Observations observe(const Device& device, UnitStore& store, const Fp8Casts& casts, StepLosses& losses) {
-  Observations seen{.squares = std::vector<double>(store.trained_names().size())};
+StepMeasurements measure_on_this_rank(UnitStore& store, const Fp8Casts& casts, StepLosses& losses) {
+  StepMeasurements seen;
   std::vector<double> squares;
-  Readback readback(device);
+  Readback readback(store.placement().device);
   readback.add(store.measure_gradients(), squares);
   readback.add(casts.pending(), seen.casts);
   losses.add_to(readback);
   readback.wait();
-
-  for (std::size_t i = 0; i < squares.size(); ++i) seen.squares[store.measured()[i]] = squares[i];
+  seen.squares = store.squares_by_parameter(squares);
   seen.loss_terms = losses.totals();
   return seen;
 }
 
 /// Calls `visit` with each number or record, in a fixed order.
 template <class Visit>
-void for_each_item(Observations& seen, const Visit& visit) {
+void for_each_item(StepMeasurements& seen, const Visit& visit) {
   for (TermTotals& term : seen.loss_terms) visit(term);
   for (double& square : seen.squares) visit(square);
   for (CastStats& stats : seen.casts) visit(stats);
 }
 
 /// One collective. Every rank adds in rank order, and so comes to the same decision.
-void add_all_ranks(Observations& seen, Communicator& ranks) {
+void all_reduce(StepMeasurements& seen, Communicator& ranks) {
   std::string mine;
   for_each_item(seen, [&]<class Item>(Item& item) {
     mine.append(reinterpret_cast<const char*>(&item), sizeof(Item));
@@ -74,23 +65,6 @@ void add_all_ranks(Observations& seen, Communicator& ranks) {
   }
 }
 
-/// Searches in the order of computation, so that it finds the cause rather than an effect.
-std::string find_non_finite(const Observations& seen, const Fp8Casts& casts, const UnitStore& store) {
-  if (const auto layer = casts.first_non_finite(seen.casts, Fp8Casts::Role::Input)) return "the input of " + *layer;
-  for (const TermTotals& term : seen.loss_terms) {
-    if (!std::isfinite(term.weighted_sum)) return "the loss";
-  }
-  if (const auto layer = casts.first_non_finite(seen.casts, Fp8Casts::Role::OutputGradient)) {
-    return "the output gradient of " + *layer;
-  }
-  for (std::size_t i = seen.squares.size(); i-- > 0;) {
-    if (!std::isfinite(seen.squares[i])) return "the gradient of " + store.trained_names()[i];
-  }
-  return {};
-}
-
-}  // namespace
-
 CastLosses losses_of(std::span<const CastStats> casts) {
   CastStats sum{};
   for (const CastStats& stats : casts) add(sum, stats);
@@ -99,13 +73,34 @@ CastLosses losses_of(std::span<const CastStats> casts) {
           .underflow = static_cast<double>(sum.underflowed) / elements};
 }
 
-StepMeasurements measure_step(const Placement& placement, UnitStore& store, const Fp8Casts& casts, StepLosses& losses) {
-  Observations seen = observe(placement.device, store, casts, losses);
-  add_all_ranks(seen, *placement.ranks);
-  return {.loss_terms = seen.loss_terms,
-          .gradient_norm = std::sqrt(std::accumulate(seen.squares.begin(), seen.squares.end(), 0.0)),
-          .casts = seen.casts,
-          .first_non_finite = find_non_finite(seen, casts, store)};
+}  // namespace
+
+StepMeasurements measure_step(UnitStore& store, const Fp8Casts& casts, StepLosses& losses) {
+  StepMeasurements seen = measure_on_this_rank(store, casts, losses);
+  all_reduce(seen, *store.placement().ranks);
+  return seen;
+}
+
+std::string first_non_finite(const StepMeasurements& seen, const Fp8Casts& casts) {
+  if (const auto layer = casts.first_non_finite(seen.casts, Fp8Casts::Role::Input)) return "the input of " + *layer;
+  for (const TermTotals& term : seen.loss_terms) {
+    if (!std::isfinite(term.weighted_sum)) return "the loss";
+  }
+  const auto layer = casts.first_non_finite(seen.casts, Fp8Casts::Role::OutputGradient);
+  return layer ? "the output gradient of " + *layer : "";
+}
+
+void add_cast_losses(StepReport& report, std::span<const CastStats> sites) {
+  const CastLosses overall = losses_of(sites);
+  report.fp8_saturation = overall.saturation;
+  report.fp8_underflow = overall.underflow;
+  // Pooled, a narrow input's losses would vanish among the elements of a wide gradient.
+  for (std::size_t site = 0; site < sites.size(); site += 2) {
+    const CastLosses input = losses_of(sites.subspan(site, 1));
+    const CastLosses gradient = losses_of(sites.subspan(site + 1, 1));
+    report.layer_losses.push_back({.saturation = std::max(input.saturation, gradient.saturation),
+                                   .underflow = std::max(input.underflow, gradient.underflow)});
+  }
 }
 
 }  // namespace fp8train

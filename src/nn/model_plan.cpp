@@ -29,9 +29,12 @@ class Planner {
     visit(model, "", nullptr, false);
     number_units();
     for (auto& [module, place] : plan_.modules) {
-      std::set<int> units;
-      collect_units(*module, heads_.contains(module), units);
-      place.units.assign(units.begin(), units.end());
+      std::map<int, std::vector<WeightUse>> uses;
+      collect_uses(*module, heads_.contains(module), uses);
+      for (auto& [unit, weights] : uses) place.units.push_back({unit, std::move(weights)});
+    }
+    for (const ModuleImpl* module : outermost_) {
+      for (const UnitUse& use : place_of(*module).units) plan_.registration_order.push_back(use.unit);
     }
     return std::move(plan_);
   }
@@ -40,14 +43,15 @@ class Planner {
   /// `head` is the module whose unit this one lies in; null above all units.
   void visit(ModuleImpl& module, const std::string& name, const ModuleImpl* head, bool in_list) {
     const bool starts_unit = head == nullptr && !name.empty() && (in_list || !holds_list(module));
+    if (head == nullptr) outermost_.push_back(&module);
     if (starts_unit) heads_.insert(head = &module);
 
-    const bool is_fp8 = place(module, {.name = name, .is_block = starts_unit && in_list}).fp8_layer.has_value();
+    place(module, {.name = name, .is_block = starts_unit && in_list});
     for (const auto& [member, parameter] : module.parameters) {
       const auto [found, is_new] = parameter_index_.try_emplace(&parameter.impl(), plan_.parameters.size());
       if (is_new) plan_.parameters.push_back({.name = join(name, member), .parameter = parameter});
       PlannedParameter& planned = plan_.parameters[found->second];
-      (is_fp8 && parameter.shape().size() == 2 ? planned.needs_fp8 : planned.needs_plain) = true;
+      (form_in(module, parameter) == WeightForm::Fp8 ? planned.needs_fp8 : planned.needs_plain) = true;
       users_[found->second].insert(head != nullptr ? head : &module);
     }
     for (const auto& [member, child] : module.children) {
@@ -56,9 +60,8 @@ class Planner {
   }
 
   /// A module that is registered twice keeps its first place.
-  const ModulePlace& place(ModuleImpl& module, ModulePlace first) {
-    const auto [found, is_new] = module_index_.try_emplace(&module, plan_.modules.size());
-    if (!is_new) return plan_.modules[found->second].second;
+  void place(ModuleImpl& module, ModulePlace first) {
+    if (!module_index_.try_emplace(&module, plan_.modules.size()).second) return;
 
     if (module.kind == ModuleImpl::Kind::Linear) {
       const auto names_it = [&](const std::string& pattern) { return matches_name(pattern, first.name); };
@@ -66,7 +69,7 @@ class Planner {
       if (is_fp8) first.fp8_layer = static_cast<int>(plan_.fp8_layers.size());
       (is_fp8 ? plan_.fp8_layers : plan_.other_layers).push_back(first.name);
     }
-    return plan_.modules.emplace_back(&module, std::move(first)).second;
+    plan_.modules.emplace_back(&module, std::move(first));
   }
 
   void number_units() {
@@ -79,12 +82,23 @@ class Planner {
     plan_.units = static_cast<int>(unit_of_owner.size());
   }
 
-  void collect_units(const ModuleImpl& module, bool whole_tree, std::set<int>& units) const {
+  void collect_uses(const ModuleImpl& module, bool with_children, std::map<int, std::vector<WeightUse>>& uses) const {
     for (const NamedParameter& member : module.parameters) {
-      units.insert(plan_.parameters[parameter_index_.at(&member.parameter.impl())].unit);
+      const std::size_t index = parameter_index_.at(&member.parameter.impl());
+      const WeightUse use{static_cast<int>(index), form_in(module, member.parameter)};
+      std::vector<WeightUse>& of_unit = uses[plan_.parameters[index].unit];
+      if (std::ranges::count(of_unit, use) == 0) of_unit.push_back(use);
     }
-    if (!whole_tree) return;
-    for (const auto& child : module.children) collect_units(*child.second, true, units);
+    if (!with_children) return;
+    for (const auto& child : module.children) collect_uses(*child.second, true, uses);
+  }
+
+  const ModulePlace& place_of(const ModuleImpl& module) const {
+    return plan_.modules[module_index_.at(&module)].second;
+  }
+
+  WeightForm form_in(const ModuleImpl& module, const Parameter& parameter) const {
+    return place_of(module).fp8_layer && parameter.shape().size() == 2 ? WeightForm::Fp8 : WeightForm::Plain;
   }
 
   Precision precision_;
@@ -94,6 +108,7 @@ class Planner {
   std::map<const ModuleImpl*, std::size_t> module_index_;
   std::map<std::size_t, std::set<const ModuleImpl*>> users_;  ///< For each parameter, the heads of those that hold it.
   std::set<const ModuleImpl*> heads_;
+  std::vector<const ModuleImpl*> outermost_;  ///< The heads and the modules above them, in the order of registration.
 };
 
 /// A misspelt pattern would leave a layer in FP8 unnoticed. The default ones need not fit every model.

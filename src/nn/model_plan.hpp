@@ -22,6 +22,7 @@ struct PlannedParameter {
 struct ModelPlan {
   std::vector<PlannedParameter> parameters;  ///< In the order of registration, tied ones once.
   int units = 0;
+  std::vector<int> registration_order;  ///< The units that a forward pass acquires if it calls modules in that order.
   std::vector<std::pair<detail::ModuleImpl*, ModulePlace>> modules;
   std::vector<std::string> fp8_layers;
   std::vector<std::string> other_layers;

@@ -70,30 +70,33 @@ std::vector<NamedParameter> ModuleBase::parameters() const {
   return parameters;
 }
 
+bool ModuleBase::awaits_gradient(const Tensor& x) { return x.defined() && recording_tape(x) != nullptr; }
+
 // The backward pass runs in reverse, so what the end of a call records comes first there, and what its start records
 // last.
 
-ModuleBase::Call::Call(const ModuleBase& module) : module_(module.impl()) {
+ModuleBase::Call::Call(const ModuleBase& module, bool backward_reads)
+    : module_(module.impl()), backward_reads_(backward_reads || !module_.children.empty() || recomputes()) {
   ModelContext& context = module_.context();
-  for (const int unit : module_.place.units) {
-    context.store.acquire(unit);
+  for (const UnitUse& use : module_.place.units) {
+    context.store.acquire(use, context.tape->mode);
     if (!context.tape->recording()) continue;
-    context.store.expect_backward(unit);
-    context.tape->record([&store = context.store, unit] {
-      store.release(unit);
-      store.finish_backward(unit);
-    });
+    context.store.expect_backward(use.unit);
+    context.tape->record([&store = context.store, &use] { store.finish_backward(use.unit); });
   }
   backend_of(context.device).begin_capture_region();
 }
 
 ModuleBase::Call::~Call() {
   const std::shared_ptr<ModelContext> context = module_.owner.lock();
+  ParameterStore& store = context->store;
+  const bool recording = context->tape->recording();
   backend_of(context->device).end_capture_region();
-  for (const int unit : module_.place.units) {
-    if (context->tape->recording()) context->tape->record([&store = context->store, unit] { store.acquire(unit); });
-    context->store.release(unit);
+  for (const UnitUse& use : module_.place.units) {
+    if (recording) context->tape->record([&store, &use, reads = backward_reads_] { store.reacquire(use, reads); });
+    store.release(use.unit, recording && backward_reads_);
   }
+  if (module_.place.name.empty()) store.end_forward();
 }
 
 bool ModuleBase::Call::recomputes() const {

@@ -12,22 +12,40 @@
 #include "fp8train/module.hpp"
 #include "kernels/common/random.hpp"
 #include "ops/tape.hpp"
+#include "ops/weight.hpp"
 
 namespace fp8train {
 
 class Adapter;
 
-/// What calling a module asks of the owner of the parameters. Units are numbered as in the ModelPlan. Calls nest.
+struct WeightUse {
+  int parameter;  ///< An index into ModelPlan::parameters.
+  WeightForm form;
+
+  bool operator==(const WeightUse& other) const = default;
+};
+
+/// What a call of a module reads of one unit. Units are numbered as in the ModelPlan.
+struct UnitUse {
+  int unit;
+  std::vector<WeightUse> weights;
+};
+
+/// What calling a module asks of the owner of the parameters; see zero/unit_store.hpp. Calls nest.
 class ParameterStore {
  public:
   virtual ~ParameterStore() = default;
 
-  /// The unit's working weights may be used between these two.
-  virtual void acquire(int unit) = 0;
-  virtual void release(int unit) = 0;
+  /// Fetches the weights, which may be read until release(). `backward_reads` tells whether they will be needed again.
+  virtual void acquire(const UnitUse& use, Tape::Mode mode) = 0;
+  virtual void release(int unit, bool backward_reads) = 0;
+  /// The call of the model itself has ended.
+  virtual void end_forward() = 0;
 
-  /// One pair for each recorded call. The unit's gradient is whole when the last one finishes.
+  /// Announces a recorded call, whose backward pass lies between the other two. The unit's gradient is complete when
+  /// the last one finishes.
   virtual void expect_backward(int unit) = 0;
+  virtual void reacquire(const UnitUse& use, bool backward_reads) = 0;
   virtual void finish_backward(int unit) = 0;
 };
 
@@ -47,7 +65,7 @@ struct ModelContext {
 /// Where a module stands in a model.
 struct ModulePlace {
   std::string name;
-  std::vector<int> units;        ///< Held during a call.
+  std::vector<UnitUse> units;    ///< Held during a call.
   bool is_block = false;         ///< An element of a ModuleList, and so recomputed under gradient checkpointing.
   std::optional<int> fp8_layer;  ///< For a linear layer that multiplies in FP8.
 };

@@ -11,8 +11,8 @@ enum class WeightForm : std::uint8_t {
   Fp8,    ///< E4M3, scaled as the recipe has it.
 };
 
-/// A parameter as operations see it. They ask again in the backward pass and keep nothing, which leaves the owner free
-/// to drop the values in between.
+/// A parameter as operations see it. Its module's Call has fetched the values, so reading them starts no work.
+/// Operations ask again in the backward pass and keep nothing, which leaves the owner free to drop them in between.
 class Weight {
  public:
   /// The FP32 sum that this micro-batch's gradients go into.
@@ -25,6 +25,7 @@ class Weight {
 
   virtual const Shape& shape() const = 0;
   virtual bool trainable() const = 0;
+  /// Throws UsageError if no Call has fetched them.
   virtual Tensor values(WeightForm form) = 0;
   /// The transpose of the FP8 form, if the owner keeps one.
   virtual Tensor kept_transpose() { return {}; }

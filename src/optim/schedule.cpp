@@ -7,8 +7,8 @@
 namespace fp8train {
 namespace {
 
-double ratio(std::int64_t part, std::int64_t whole) {
-  return std::min(static_cast<double>(part) / static_cast<double>(std::max<std::int64_t>(whole, 1)), 1.0);
+double ratio(std::int64_t part, std::int64_t total) {
+  return std::min(static_cast<double>(part) / static_cast<double>(std::max<std::int64_t>(total, 1)), 1.0);
 }
 
 /// From 1 down to 0.

@@ -4,7 +4,7 @@
 #include <utility>
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
-#include "engine/checkpoint/attachments.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/folder.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"

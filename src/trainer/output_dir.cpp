@@ -4,7 +4,7 @@
 #include <array>
 
 #include "core/check.hpp"
-#include "engine/checkpoint/damage.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "hub/export.hpp"
 #include "hub/export_folder.hpp"
 #include "hub/hub.hpp"

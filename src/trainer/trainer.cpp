@@ -7,7 +7,7 @@
 #include "comm/communicator.hpp"
 #include "config/keys.hpp"
 #include "core/check.hpp"
-#include "engine/checkpoint/damage.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "hub/load.hpp"
 #include "text/chat/template.hpp"
 #include "trainer/dry_run.hpp"

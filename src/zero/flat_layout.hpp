@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/common/records.hpp"
-#include "zero/parameter_state.hpp"
+#include "zero/state_tensor.hpp"
 
 namespace fp8train {
 

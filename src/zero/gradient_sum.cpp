@@ -1,7 +1,6 @@
 #include "zero/gradient_sum.hpp"
 
 #include "backend/backend.hpp"
-#include "zero/state_tensor.hpp"
 
 namespace fp8train {
 namespace {
@@ -20,7 +19,7 @@ GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Pla
     : layout_(std::move(layout)),
       placement_(placement),
       keys_(keys),
-      wire_dtype_(format.wire),
+      communication_dtype_(format.communication),
       wide_dtype_(format.open_ended_gradient),
       owned_(layout_.part(placement.own_part())),
       owned_segments_(placement.device, layout_.segments(owned_)),
@@ -38,7 +37,8 @@ void GradientSum::sum_in(const Tensor& buffer) {
 }
 
 const Tensor& GradientSum::contribution() {
-  if (!contribution_.defined()) contribution_ = empty_state(placement_.device, layout_.blocks().size(), wire_dtype_);
+  if (!contribution_.defined())
+    contribution_ = empty_state(placement_.device, layout_.blocks().size(), communication_dtype_);
   return contribution_;
 }
 
@@ -68,14 +68,14 @@ void GradientSum::zero_the_missing() {
   }
 }
 
-Tensor GradientSum::in_wire_dtype(const Tensor& contribution) const {
-  if (contribution.dtype() == wire_dtype_) return contribution;
-  Tensor wire = empty_state(placement_.device, layout_.blocks().size(), wire_dtype_);
-  backend_of(wire).run(op::SumStates{.parts = contribution.reshape({1, contribution.numel()}),
-                                     .state = wire,
-                                     .key = keys_.contribution,
-                                     .parameter = key_of(layout_)});
-  return wire;
+Tensor GradientSum::in_communication_dtype(const Tensor& contribution) const {
+  if (contribution.dtype() == communication_dtype_) return contribution;
+  Tensor outgoing = empty_state(placement_.device, layout_.blocks().size(), communication_dtype_);
+  backend_of(outgoing).run(op::SumStates{.parts = contribution.reshape({1, contribution.numel()}),
+                                         .state = outgoing,
+                                         .key = keys_.contribution,
+                                         .parameter = key_of(layout_)});
+  return outgoing;
 }
 
 BlockRange GradientSum::piece_of(int rank, std::int64_t index) const {
@@ -83,39 +83,39 @@ BlockRange GradientSum::piece_of(int rank, std::int64_t index) const {
   return part.within({part.begin + index * piece_blocks_, part.begin + (index + 1) * piece_blocks_});
 }
 
-void GradientSum::start_reduction() {
+void GradientSum::start_reduce_scatter() {
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   zero_the_missing();
-  const Tensor wire = in_wire_dtype(contribution());
+  const Tensor outgoing = in_communication_dtype(contribution());
   // No part is larger than rank 0's.
   for (std::int64_t first = 0; piece_of(0, first).size() > 0; first += kPiecesInBatch) {
     if (arriving_.size() == kMostBatchesInFlight) sum_oldest_batch();
-    send_batch(wire, first);
+    send_batch(outgoing, first);
   }
   if (!placement_.shards_gradients()) return;
   contribution_ = {};
   has_contribution_.assign(layout_.size(), false);
 }
 
-void GradientSum::send_batch(const Tensor& wire, std::int64_t first) {
+void GradientSum::send_batch(const Tensor& outgoing, std::int64_t first) {
   Communicator& ranks = *placement_.ranks;
   Batch batch{.first = first};
   std::vector<Message> sends;
   std::vector<Message> receives;
   for (std::int64_t index = first; index < first + kPiecesInBatch && piece_of(0, index).size() > 0; ++index) {
     const BlockRange mine = piece_of(ranks.rank(), index);
-    batch.parts.push_back(empty_state(placement_.device, ranks.size() * mine.size(), wire_dtype_));
+    batch.parts.push_back(empty_state(placement_.device, ranks.size() * mine.size(), communication_dtype_));
     for (int rank = 0; rank < ranks.size(); ++rank) {
       const Tensor part = blocks_of(batch.parts.back(), {rank * mine.size(), (rank + 1) * mine.size()});
       if (rank == ranks.rank()) {
-        copy_stored(blocks_of(wire, mine), part);
+        copy_stored(blocks_of(outgoing, mine), part);
       } else {
-        add_messages(sends, rank, blocks_of(wire, piece_of(rank, index)));
+        add_messages(sends, rank, blocks_of(outgoing, piece_of(rank, index)));
         add_messages(receives, rank, part);
       }
     }
   }
-  batch.transfer = ranks.exchange(sends, receives);
+  batch.transfer = ranks.all_to_all(sends, receives);
   arriving_.push_back(std::move(batch));
 }
 
@@ -139,10 +139,10 @@ void GradientSum::sum_oldest_batch() {
       add_messages(sums, rank, blocks_of(contribution_, piece_of(rank, batch.first + i)));
     }
   }
-  if (!placement_.shards_optimizer()) replicas_.push_back(ranks.gather(sums));
+  if (!placement_.shards_optimizer()) replicas_.push_back(ranks.all_gather_tensors(sums));
 }
 
-void GradientSum::finish_reduction() {
+void GradientSum::finish_reduce_scatter() {
   while (!arriving_.empty()) sum_oldest_batch();
   adds_to_sum_ = placement_.shards_gradients();
 }

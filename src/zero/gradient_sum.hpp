@@ -7,7 +7,7 @@
 
 #include "core/device_array.hpp"
 #include "ops/weight.hpp"
-#include "zero/placement.hpp"
+#include "zero/storage_policy.hpp"
 
 namespace fp8train {
 
@@ -19,30 +19,30 @@ struct GradientKeys {
 
 /// A step's gradient of the parameters of a FlatLayout, summed over micro-batches and ranks.
 ///
-/// Nothing is ever summed in FP8. Each rank rounds its contribution once and sends every block to its owner, who sums
-/// all contributions in FP32, in rank order, and rounds once more. That needs no shared scale, and gives the same bits
-/// at every stage, with any size of bucket and over any transport.
+/// The reduce-scatter is an all-to-all and a local sum, so that nothing is ever summed in FP8. Each rank rounds its
+/// contribution once and sends every block to its owner, who sums all contributions in FP32, in rank order, and rounds
+/// once more. That needs no shared scale, and is bitwise identical at every stage, bucket size and transport.
 class GradientSum {
  public:
   /// `placement` and `keys` must outlive it.
   GradientSum(FlatLayout layout, const StateFormat& format, const Placement& placement, const GradientKeys& keys);
 
-  /// Adds a parameter's whole F32 gradient to this rank's contribution.
+  /// Adds a parameter's complete F32 gradient to this rank's contribution.
   void add(int parameter, const Tensor& gradient);
   /// Whether operations may add to the sum itself, in place of add(): it is FP32, and never on its way to another rank.
   bool takes_direct_sums() const { return !placement_.has_peers() && contribution_.dtype() == DType::F32; }
   Weight::Scratch direct_sum(int parameter);
 
   /// Collective. Sends the contribution, which is zero for a parameter that got no gradient, in bounded pieces.
-  void start_reduction();
+  void start_reduce_scatter();
   /// Collective. Sums what has come.
-  void finish_reduction();
+  void finish_reduce_scatter();
   /// Lets more micro-batches follow a reduction that was meant to be the step's only one.
   void reopen();
   /// Moves the sum, exactly, to the format's `open_ended_gradient` for the rest of this step. The next starts narrow
   /// again, so that no step depends on an earlier one's length, which a checkpoint does not hold.
   void widen();
-  /// Waits for the other owners' sums, which stage 0 gathers.
+  /// Waits for the other owners' sums, which stage 0 all-gathers.
   void await_replicas();
 
   /// Completes the sum, which must have been reduced, and writes the sum of squares of each of measured().
@@ -66,16 +66,16 @@ class GradientSum {
 
   const Tensor& contribution();
   void zero_the_missing();
-  Tensor in_wire_dtype(const Tensor& contribution) const;
+  Tensor in_communication_dtype(const Tensor& contribution) const;
   BlockRange piece_of(int rank, std::int64_t index) const;
-  void send_batch(const Tensor& wire, std::int64_t first);
+  void send_batch(const Tensor& outgoing, std::int64_t first);
   void sum_oldest_batch();
   void sum_in(const Tensor& buffer);
 
   FlatLayout layout_;
   const Placement& placement_;
   const GradientKeys& keys_;
-  DType wire_dtype_;
+  DType communication_dtype_;
   DType wide_dtype_;
   BlockRange owned_;
   DeviceArray<Segment> owned_segments_;

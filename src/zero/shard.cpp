@@ -1,17 +1,27 @@
 #include "zero/shard.hpp"
 
 #include "backend/backend.hpp"
-#include "zero/state_tensor.hpp"
 
 namespace fp8train {
+
+WeightAmaxes WeightAmaxes::make(const Placement& placement, std::int64_t count) {
+  const Tensor measured = Tensor::zeros(placement.optimizer_device, {count}, DType::F32);
+  return {measured, on_device(measured, placement.device)};
+}
+
+void WeightAmaxes::clear() const { clear_values(measured); }
+
+void WeightAmaxes::all_reduce(Communicator& ranks, bool sharded) const {
+  if (measured.device() != reduced.device()) copy_stored(measured, reduced);
+  if (sharded) ranks.all_reduce_max(reduced);
+}
 
 Shard::Shard(FlatLayout layout, WeightAmaxes amaxes, const Options& options)
     : layout_(std::move(layout)),
       amaxes_(std::move(amaxes)),
       partition_(options.partition),
       range_(layout_.part(partition_)),
-      segments_(amaxes_.measured.device(), layout_.segments(range_)),
-      decays_(options.decays) {
+      segments_(amaxes_.measured.device(), layout_.segments(range_)) {
   const Device& device = amaxes_.measured.device();
   master_ = zero_state(device, range_.size(), options.format.master);
   if (!options.trainable) return;
@@ -47,18 +57,18 @@ void Shard::cast_weight(int parameter, const Tensor& out) const {
                       .out = out,
                       .key = RandomKey{layout_[parameter].key}};
   if (out.scaling() != Scaling::None) {
-    cast.amaxes = amaxes_.agreed.slice(layout_.first_amax(parameter), layout_.first_amax(parameter + 1));
+    cast.amaxes = amaxes_.reduced.slice(layout_.first_amax(parameter), layout_.first_amax(parameter + 1));
   }
   if (blocks.size() > 0 || cast.amaxes.defined()) backend_of(out).run(cast);
 }
 
-op::AdamShard Shard::update_with(const Tensor& gradient) const {
-  return {.master = master_,
-          .gradient = on_device(gradient, master_.device()),
-          .first_moment = first_moment_,
-          .second_moment = second_moment_,
-          .segments = segments_,
-          .decay = decays_,
+op::AdamShard Shard::adam_state(BlockRange blocks) const {
+  const BlockRange here = blocks.from(range_.begin);
+  const bool is_all = blocks.size() == range_.size();
+  return {.master = blocks_of(master_, here),
+          .first_moment = blocks_of(first_moment_, here),
+          .second_moment = blocks_of(second_moment_, here),
+          .segments = is_all ? segments_ : DeviceArray<Segment>(master_.device(), layout_.segments(blocks)),
           .amaxes = amaxes_.measured};
 }
 

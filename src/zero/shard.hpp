@@ -6,9 +6,26 @@
 #include "kernels/operations.hpp"
 #include "zero/flat_layout.hpp"
 #include "zero/storage_policy.hpp"
-#include "zero/weight_amaxes.hpp"
 
 namespace fp8train {
+
+/// The amaxes of master weights, from which their FP8 copies take their scales. One array serves many shards, so that
+/// one collective a step replicates them all.
+struct WeightAmaxes {
+  Tensor measured;  ///< Of this rank's master weights, and beside them.
+  Tensor reduced;   ///< Over all ranks, on the device. Without offload it is the same memory.
+
+  static WeightAmaxes make(const Placement& placement, std::int64_t count);
+
+  WeightAmaxes slice(std::int64_t begin, std::int64_t end) const {
+    return {measured.slice(begin, end), reduced.slice(begin, end)};
+  }
+
+  /// Call before measuring.
+  void clear() const;
+  /// Call after measuring; collective if the master weights are `sharded`.
+  void all_reduce(Communicator& ranks, bool sharded) const;
+};
 
 /// One rank's part of the master weights and moments of a FlatLayout. No value depends on where the parts are cut.
 class Shard {
@@ -16,7 +33,6 @@ class Shard {
   struct Options {
     StateFormat format;
     bool trainable = true;  ///< Otherwise there are only master weights.
-    bool decays = false;
     Partition partition;
   };
 
@@ -25,6 +41,8 @@ class Shard {
 
   const FlatLayout& layout() const { return layout_; }
   const Partition& partition() const { return partition_; }
+  /// The layout's blocks that are here.
+  const BlockRange& range() const { return range_; }
   /// The parameter's blocks that are here.
   BlockRange held(int parameter) const { return layout_.share_of(parameter, range_); }
   /// Views of them. The caller adds the name and what it owns.
@@ -37,8 +55,8 @@ class Shard {
   /// Writes this shard's elements of a working matrix, and all its scales.
   void cast_weight(int parameter, const Tensor& out) const;
 
-  /// What op::AdamW needs to apply the gradient of this shard's blocks.
-  op::AdamShard update_with(const Tensor& gradient) const;
+  /// What op::AdamW needs, but for the gradient and the decay, to update some of range().
+  op::AdamShard adam_state(BlockRange blocks) const;
 
   std::int64_t bytes() const;
 
@@ -50,7 +68,6 @@ class Shard {
   Partition partition_;
   BlockRange range_;
   DeviceArray<Segment> segments_;
-  bool decays_;
   Tensor master_;
   Tensor first_moment_;
   Tensor second_moment_;

@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "backend/backend.hpp"
+
 namespace fp8train {
 namespace {
 
@@ -72,10 +74,18 @@ StoragePolicy storage_policy(const EngineOptions& options) {
     const DType of_level = policy.matrices.gradient;
     policy.matrices.gradient = gradient_dtype(options, of_level, options.gradient_accumulation_steps);
     policy.matrices.open_ended_gradient = gradient_dtype(options, of_level, std::numeric_limits<int>::max());
-    // A contribution is rounded for the wire only once, so the wire need not widen with the running sum.
-    policy.matrices.wire = options.fp8.grad_dtype == GradientStorage::Auto ? of_level : policy.matrices.gradient;
+    // A contribution is rounded for sending only once, so that dtype need not widen with the running sum.
+    policy.matrices.communication =
+        options.fp8.grad_dtype == GradientStorage::Auto ? of_level : policy.matrices.gradient;
   }
   return policy;
 }
+
+Placement::Placement(const Device& compute_device, std::shared_ptr<Communicator> communicator,
+                     const StoragePolicy& storage, bool offload_optimizer)
+    : device(compute_device),
+      optimizer_device(offload_optimizer ? backend_of(device).open_host().value_or(device) : device),
+      ranks(std::move(communicator)),
+      policy(storage) {}
 
 }  // namespace fp8train

@@ -1,8 +1,10 @@
-// Turns a precision, a level and a ZeRO stage into independent choices of storage.
+// Turns a precision, a level and a ZeRO stage into independent choices of how and where state is stored.
 #pragma once
 
+#include <memory>
+
 #include "fp8train/options.hpp"
-#include "fp8train/tensor.hpp"
+#include "zero/flat_layout.hpp"
 
 namespace fp8train {
 
@@ -11,7 +13,7 @@ struct StateFormat {
   DType gradient = DType::F32;
   DType first_moment = DType::F32;
   DType second_moment = DType::F32;
-  DType wire = DType::F32;                 ///< Of one rank's contribution to a gradient.
+  DType communication = DType::F32;        ///< Of one rank's contribution to a gradient.
   DType open_ended_gradient = DType::F32;  ///< Of a sum that has more micro-batches than were announced.
 };
 
@@ -26,5 +28,39 @@ struct StoragePolicy {
 };
 
 StoragePolicy storage_policy(const EngineOptions& options);
+
+/// Where acquiring a unit fetches its working weights from.
+enum class WeightSource : std::uint8_t {
+  Kept,    ///< They stay on the device. Each update starts their refresh, and the next acquire waits for it.
+  Master,  ///< This rank's master weights, on the device or in host memory: a cast.
+  Ranks,   ///< Every rank's shard: a cast and an all-gather.
+};
+
+/// A policy applied to a device and its ranks. ZeRO's stages differ only in these answers.
+struct Placement {
+  Placement(const Device& compute_device, std::shared_ptr<Communicator> communicator, const StoragePolicy& storage,
+            bool offload_optimizer);
+
+  bool has_peers() const { return ranks->size() > 1; }
+  /// Otherwise each rank keeps and updates all master weights and moments.
+  bool shards_optimizer() const { return has_peers() && policy.zero_stage >= 1; }
+  /// Otherwise each rank sums its micro-batches' complete gradients, and the ranks reduce-scatter once a step.
+  bool shards_gradients() const { return has_peers() && policy.zero_stage >= 2; }
+  /// Working weights are all-gathered for each use.
+  bool shards_weights() const { return shards_optimizer() && !policy.keeps_working_weights; }
+  WeightSource weight_source() const {
+    if (policy.keeps_working_weights) return WeightSource::Kept;
+    return shards_weights() ? WeightSource::Ranks : WeightSource::Master;
+  }
+
+  /// The part whose gradient a rank sums and measures, at every stage.
+  Partition part_of(int rank) const { return {rank, ranks->size()}; }
+  Partition own_part() const { return part_of(ranks->rank()); }
+
+  Device device;
+  Device optimizer_device;  ///< Of master weights and moments: the same, or the CPU.
+  std::shared_ptr<Communicator> ranks;
+  StoragePolicy policy;
+};
 
 }  // namespace fp8train

@@ -1,19 +1,26 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <list>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "zero/gradient_sum.hpp"
-#include "zero/managed_weight.hpp"
+#include "zero/working_weight.hpp"
 
 namespace fp8train {
 
-/// The parameters that are gathered, reduced and updated together. The trained matrices lie in one set of flat buffers
-/// and the trained vectors in another. A frozen parameter has only its working weights.
+/// The state of some trained parameters, which lie end to end.
+struct FlatBuffers {
+  std::shared_ptr<Shard> shard;
+  GradientSum gradient;
+  std::vector<WorkingWeight*> weights;  ///< In the order of the shard's layout.
+  bool are_matrices;
+};
+
+/// The parameters that are fetched, reduce-scattered and updated together. The trained matrices lie in one set of flat
+/// buffers and the trained vectors in another. A frozen parameter has only its working weights.
 class Unit {
  public:
   /// What the units of a model share. It must outlive them.
@@ -27,63 +34,31 @@ class Unit {
   static std::int64_t count_amaxes(std::span<const PlannedParameter> parameters, const StoragePolicy& policy);
 
   /// Collective. Materialises the master weights, and lets each parameter find its Weight for as long as the unit
-  /// lives. `ask_for_gather` must lead to start_gather().
-  Unit(const Context& context, std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes,
-       std::function<void()> ask_for_gather);
+  /// lives.
+  Unit(const Context& context, std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes);
   Unit(const Unit&) = delete;
   Unit& operator=(const Unit&) = delete;
 
-  std::span<const std::shared_ptr<ManagedWeight>> weights() const { return weights_; }
+  /// The matrices' and then the vectors', where it trains any.
+  std::list<FlatBuffers>& buffers() { return buffers_; }
 
-  // ---- Working weights
-
-  /// Collective where master weights are sharded. Casts this rank's elements, and sends them to the others.
-  void start_gather();
-  /// Drops those that are not kept.
-  void release();
-
-  // ---- Gradients
+  /// Collective where master weights are sharded. Casts this rank's elements, and starts their all-gather.
+  Fetch start_fetch();
+  /// Frees the working weights that are not kept.
+  void drop();
 
   /// Moves the weights' scratch into this rank's contribution. Returns the name of one that had any, or null.
   const std::string* store_gradients();
-  /// Calls that member of each GradientSum.
-  void for_gradients(void (GradientSum::*member)());
-  /// Writes one sum of squares for each of measured().
-  void measure_gradients(const DeviceArray<double>& squares);
-  /// The trained parameters of which this rank owns a part, as indices into states().
-  std::vector<int> measured() const;
-
-  // ---- Master weights and moments
-
-  void measure_amaxes() const;
-  /// Applies the gradients. `step` is on the optimizer's device.
-  void update(const DeviceArray<AdamStep>& step);
-  /// Of each trained parameter.
-  std::vector<ParameterState> states() const;
-
-  /// Of all that is held now.
-  std::int64_t bytes() const;
 
  private:
-  struct Group {
-    std::shared_ptr<Shard> shard;
-    GradientSum gradient;
-    std::vector<ManagedWeight*> weights;
-  };
-
-  std::vector<ManagedWeight*> add_weights(std::span<const PlannedParameter> parameters,
+  std::vector<WorkingWeight*> add_weights(std::span<const PlannedParameter> parameters,
                                           const std::shared_ptr<Shard>& shard);
   void add_frozen(const PlannedParameter& planned);
-  void add_trained(std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes, Shard::Options options);
-  void await_arrival();
-  void await_weights();
+  void add_trained(std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes, const StateFormat& format);
 
   const Context& context_;
-  std::function<void()> ask_for_gather_;
-  std::vector<std::shared_ptr<ManagedWeight>> weights_;
-  std::vector<std::unique_ptr<Group>> groups_;  ///< The matrices' and then the vectors', where it trains any.
-  bool asked_ = false;  ///< For a gather, since the last release(). A prefetched unit asks too: that fetches the next.
-  std::unique_ptr<Transfer> arrival_;  ///< The last gather, until it has been waited for.
+  std::vector<std::shared_ptr<WorkingWeight>> weights_;
+  std::list<FlatBuffers> buffers_;
 };
 
 }  // namespace fp8train

@@ -1,5 +1,7 @@
 #include "zero/unit_store.hpp"
 
+#include <algorithm>
+
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "core/device_memory.hpp"
@@ -15,50 +17,152 @@ constexpr std::uint64_t kAllRanks = std::uint64_t{1} << 32;
 
 UnitStore::UnitStore(const Placement& placement, const ModelPlan& plan, std::uint64_t seed)
     : context_{.placement = placement, .seed = seed, .keys = {{placement.device, 1}, {placement.device, 1}}},
-      order_(*this, *placement.ranks, placement.shards_weights()),
       calls_(plan.units),
-      step_(placement.optimizer_device, 1) {
+      order_(*placement.ranks, plan.registration_order),
+      refreshes_(plan.units) {
   const Pool::Purpose purpose(placement.device.memory().pool(), MemoryUse::State);
   amaxes_ = WeightAmaxes::make(placement, Unit::count_amaxes(plan.parameters, placement.policy));
   std::vector<std::vector<PlannedParameter>> members(plan.units);
   for (const PlannedParameter& planned : plan.parameters) members[planned.unit].push_back(planned);
 
   std::int64_t first_amax = 0;
-  for (int index = 0; index < plan.units; ++index) {
-    const std::int64_t end_amax = first_amax + Unit::count_amaxes(members[index], placement.policy);
-    const Unit& unit = *units_.emplace_back(std::make_unique<Unit>(
-        context_, members[index], amaxes_.slice(first_amax, end_amax), [this, index] { order_.gather(index); }));
+  for (const std::vector<PlannedParameter>& parameters : members) {
+    const std::int64_t end_amax = first_amax + Unit::count_amaxes(parameters, placement.policy);
+    Unit& unit = units_.emplace_back(context_, parameters, amaxes_.slice(first_amax, end_amax));
     first_amax = end_amax;
-    for (const int parameter : unit.measured())
-      measured_.push_back(static_cast<int>(trained_names_.size()) + parameter);
-    for (ParameterState& state : unit.states()) trained_names_.push_back(std::move(state.name));
+    for (FlatBuffers& buffers : unit.buffers()) {
+      buffers_.push_back(&buffers);
+      for (const int index : buffers.gradient.measured())
+        measured_.push_back(static_cast<int>(trained_names_.size()) + index);
+      for (const WorkingWeight* weight : buffers.weights) trained_names_.push_back(weight->name());
+    }
   }
+  for (const PlannedParameter& planned : plan.parameters)
+    weights_.push_back(static_cast<WorkingWeight*>(planned.parameter.impl().weight.lock().get()));
   squares_ = DeviceArray<double>(placement.device, std::ssize(measured_));
   reload();
 }
 
-void UnitStore::acquire(int unit) { ++calls_[unit].holding; }
+// ---- Working weights
 
-void UnitStore::release(int unit) {
-  if (--calls_[unit].holding == 0) backend_of(placement().device).split_capture_region();
-  if (!order_.is_prefetched(unit)) discard(unit);
+void UnitStore::acquire(const UnitUse& use, Tape::Mode mode) {
+  drop(std::exchange(last_unit_, kNoUnit));
+  // A block that will be recomputed is calling a module of another unit, which its recorded call does not show.
+  if (mode == Tape::Mode::Forget && calls_[use.unit].holding == 0) order_.mark_backward_unpredictable();
+  fetch(use);
+  ++calls_[use.unit].holding;
 }
 
-void UnitStore::discard(int unit) {
-  if (calls_[unit].holding == 0) units_[unit]->release();
+void UnitStore::release(int unit, bool backward_reads) {
+  if (--calls_[unit].holding > 0) return;
+  backend_of(placement().device).split_capture_region();
+  if (backward_reads) order_.push_backward({.unit = unit, .first_complete = first_complete()});
+  drop(backward_reads ? std::exchange(last_unit_, unit) : unit);
 }
 
-void UnitStore::expect_backward(int unit) { ++calls_[unit].awaiting_backward; }
+void UnitStore::reacquire(const UnitUse& use, bool backward_reads) {
+  const bool is_outermost = ++calls_[use.unit].holding == 1;
+  drop(std::exchange(last_unit_, kNoUnit));
+  if (!backward_reads) return;
+  if (is_outermost) order_.pop_backward();
+  fetch(use);
+  for (const WeightUse& weight : use.weights) weights_[weight.parameter]->refresh_transpose();
+}
+
+void UnitStore::fetch(const UnitUse& use) {
+  switch (placement().weight_source()) {
+    case WeightSource::Kept:
+      return refreshes_[use.unit].finish();
+    case WeightSource::Master: {
+      // A cast overlaps with nothing, so it is not prefetched, and covers only what this call reads.
+      Fetch casts;
+      for (const auto& [parameter, form] : use.weights) weights_[parameter]->start_fetch(form, casts);
+      return casts.finish();
+    }
+    case WeightSource::Ranks:
+      if (calls_[use.unit].gathered) return;
+      order_.request(use.unit);
+      fetch_in_order(use.unit).finish();
+      calls_[use.unit].gathered = true;
+  }
+}
+
+Fetch UnitStore::fetch_in_order(int wanted) {
+  std::optional<Fetch> result;
+  while (!result || order_.others_are_waiting()) {
+    const FetchOrder::Turn turn = order_.next({wanted, unreduced_ ? first_complete() : unit_count()});
+    if (!prefetch_ && turn.unit != kNoUnit) prefetch_ = units_[turn.unit].start_fetch();
+    Fetch current = std::exchange(prefetch_, std::nullopt).value_or(Fetch());
+    if (order_.upcoming() != kNoUnit) prefetch_ = units_[order_.upcoming()].start_fetch();
+    reduce_down_to(turn.first_complete);
+    if (turn.unit == wanted) {
+      result = std::move(current);
+    } else {
+      current.wait();  // Or else a rank that only serves the others could pile up their units.
+    }
+  }
+  return std::move(*result);
+}
+
+void UnitStore::drop(int unit) {
+  if (unit == kNoUnit || calls_[unit].holding > 0) return;
+  units_[unit].drop();
+  calls_[unit].gathered = false;
+}
+
+void UnitStore::settle() {
+  order_.end_forward();
+  if (placement().shards_weights()) fetch_in_order(kNoUnit);
+}
+
+// ---- Gradients
+
+void UnitStore::begin_backward(RandomKey key, bool last) {
+  order_.begin_backward();
+  context_.keys.contribution.set(key.with(placement().ranks->rank()));
+  if (!placement().has_peers()) return;
+  context_.keys.reduction.set(key.with(kAllRanks));
+  if (reduced_ && !placement().shards_gradients()) {
+    for (FlatBuffers* buffers : buffers_) buffers->gradient.reopen();
+  }
+  reduced_ = last || placement().shards_gradients();
+  if (reduced_) unreduced_ = unit_count();
+}
+
+void UnitStore::widen_gradients() {
+  for (FlatBuffers* buffers : buffers_) buffers->gradient.widen();
+}
 
 void UnitStore::finish_backward(int unit) {
+  release(unit, /*backward_reads=*/false);
   if (--calls_[unit].awaiting_backward > 0) return;
   store_gradients(unit);
-  order_.advance();
+  // Among all-gathers, a reduce-scatter has to wait for its turn.
+  if (!placement().shards_weights()) reduce_down_to(first_complete());
+}
+
+void UnitStore::reduce_gradients(int unit) {
+  store_gradients(unit);
+  reduce_down_to(unit);
+}
+
+void UnitStore::end_backward() {
+  // A layer whose forward() was called directly has no call on the tape to finish its unit.
+  for (int unit = 0; unit < unit_count(); ++unit) store_gradients(unit);
+  settle();
+  finish_reductions();
+  order_.clear();
+}
+
+int UnitStore::first_complete() const {
+  int first = unit_count();
+  while (first > 0 && calls_[first - 1].awaiting_backward == 0) --first;
+  return first;
 }
 
 void UnitStore::store_gradients(int unit) {
-  const std::string* name = units_[unit]->store_gradients();
-  if (name != nullptr && order_.is_reduced(unit)) {
+  const std::string* name = units_[unit].store_gradients();
+  if (name != nullptr && unreduced_ && unit >= *unreduced_) {
     fail<UsageError>(
         "the gradient of {} came after the ranks had reduced it; call its module rather than forward(), and register "
         "it in each recomputed block that uses it",
@@ -66,112 +170,113 @@ void UnitStore::store_gradients(int unit) {
   }
 }
 
-void UnitStore::begin_backward(RandomKey key, bool last) {
-  context_.keys.contribution.set(key.with(placement().ranks->rank()));
-  if (!placement().has_peers()) return;
-  context_.keys.reduction.set(key.with(kAllRanks));
-  if (reduced_ && !placement().shards_gradients()) {
-    for (const auto& unit : units_) unit->for_gradients(&GradientSum::reopen);
+void UnitStore::reduce_down_to(int unit) {
+  while (unreduced_.value_or(0) > unit) {
+    const int next = --*unreduced_;
+    for (FlatBuffers& buffers : units_[next].buffers()) buffers.gradient.start_reduce_scatter();
+    finish_in_flight();
+    reducing_ = next;
   }
-  reduced_ = last || placement().shards_gradients();
-  if (reduced_) order_.begin_reductions();
 }
 
-void UnitStore::widen_gradients() {
-  for (const auto& unit : units_) unit->for_gradients(&GradientSum::widen);
-}
-
-void UnitStore::await_gradients() {
-  for (const auto& unit : units_) unit->for_gradients(&GradientSum::await_replicas);
-}
-
-void UnitStore::end_backward() {
-  // A layer whose forward() was called directly has no call on the tape to finish its unit.
-  for (int unit = 0; unit < count(); ++unit) store_gradients(unit);
-  finish_reductions();
-}
-
-void UnitStore::start_reduction(int unit) {
-  units_[unit]->for_gradients(&GradientSum::start_reduction);
-  Unit* earlier = std::exchange(reducing_, units_[unit].get());
-  if (earlier != nullptr) earlier->for_gradients(&GradientSum::finish_reduction);
+void UnitStore::finish_in_flight() {
+  if (reducing_ == kNoUnit) return;
+  for (FlatBuffers& buffers : units_[std::exchange(reducing_, kNoUnit)].buffers())
+    buffers.gradient.finish_reduce_scatter();
 }
 
 void UnitStore::finish_reductions() {
-  order_.settle();
-  if (reducing_ != nullptr) std::exchange(reducing_, nullptr)->for_gradients(&GradientSum::finish_reduction);
+  reduce_down_to(0);
+  finish_in_flight();
+  unreduced_.reset();
 }
 
+// ---- The step
+
 const DeviceArray<double>& UnitStore::measure_gradients() {
-  calls_.assign(calls_.size(), {});  // Any since the last backward pass have come to nothing.
-  if (placement().has_peers() && !reduced_) order_.begin_reductions();
+  settle();
+  if (placement().has_peers() && !reduced_) unreduced_ = unit_count();
   finish_reductions();
 
   std::int64_t first = 0;
-  for (const auto& unit : units_) {
-    const std::int64_t end = first + std::ssize(unit->measured());
-    unit->measure_gradients(squares_.slice(first, end));
+  for (FlatBuffers* buffers : buffers_) {
+    const std::int64_t end = first + std::ssize(buffers->gradient.measured());
+    buffers->gradient.measure(squares_.slice(first, end));
     first = end;
   }
   return squares_;
 }
 
-void UnitStore::update(const AdamStep& step) {
-  step_.set(step);
-  amaxes_.clear();
-  for (const auto& unit : units_) unit->update(step_);
-  refresh_working_weights();
+std::vector<double> UnitStore::squares_by_parameter(std::span<const double> measurements) const {
+  std::vector<double> squares(trained_names_.size());
+  for (std::size_t i = 0; i < measurements.size(); ++i) squares[measured_[i]] = measurements[i];
+  return squares;
 }
 
-void UnitStore::reload() {
-  amaxes_.clear();
-  for (const auto& unit : units_) unit->measure_amaxes();
-  refresh_working_weights();
-}
-
-// Nothing waits for a gather until its unit is used, so they overlap with the next forward pass.
-void UnitStore::refresh_working_weights() {
-  amaxes_.agree(*placement().ranks, placement().shards_optimizer());
-  for (const auto& unit : units_) {
-    unit->release();
-    if (placement().policy.keeps_working_weights) unit->start_gather();
+// Nothing waits for a refresh's all-gather until its unit is acquired, so they overlap with the next forward pass.
+void UnitStore::end_update() {
+  drop(std::exchange(last_unit_, kNoUnit));
+  amaxes_.all_reduce(*placement().ranks, placement().shards_optimizer());
+  if (placement().weight_source() != WeightSource::Kept) return;
+  for (int unit = 0; unit < unit_count(); ++unit) {
+    refreshes_[unit].wait();  // For one that nothing has used, since kept weights are written in place.
+    refreshes_[unit] = units_[unit].start_fetch();
+    if (!refreshes_[unit].transfer) refreshes_[unit].finish();
   }
+}
+
+void UnitStore::await_transfers() {
+  settle();
+  for (FlatBuffers* buffers : buffers_) buffers->gradient.await_replicas();
 }
 
 void UnitStore::clear_step() {
   calls_.assign(calls_.size(), {});
-  order_.reset();
-  reducing_ = nullptr;
+  order_.clear();
+  prefetch_.reset();
+  unreduced_.reset();
+  last_unit_ = reducing_ = kNoUnit;
   reduced_ = false;
-  for (const auto& unit : units_) {
-    for (const auto& weight : unit->weights()) weight->take_gradient();
-    unit->for_gradients(&GradientSum::clear);
-    unit->release();
+  for (FlatBuffers* buffers : buffers_) buffers->gradient.clear();
+  for (WorkingWeight* weight : weights_) {
+    weight->take_gradient();
+    weight->drop();
   }
 }
 
+// ---- Between steps
+
 std::vector<ParameterState> UnitStore::states() const {
-  std::vector<ParameterState> all;
-  for (const auto& unit : units_) {
-    for (ParameterState& state : unit->states()) all.push_back(std::move(state));
+  std::vector<ParameterState> states;
+  for (const FlatBuffers* buffers : buffers_) {
+    const FlatLayout& layout = buffers->shard->layout();
+    for (int index = 0; index < layout.size(); ++index) {
+      ParameterState& state = states.emplace_back(buffers->shard->state(index));
+      state.name = buffers->weights[index]->name();
+      state.owned = layout.share_of(index, layout.part(placement().own_part()));
+    }
   }
-  return all;
+  return states;
+}
+
+void UnitStore::reload() {
+  begin_update();
+  for (const FlatBuffers* buffers : buffers_) buffers->shard->measure_amaxes();
+  end_update();
 }
 
 void UnitStore::read(const Parameter& parameter, std::span<float> values, std::int64_t first) {
   settle();
-  const std::shared_ptr<Weight> wanted = parameter.impl().weight.lock();
-  for (const auto& unit : units_) {
-    for (const auto& weight : unit->weights()) {
-      if (weight == wanted) return weight->read(values, first);
-    }
-  }
-  fail<UsageError>("a parameter of shape {} is not part of this Engine's model", describe(parameter.shape()));
+  const auto weight = std::ranges::find(weights_, parameter.impl().weight.lock().get());
+  if (weight == weights_.end())
+    fail<UsageError>("a parameter of shape {} is not part of this Engine's model", describe(parameter.shape()));
+  (*weight)->read(values, first);
 }
 
 std::int64_t UnitStore::bytes() const {
   std::int64_t total = 0;
-  for (const auto& unit : units_) total += unit->bytes();
+  for (const FlatBuffers* buffers : buffers_) total += buffers->shard->bytes() + buffers->gradient.bytes();
+  for (const WorkingWeight* weight : weights_) total += weight->bytes();
   return total;
 }
 

@@ -1,87 +1,120 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <deque>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "nn/model_plan.hpp"
-#include "zero/collective_order.hpp"
+#include "zero/fetch_order.hpp"
 #include "zero/unit.hpp"
 
 namespace fp8train {
 
 /// All parameter state of a model, unit by unit, and its way through a step. With several ranks, every member that is
 /// not const or a call of a module is collective.
-class UnitStore final : public ParameterStore, private CollectiveOrder::Units {
+///
+/// Gradients are reduce-scattered from the last unit to the first, each as soon as it and all later ones are complete.
+/// That of a unit which a rank did not use is complete from the start, and zero.
+class UnitStore final : public ParameterStore {
  public:
   UnitStore(const Placement& placement, const ModelPlan& plan, std::uint64_t seed);
 
-  void acquire(int unit) override;
-  void release(int unit) override;
-  void expect_backward(int unit) override;
+  const Placement& placement() const { return context_.placement; }
+  std::deque<Unit>& units() { return units_; }
+
+  // ---- Calls of modules
+
+  void acquire(const UnitUse& use, Tape::Mode mode) override;
+  void release(int unit, bool backward_reads) override;
+  void end_forward() override { order_.end_forward(); }
+  void expect_backward(int unit) override { ++calls_[unit].awaiting_backward; }
+  void reacquire(const UnitUse& use, bool backward_reads) override;
   void finish_backward(int unit) override;
+  /// Ends calls that no backward pass follows yet, and serves the other ranks until they have ended theirs.
+  void settle();
+
+  // ---- A micro-batch's gradients
 
   /// `key` is the micro-batch's, and the same on all ranks. If the pass is likely to be the step's `last`, stages 0 and
-  /// 1 reduce during it, as the others do during every pass.
+  /// 1 reduce-scatter during it, as the others do during every pass.
   void begin_backward(RandomKey key, bool last);
   /// After begin_backward() of a micro-batch that was not announced; see GradientSum::widen().
   void widen_gradients();
+  /// In place of a recorded call: the unit's gradient scratch has been written, and so has that of all later units.
+  void reduce_gradients(int unit);
   void end_backward();
-  /// Waits for the sums that a finished pass left on their way, so that they can be dropped.
-  void await_gradients();
-  /// Ends calls of the model that no backward pass follows.
-  void settle() { order_.settle(); }
 
-  /// Completes the step's gradients, and measures this rank's part of them: a sum of squares for each of measured().
+  // ---- The step
+
+  /// Completes the step's gradients, and measures this rank's part of them.
   const DeviceArray<double>& measure_gradients();
-  /// Indices into trained_names().
-  std::span<const int> measured() const { return measured_; }
+  /// Turns those measurements into a sum of squares for each of trained_names().
+  std::vector<double> squares_by_parameter(std::span<const double> measurements) const;
   std::span<const std::string> trained_names() const { return trained_names_; }
 
-  /// Applies the gradients, which must have been measured.
-  void update(const AdamStep& step);
+  /// Between these two, update every shard and raise its amaxes, as op::AdamW does.
+  void begin_update() { amaxes_.clear(); }
+  void end_update();
+  /// Waits for what finished passes left in flight, so that clear_step() can drop it.
+  void await_transfers();
   /// Forgets the step's gradients, and any pass that was begun.
   void clear_step();
+
+  // ---- Between steps
 
   /// Of each trained parameter. Call reload() after writing to them.
   std::vector<ParameterState> states() const;
   void reload();
-
   /// Throws UsageError for a parameter of another model.
   void read(const Parameter& parameter, std::span<float> values, std::int64_t first);
   /// Of all that is held now.
   std::int64_t bytes() const;
 
  private:
+  static constexpr int kNoUnit = FetchOrder::kNoUnit;
+
   struct Calls {
     int holding = 0;
     int awaiting_backward = 0;
+    bool gathered = false;
   };
 
-  int count() const override { return static_cast<int>(units_.size()); }
-  bool gradient_is_whole(int unit) const override { return calls_[unit].awaiting_backward == 0; }
-  void start_reduction(int unit) override;
-  void start_gather(int unit) override { units_[unit]->start_gather(); }
-  void discard(int unit) override;
+  int unit_count() const { return static_cast<int>(units_.size()); }
+  void fetch(const UnitUse& use);
+  /// Takes turns until the one for `wanted`, which is kNoUnit at the end of a pass.
+  Fetch fetch_in_order(int wanted);
+  /// Frees a unit's working weights, unless a call holds them.
+  void drop(int unit);
 
-  const Placement& placement() const { return context_.placement; }
+  /// The first unit from which on no gradient awaits a backward pass.
+  int first_complete() const;
   void store_gradients(int unit);
+  void reduce_down_to(int unit);
+  void finish_in_flight();
   void finish_reductions();
-  void refresh_working_weights();
 
   Unit::Context context_;
-  CollectiveOrder order_;
   WeightAmaxes amaxes_;
-  std::vector<std::unique_ptr<Unit>> units_;
+  std::deque<Unit> units_;
+  std::vector<WorkingWeight*> weights_;  ///< In the order of the plan.
+  std::vector<FlatBuffers*> buffers_;
   std::vector<Calls> calls_;
-  Unit* reducing_ = nullptr;  ///< Its gradient is on its way, while the backward pass goes on.
-  bool reduced_ = false;      ///< The owners have all of the step's gradients so far.
+
+  FetchOrder order_;
+  std::optional<Fetch> prefetch_;  ///< Of the order's next turn.
+  std::vector<Fetch> refreshes_;   ///< Of each unit's kept weights, since the last update.
+  /// The last one of a recorded forward pass stays fetched, since the backward pass starts with it.
+  int last_unit_ = kNoUnit;
+
+  std::optional<int> unreduced_;  ///< During reduce-scatters, how many of the first units have yet to start theirs.
+  int reducing_ = kNoUnit;        ///< Its gradient is in flight, while the backward pass goes on.
+  bool reduced_ = false;          ///< The owners have all of the step's gradients so far.
+
   std::vector<std::string> trained_names_;
-  std::vector<int> measured_;
+  std::vector<int> measured_;  ///< For each of `squares_`, an index into `trained_names_`.
   DeviceArray<double> squares_;
-  DeviceArray<AdamStep> step_;
 };
 
 }  // namespace fp8train

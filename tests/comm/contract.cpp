@@ -50,10 +50,10 @@ void check_exchange(const Runtime& runtime, std::int64_t longest) {
     }
   }
   const std::int64_t before = ranks.sent_bytes();
-  ranks.exchange(sends, receives)->wait();
+  ranks.all_to_all(sends, receives)->wait();
   CHECK(ranks.sent_bytes() - before == payload);
   for (std::size_t i = 0; i < receives.size(); ++i) CHECK(holds_pattern(receives[i].tensor, expected[i]));
-  ranks.exchange({}, {})->wait();
+  ranks.all_to_all({}, {})->wait();
 }
 
 void check_gather(const Runtime& runtime) {
@@ -66,7 +66,7 @@ void check_gather(const Runtime& runtime) {
     const Message& piece = pieces.emplace_back(Message{i % ranks.size(), whole.slice(cuts[i], cuts[i + 1])});
     if (piece.rank == ranks.rank()) upload(piece.tensor, &values[cuts[i]]);
   }
-  ranks.gather(pieces)->wait();
+  ranks.all_gather_tensors(pieces)->wait();
   CHECK(holds_pattern(whole, 7));
 }
 
@@ -78,7 +78,7 @@ void check_maximize(const Runtime& runtime) {
   const std::vector<float> mine = {
       rank, 9 - rank, 0, rank == 1 ? infinity : 1, rank == 1 ? nan : infinity, rank == 0 ? -nan : 2};
   const Tensor magnitudes = Tensor::from_host(runtime.device(), {6}, mine);
-  runtime.communicator()->maximize(magnitudes);
+  runtime.communicator()->all_reduce_max(magnitudes);
   const std::vector<float> all = magnitudes.to_floats();
   CHECK(std::vector(all.begin(), all.begin() + 4) == std::vector<float>{last, 9, 0, infinity});
   CHECK((std::isnan(all[4]) && std::isnan(all[5])));
@@ -95,7 +95,7 @@ void check_lifetimes(const Runtime& runtime) {
   std::vector<Tensor> bystanders;
   for (int round = 0; round < 6; ++round) {
     arrivals.push_back(blank(device, kCount));
-    transfers.push_back(ranks.exchange({{{next, pattern(device, kCount, round)}}}, {{{previous, arrivals.back()}}}));
+    transfers.push_back(ranks.all_to_all({{{next, pattern(device, kCount, round)}}}, {{{previous, arrivals.back()}}}));
     if (round % ranks.size() == ranks.rank()) {
       transfers.back().reset();
       arrivals.back() = {};

@@ -43,8 +43,8 @@ int run(std::string_view way, int& argc, char**& argv) {
   if (way == "throws" && runtime.rank() == 2) hang();  // As if it had much to compute.
   const Tensor tensor = Tensor::zeros(runtime.device(), {4}, DType::F32);
   const std::vector<Message> from_fault = {{1, tensor}};
-  runtime.communicator()->exchange({}, runtime.rank() == 0 ? from_fault : std::vector<Message>())->wait();
-  runtime.communicator()->gather({{{0, tensor}}})->wait();
+  runtime.communicator()->all_to_all({}, runtime.rank() == 0 ? from_fault : std::vector<Message>())->wait();
+  runtime.communicator()->all_gather_tensors({{{0, tensor}}})->wait();
   hang();
   return 0;
 }

@@ -1,4 +1,3 @@
 fp8train_add_tests(engine engine_test.cpp fp8_test.cpp overflow_test.cpp repeatability_test.cpp update_test.cpp)
-fp8train_add_rank_tests(zero RANKS 4 SOURCES zero_edges_test.cpp zero_stages_test.cpp)
 
 add_subdirectory(checkpoint)

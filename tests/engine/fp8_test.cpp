@@ -11,8 +11,8 @@ namespace {
 
 using Floats = std::vector<float>;
 
-/// The results of a layer's three products.
-struct Products {
+/// The results of a layer's three matmuls.
+struct Matmuls {
   Floats output;
   Floats input_gradient;
   Floats weight_gradient;
@@ -26,7 +26,7 @@ struct Problem {
   float input_size = 1;
 };
 
-Products products_of(const Problem& problem, EngineOptions options) {
+Matmuls matmuls_of(const Problem& problem, EngineOptions options) {
   const Runtime runtime({.device = "cpu", .threads = 2});
   const Device& device = runtime.device();
   Linear layer(problem.in_features, problem.out_features, {.bias = false});
@@ -49,22 +49,22 @@ Products products_of(const Problem& problem, EngineOptions options) {
 }
 
 /// The results for several draws of the weights, end to end: the error of a few outputs varies too much to bound.
-Products pooled_products_of(const Problem& problem, EngineOptions options) {
+Matmuls pooled_matmuls_of(const Problem& problem, EngineOptions options) {
   const auto append = [](Floats& to, const Floats& more) { to.insert(to.end(), more.begin(), more.end()); };
-  Products pooled;
+  Matmuls pooled;
   for (int draw = 0; draw < 4; ++draw, ++options.seed) {
-    const Products products = products_of(problem, options);
-    append(pooled.output, products.output);
-    append(pooled.input_gradient, products.input_gradient);
-    append(pooled.weight_gradient, products.weight_gradient);
+    const Matmuls matmuls = matmuls_of(problem, options);
+    append(pooled.output, matmuls.output);
+    append(pooled.input_gradient, matmuls.input_gradient);
+    append(pooled.weight_gradient, matmuls.weight_gradient);
   }
   return pooled;
 }
 
-/// E4M3 is off by about 2.6% of a value and E5M2 by 5.3%, and a product has two operands.
+/// E4M3 is off by about 2.6% of a value and E5M2 by 5.3%, and a matmul has two operands.
 void check_accuracy(const Problem& problem, Recipe recipe) {
-  const Products exact = pooled_products_of(problem, {.precision = Precision::FP32});
-  const Products fp8 = pooled_products_of(problem, {.fp8 = {.recipe = recipe, .grad_dtype = GradientStorage::FP32}});
+  const Matmuls exact = pooled_matmuls_of(problem, {.precision = Precision::FP32});
+  const Matmuls fp8 = pooled_matmuls_of(problem, {.fp8 = {.recipe = recipe, .grad_dtype = GradientStorage::FP32}});
   CAPTURE(problem.rows, problem.in_features, problem.out_features, recipe);
   CHECK(relative_error(fp8.output, exact.output) < 0.05);
   CHECK(relative_error(fp8.output, exact.output) > 0.01);
@@ -72,7 +72,7 @@ void check_accuracy(const Problem& problem, Recipe recipe) {
   CHECK(relative_error(fp8.weight_gradient, exact.weight_gradient) < 0.09);
 }
 
-TEST_CASE("all three products are right at awkward dimensions") {
+TEST_CASE("all three matmuls are right at awkward dimensions") {
   check_accuracy(GENERATE(Problem{1, 712, 17}, Problem{712, 1, 10}, Problem{17, 712, 1}, Problem{10, 17, 50257}),
                  GENERATE(from_range(kAllRecipes)));
 }
@@ -88,12 +88,12 @@ TEST_CASE("zeros stay zero and tiny inputs stay finite") {
     return std::ranges::all_of(values, [](float x) { return std::abs(x) < 1e-30F; });
   };
 
-  CHECK(all_zero(products_of({.input_size = 0}, options).output));
-  CHECK(all_zero(products_of({.weight_size = 0}, options).input_gradient));
-  CHECK(all_tiny(products_of({.input_size = 1e-38F}, options).output));
-  CHECK(all_tiny(products_of({.weight_size = 1e-38F}, options).output));
-  CHECK(all_zero(products_of({.rows = 0}, options).weight_gradient));
-  CHECK(all_zero(products_of({.in_features = 0}, options).output));
+  CHECK(all_zero(matmuls_of({.input_size = 0}, options).output));
+  CHECK(all_zero(matmuls_of({.weight_size = 0}, options).input_gradient));
+  CHECK(all_tiny(matmuls_of({.input_size = 1e-38F}, options).output));
+  CHECK(all_tiny(matmuls_of({.weight_size = 1e-38F}, options).output));
+  CHECK(all_zero(matmuls_of({.rows = 0}, options).weight_gradient));
+  CHECK(all_zero(matmuls_of({.in_features = 0}, options).output));
 }
 
 TEST_CASE("under delayed scaling a jump of 1000 saturates and is counted and then absorbed") {

@@ -58,7 +58,7 @@ TEST_CASE("quantize gives each scaling its own scales") {
   CHECK_THROWS_WITH(quantize(lend(values, {130, 200}), DType::BF16), mentions("not bf16"));
 }
 
-TEST_CASE("an FP8 product and its gradients are close to the exact ones") {
+TEST_CASE("an FP8 matmul and its gradients are close to the exact ones") {
   constexpr std::int64_t kRows = 9;
   constexpr std::int64_t kIn = 150;
   constexpr std::int64_t kOut = 17;
@@ -148,6 +148,30 @@ TEST_CASE("the optimizer alone trains the caller's tensors and skips and resumes
   }
   CHECK(resumed.values == host.values);
   for (const Floats& values : host.values) CHECK(relative_error(values, Floats(values.size(), 1)) < 0.05);
+}
+
+TEST_CASE("the optimizer alone has groups and takes a rate from outside") {
+  Host host({.learning_rate = 1, .groups = {{.match = "bias", .learning_rate_factor = 5}}});
+  host.optimizer.set_learning_rate(0.1);
+  CHECK(host.step().learning_rate == 0.1);
+  CHECK(host.values[0].back() == Approx(2.9).margin(0.005));
+  CHECK(host.values[1].back() == Approx(2.5).margin(0.005));
+
+  const Tensor tensor = lend(host.values[1], {3});
+  CHECK_THROWS_WITH(AdamW(cpu(), {{"b", tensor, tensor}, {"b", tensor, tensor}}),
+                    mentions("'b': a tensor needs a name"));
+}
+
+// Version 0.1 saved the fixture after two steps.
+TEST_CASE("the optimizer alone continues exactly from a checkpoint of the first release") {
+  const EngineOptions options{.learning_rate = 0.1,
+                              .loss_scaler = {.mode = LossScaleMode::Dynamic, .initial_scale = 64}};
+  Host resumed(options);
+  resumed.optimizer.load(source_path("tests/fixtures/checkpoint/version-1-adamw"));
+  CHECK(resumed.step().step == 3);
+  Host host(options);
+  for (int step = 0; step < 3; ++step) host.step();
+  CHECK(resumed.values == host.values);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace mpi {
 namespace {
 
 /// Tensors as MPI sees them: in place, or else as copies in host memory.
-class Cargo {
+class HostBuffers {
  public:
   std::span<std::byte> to_send(const Tensor& tensor) {
     if (is_on_host(tensor)) return hold(tensor);
@@ -47,37 +47,37 @@ class Cargo {
   std::vector<std::pair<Tensor, std::vector<std::byte>>> incoming_;
 };
 
-struct Shipment {
-  std::shared_ptr<Cargo> cargo = std::make_shared<Cargo>();
-  std::vector<Parcel> sends;
-  std::vector<Parcel> receives;
+struct Exchange {
+  std::shared_ptr<HostBuffers> buffers = std::make_shared<HostBuffers>();
+  std::vector<PeerBytes> sends;
+  std::vector<PeerBytes> receives;
 };
 
 class MpiTransfer final : public Transfer {
  public:
-  MpiTransfer(std::shared_ptr<Group> group, Shipment shipment, std::string_view purpose, Seconds timeout)
+  MpiTransfer(std::shared_ptr<Group> group, Exchange exchange, std::string_view purpose, Seconds timeout)
       : group_(std::move(group)),
-        cargo_(std::move(shipment.cargo)),
+        buffers_(std::move(exchange.buffers)),
         call_(group_->begin_call()),
         purpose_(purpose),
         timeout_(timeout),
-        batch_(group_->start_exchange(shipment.sends, shipment.receives, cargo_)) {
+        batch_(group_->start_exchange(exchange.sends, exchange.receives, buffers_)) {
     group_->advance_in_background();
   }
 
   ~MpiTransfer() override {
-    if (cargo_) cargo_->release_destinations();
+    if (buffers_) buffers_->release_destinations();
   }
 
   void wait() override {
-    if (!cargo_) return;
+    if (!buffers_) return;
     group_->finish(*batch_, {call_, purpose_}, timeout_);
-    std::exchange(cargo_, nullptr)->deliver();
+    std::exchange(buffers_, nullptr)->deliver();
   }
 
  private:
   std::shared_ptr<Group> group_;
-  std::shared_ptr<Cargo> cargo_;
+  std::shared_ptr<HostBuffers> buffers_;
   std::int64_t call_;
   std::string_view purpose_;
   Seconds timeout_;
@@ -85,7 +85,7 @@ class MpiTransfer final : public Transfer {
 };
 
 /// The start of a rank's text in an all-gather. Most texts fit, and take one round.
-struct Opening {
+struct TextHead {
   std::size_t length = 0;
   std::array<char, 248> text{};
 };
@@ -94,18 +94,18 @@ class GroupCommunicator final : public MpiCommunicator {
  public:
   GroupCommunicator(std::shared_ptr<Group> group, Seconds timeout) : group_(std::move(group)), timeout_(timeout) {}
 
-  int rank() const override { return roster().rank(); }
-  int size() const override { return roster().size(); }
+  int rank() const override { return monitor().rank(); }
+  int size() const override { return monitor().size(); }
   std::string description() const override { return mpi_library().value_or(""); }
-  const std::vector<int>& neighbours() const override { return roster().neighbours(); }
-  std::string name_of(int rank) const override { return roster().name_of(rank); }
+  const std::vector<int>& neighbours() const override { return monitor().neighbours(); }
+  std::string name_of(int rank) const override { return monitor().name_of(rank); }
 
   std::int64_t begin_call() override { return group_->begin_call(); }
-  void report_unreached(std::optional<std::int64_t> call) override { roster().report_unreached(call); }
+  void report_unreached(std::optional<std::int64_t> call) override { monitor().report_unreached(call); }
   void check(const Wait& wait) override {
-    roster().check(wait, timeout_, group_->is_threaded() && !group_->has_left());
+    monitor().check(wait, timeout_, group_->is_threaded() && !group_->has_left());
   }
-  void give_up(const std::string& reason) override { roster().give_up(reason); }
+  void give_up(const std::string& reason) override { monitor().give_up(reason); }
 
   std::vector<std::string> all_gather(std::string_view purpose, std::string_view bytes) override {
     const std::string prefix = std::string(purpose) + '\0';
@@ -121,16 +121,16 @@ class GroupCommunicator final : public MpiCommunicator {
   }
 
  private:
-  Roster& roster() const { return group_->roster(); }
+  RankMonitor& monitor() const { return group_->monitor(); }
 
   std::vector<std::string> gather_texts(std::string_view purpose, std::string mine) {
     const Wait wait{begin_call(), purpose};
-    const auto openings = std::make_shared<std::vector<Opening>>(size());
-    Opening& opening = (*openings)[rank()];
-    opening.length = mine.size();
-    const std::size_t fits = opening.text.size();
-    mine.copy(opening.text.data(), fits);
-    group_->finish(*group_->start_all_gather(std::as_writable_bytes(std::span(*openings)), openings), wait, timeout_);
+    const auto heads = std::make_shared<std::vector<TextHead>>(size());
+    TextHead& head = (*heads)[rank()];
+    head.length = mine.size();
+    const std::size_t fits = head.text.size();
+    mine.copy(head.text.data(), fits);
+    group_->finish(*group_->start_all_gather(std::as_writable_bytes(std::span(*heads)), heads), wait, timeout_);
 
     const auto texts = std::make_shared<std::vector<std::string>>(size());
     const auto rest_of = [&](int rank) {
@@ -138,9 +138,9 @@ class GroupCommunicator final : public MpiCommunicator {
       return std::as_writable_bytes(text.subspan(std::min(fits, text.size())));
     };
     (*texts)[rank()] = std::move(mine);
-    Shipment rests;
+    Exchange rests;
     for (const int other : others()) {
-      const Opening& theirs = (*openings)[other];
+      const TextHead& theirs = (*heads)[other];
       (*texts)[other].assign(theirs.text.data(), std::min(fits, theirs.length)).resize(theirs.length);
       rests.sends.push_back({other, rest_of(rank())});
       rests.receives.push_back({other, rest_of(other)});
@@ -156,28 +156,30 @@ class GroupCommunicator final : public MpiCommunicator {
     return ranks;
   }
 
-  std::unique_ptr<Transfer> start_exchange(std::span<const Message> sends, std::span<const Message> receives) override {
-    Shipment shipment;
-    for (const auto& [to, tensor] : sends) shipment.sends.push_back({to, shipment.cargo->to_send(tensor)});
-    for (const auto& [from, tensor] : receives) shipment.receives.push_back({from, shipment.cargo->to_receive(tensor)});
-    return std::make_unique<MpiTransfer>(group_, std::move(shipment), kExchanging, timeout_);
+  std::unique_ptr<Transfer> start_all_to_all(std::span<const Message> sends,
+                                             std::span<const Message> receives) override {
+    Exchange exchange;
+    for (const auto& [to, tensor] : sends) exchange.sends.push_back({to, exchange.buffers->to_send(tensor)});
+    for (const auto& [from, tensor] : receives)
+      exchange.receives.push_back({from, exchange.buffers->to_receive(tensor)});
+    return std::make_unique<MpiTransfer>(group_, std::move(exchange), kExchanging, timeout_);
   }
 
-  std::unique_ptr<Transfer> start_gather(std::span<const Message> pieces) override {
-    Shipment shipment;
+  std::unique_ptr<Transfer> start_all_gather(std::span<const Message> pieces) override {
+    Exchange exchange;
     for (const auto& [owner, tensor] : pieces) {
       if (owner == rank()) {
-        const std::span<std::byte> bytes = shipment.cargo->to_send(tensor);
-        for (const int other : others()) shipment.sends.push_back({other, bytes});
+        const std::span<std::byte> bytes = exchange.buffers->to_send(tensor);
+        for (const int other : others()) exchange.sends.push_back({other, bytes});
       } else {
-        shipment.receives.push_back({owner, shipment.cargo->to_receive(tensor)});
+        exchange.receives.push_back({owner, exchange.buffers->to_receive(tensor)});
       }
     }
-    return std::make_unique<MpiTransfer>(group_, std::move(shipment), kGathering, timeout_);
+    return std::make_unique<MpiTransfer>(group_, std::move(exchange), kGathering, timeout_);
   }
 
   /// As unsigned integers, magnitudes keep their order, and NaN of either sign is above them all.
-  void run_maximize(const Tensor& magnitudes) override {
+  void run_all_reduce_max(const Tensor& magnitudes) override {
     std::vector<std::uint32_t> bits(magnitudes.numel());
     download(magnitudes, bits.data());
     for (const std::vector<std::uint32_t>& theirs : all_gather_values<std::uint32_t>(kMaximizing, bits)) {

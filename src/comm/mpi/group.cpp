@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/mpi/status.hpp"
+#include "core/check.hpp"
 
 namespace fp8train::mpi {
 namespace {
 
-constexpr int kDataTag = Roster::kTag + 1;
+constexpr int kDataTag = RankMonitor::kTag + 1;
 /// MPI counts in ints. Pieces this small also show a waiting rank that a long message is moving.
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 
 constexpr Seconds kBusyInterval{500e-6};
 constexpr Seconds kIdleInterval{50e-3};
-/// A wait that is shorter than this does not look for notes.
+/// A wait that is shorter than this does not look for messages.
 constexpr Seconds kCheckAfter{1e-3};
 
 MPI_Comm duplicate(MPI_Comm parent) {
@@ -31,8 +31,8 @@ bool allows_threads() {
 }
 
 /// `start` is MPI_Isend or MPI_Irecv.
-void start_pieces(auto start, std::span<const Parcel> parcels, MPI_Comm comm, std::vector<MPI_Request>& requests) {
-  for (const auto& [rank, bytes] : parcels) {
+void start_pieces(auto start, std::span<const PeerBytes> buffers, MPI_Comm comm, std::vector<MPI_Request>& requests) {
+  for (const auto& [rank, bytes] : buffers) {
     for (std::size_t done = 0; done < bytes.size(); done += kPieceBytes) {
       const int count = static_cast<int>(std::min(kPieceBytes, bytes.size() - done));
       require(start(&bytes[done], count, MPI_BYTE, rank, kDataTag, comm, &requests.emplace_back(MPI_REQUEST_NULL)),
@@ -43,7 +43,7 @@ void start_pieces(auto start, std::span<const Parcel> parcels, MPI_Comm comm, st
 
 }  // namespace
 
-Group::Group(MPI_Comm parent) : comm_(duplicate(parent)), threaded_(allows_threads()), roster_(comm_) {
+Group::Group(MPI_Comm parent) : comm_(duplicate(parent)), threaded_(allows_threads()), monitor_(comm_) {
   // A host program may end MPI while its Runtime lives. MPI_Finalize begins by deleting MPI_COMM_SELF's attributes.
   require(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &finalize_key_, nullptr), "create a key");
   require(MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key_, this), "set an attribute");
@@ -67,15 +67,16 @@ void Group::close() noexcept {
     MPI_Comm_free(&comm_);
     return;
   }
-  // MPI may yet touch the memory, and a note that comes late must not reach a new communicator with this one's number.
+  // MPI may yet touch the memory, and a message that comes late must not reach a new communicator with this one's
+  // number.
   static auto* const abandoned = new std::vector<std::shared_ptr<void>>;  // NOLINT(bugprone-unhandled-exception-at-new)
   abandoned->insert(abandoned->end(), batches_.begin(), batches_.end());
-  abandoned->push_back(roster_.outbox());
+  abandoned->push_back(monitor_.outbox());
 }
 
 std::int64_t Group::begin_call() {
   if (left_) fail<UsageError>("this rank has left the job, or MPI has ended");
-  return roster_.begin_call();
+  return monitor_.begin_call();
 }
 
 /// Memory is released here and in finish(), never in the background, so that the pool's peak is repeatable.
@@ -84,7 +85,7 @@ std::shared_ptr<Batch> Group::add_batch(std::shared_ptr<void> memory) {
   return batches_.emplace_back(std::make_shared<Batch>(std::move(memory)));
 }
 
-std::shared_ptr<Batch> Group::start_exchange(std::span<const Parcel> sends, std::span<const Parcel> receives,
+std::shared_ptr<Batch> Group::start_exchange(std::span<const PeerBytes> sends, std::span<const PeerBytes> receives,
                                              std::shared_ptr<void> memory) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<Batch> batch = add_batch(std::move(memory));
@@ -97,8 +98,8 @@ std::shared_ptr<Batch> Group::start_exchange(std::span<const Parcel> sends, std:
 std::shared_ptr<Batch> Group::start_all_gather(std::span<std::byte> all, std::shared_ptr<void> memory) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<Batch> batch = add_batch(std::move(memory));
-  require(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all.data(), static_cast<int>(all.size() / roster_.size()), MPI_BYTE,
-                         comm_, &batch->requests.emplace_back(MPI_REQUEST_NULL)),
+  require(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all.data(), static_cast<int>(all.size() / monitor_.size()),
+                         MPI_BYTE, comm_, &batch->requests.emplace_back(MPI_REQUEST_NULL)),
           "start an all-gather");
   since_progress_ = {};
   return batch;
@@ -129,10 +130,10 @@ bool Group::advance_all() {
 }
 
 Seconds Group::poll_in_background() try {
-  roster_.listen();
+  monitor_.listen();
   return advance_all() ? kBusyInterval : kIdleInterval;
 } catch (const std::exception& error) {
-  roster_.give_up(error.what());
+  monitor_.give_up(error.what());
   return kIdleInterval;
 }
 
@@ -144,31 +145,31 @@ void Group::finish(Batch& batch, const Wait& wait, Seconds timeout) try {
     const Seconds idle = std::min(since_progress_.elapsed(), wait.since.elapsed());
     lock.unlock();
     if (left_) fail<UsageError>("this rank has left the job, or MPI has ended");
-    if (idle > kCheckAfter) roster_.check(wait, timeout);
+    if (idle > kCheckAfter) monitor_.check(wait, timeout);
     pause_after(idle);
   }
-  roster_.throw_if_given_up();  // A request that failed in the background is gone too.
+  monitor_.throw_if_given_up();  // A request that failed in the background is gone too.
   batch.memory.reset();
 } catch (const Error& error) {
-  roster_.give_up(error.what());
+  monitor_.give_up(error.what());
   throw;
 }
 
-bool Group::leave(int status, std::string error, Seconds patience) try {
+bool Group::leave(int status, std::string error, Seconds timeout) try {
   left_ = true;
   poller_.reset();
-  if (!error.empty() || roster_.has_given_up()) patience = kGrace;
-  roster_.leave(status, std::move(error));
-  for (const Stopwatch since; patience == Seconds::zero() || since.elapsed() < patience; pause_after(since.elapsed())) {
-    roster_.listen();
+  if (!error.empty() || monitor_.has_given_up()) timeout = kGrace;
+  monitor_.leave(status, std::move(error));
+  for (const Stopwatch since; timeout == Seconds::zero() || since.elapsed() < timeout; pause_after(since.elapsed())) {
+    monitor_.listen();
     const bool busy = advance_all();
-    if (!roster_.all_left()) continue;
-    if (!roster_.left_in_step()) return false;
-    if (!busy) return !roster_.has_given_up();
+    if (!monitor_.all_left()) continue;
+    if (!monitor_.left_in_step()) return false;
+    if (!busy) return !monitor_.has_given_up();
   }
   return false;
 } catch (const Error& failure) {
-  roster_.give_up(failure.what());
+  monitor_.give_up(failure.what());
   return false;
 }
 

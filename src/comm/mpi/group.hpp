@@ -12,12 +12,12 @@
 #include <span>
 #include <vector>
 
-#include "comm/mpi/roster.hpp"
+#include "comm/mpi/rank_monitor.hpp"
 
 namespace fp8train::mpi {
 
 /// Bytes to or from a rank.
-struct Parcel {
+struct PeerBytes {
   int rank = 0;
   std::span<std::byte> bytes;
 };
@@ -37,14 +37,14 @@ class Group {
   explicit Group(MPI_Comm parent);
   ~Group();
 
-  Roster& roster() { return roster_; }
+  RankMonitor& monitor() { return monitor_; }
   /// Whether MPI may be used from several threads. Only then do transfers advance while this rank computes.
   bool is_threaded() const { return threaded_; }
 
   /// Numbers a collective call. Throws if an earlier one has failed.
   std::int64_t begin_call();
 
-  std::shared_ptr<Batch> start_exchange(std::span<const Parcel> sends, std::span<const Parcel> receives,
+  std::shared_ptr<Batch> start_exchange(std::span<const PeerBytes> sends, std::span<const PeerBytes> receives,
                                         std::shared_ptr<void> memory);
   /// Fills `all`, which has an equal part for each rank, from each rank's own part.
   std::shared_ptr<Batch> start_all_gather(std::span<std::byte> all, std::shared_ptr<void> memory);
@@ -52,9 +52,9 @@ class Group {
   void advance_in_background();
   void finish(Batch& batch, const Wait& wait, Seconds timeout);
 
-  /// Tells the others that this rank leaves, and waits for them to do so: for `patience`, or for kGrace after a
+  /// Tells the others that this rank leaves, and waits for them to do so: for `timeout`, or for kGrace after a
   /// failure. True if all have left after the same calls, and nothing is under way.
-  bool leave(int status, std::string error, Seconds patience);
+  bool leave(int status, std::string error, Seconds timeout);
   bool has_left() const { return left_; }
 
  private:
@@ -70,7 +70,7 @@ class Group {
 
   MPI_Comm comm_;
   bool threaded_;
-  Roster roster_;
+  RankMonitor monitor_;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   std::atomic<bool> left_ = false;
   bool closed_ = false;

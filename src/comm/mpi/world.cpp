@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "comm/job.hpp"
-#include "comm/mpi/status.hpp"
+#include "core/check.hpp"
 
 namespace fp8train {
 namespace mpi {
@@ -51,7 +51,7 @@ bool has_ended() {
 void leave_at_exit(int status, void* /*unused*/) {
   if (getpid() != world().starter || has_ended()) return;
   if (const std::shared_ptr<Group>& group = world().group; group && !group->has_left()) {
-    const bool at_fault = !group->roster().has_given_up();
+    const bool at_fault = !group->monitor().has_given_up();
     if (!group->leave(status, "", status == 0 ? Seconds::zero() : Group::kGrace)) {
       kill_job(status, at_fault && status != 0);
     }
@@ -71,45 +71,48 @@ struct Verdict {
   std::string text;  ///< What this rank is to print, if anything.
 };
 
-std::vector<int> ranks_where(const Roster& roster, const std::function<bool(const std::optional<Departure>&)>& holds) {
+std::vector<int> ranks_where(const RankMonitor& monitor,
+                             const std::function<bool(const std::optional<Departure>&)>& holds) {
   std::vector<int> ranks;
   int rank = 0;
-  for (const std::optional<Departure>& left : roster.departures()) {
+  for (const std::optional<Departure>& left : monitor.departures()) {
     if (holds(left)) ranks.push_back(rank);
     ++rank;
   }
   return ranks;
 }
 
-/// The lowest of the ranks that share an error speaks for them. One that only waited in vain speaks if no other can.
-Verdict judge(const Roster& roster, int status, const std::string& error, bool orderly) {
+/// The lowest of the ranks that share an error speaks for them. One whose only error is a failed wait speaks if no
+/// other can.
+Verdict judge(const RankMonitor& monitor, int status, const std::string& error, bool orderly) {
   const auto failed = [&](bool gave_up) {
-    return ranks_where(roster,
+    return ranks_where(monitor,
                        [&](const auto& left) { return left && !left->error.empty() && left->gave_up == gave_up; });
   };
-  const auto status_of = [&](int rank) { return roster.departures()[rank].value_or(Departure()).status; };
+  const auto status_of = [&](int rank) { return monitor.departures()[rank].value_or(Departure()).status; };
   const auto is_first_of = [&](const std::vector<int>& ranks) {
-    return !ranks.empty() && ranks.front() == roster.rank();
+    return !ranks.empty() && ranks.front() == monitor.rank();
   };
 
   if (const std::vector<int> causes = failed(false); !causes.empty()) {
     const std::vector<int> sharers =
-        ranks_where(roster, [&](const auto& left) { return left && !left->gave_up && left->error == error; });
+        ranks_where(monitor, [&](const auto& left) { return left && !left->gave_up && left->error == error; });
     if (error.empty() || !is_first_of(sharers)) return {status_of(causes.front())};
-    const bool on_all = std::ssize(sharers) == roster.size();
-    return {status_of(causes.front()), on_all ? error : fmt::format("{}: {}", roster.names_of(sharers), error)};
+    const bool on_all = std::ssize(sharers) == monitor.size();
+    return {status_of(causes.front()), on_all ? error : fmt::format("{}: {}", monitor.names_of(sharers), error)};
   }
   if (const std::vector<int> waiters = failed(true); !waiters.empty()) {
     return {status_of(waiters.front()), is_first_of(waiters) ? error : ""};
   }
   if (orderly) return {status};
-  if (!is_first_of(ranks_where(roster, [](const auto& left) { return left.has_value(); }))) return {kFailed};
-  const std::vector<int> absent = ranks_where(roster, [](const auto& left) { return !left; });
-  return {kFailed, absent.empty() ? "the ranks did not finish together"
-                                  : roster.names_of(absent) + " did not come to the end of the job within ddp_timeout"};
+  if (!is_first_of(ranks_where(monitor, [](const auto& left) { return left.has_value(); }))) return {kFailed};
+  const std::vector<int> absent = ranks_where(monitor, [](const auto& left) { return !left; });
+  return {kFailed, absent.empty()
+                       ? "the ranks did not finish together"
+                       : monitor.names_of(absent) + " did not come to the end of the job within ddp_timeout"};
 }
 
-/// Null if there is nobody to agree with.
+/// Null if there is no other rank to tell.
 std::shared_ptr<Group> world_to_leave() try {
   if (find_launch().size == 1) return nullptr;
   return world().group ? world().group : join_world({});
@@ -150,7 +153,7 @@ int end_job(int status, const std::string& error, const std::function<void(const
     return status;
   }
   const bool orderly = group->leave(status, error, mpi::world().timeout);
-  const mpi::Verdict verdict = mpi::judge(group->roster(), status, error, orderly);
+  const mpi::Verdict verdict = mpi::judge(group->monitor(), status, error, orderly);
   if (!verdict.text.empty()) print(verdict.text);
   if (!orderly) mpi::kill_job(verdict.status, !verdict.text.empty());
   return verdict.status;

@@ -54,7 +54,7 @@ class NcclTransfer final : public Transfer {
 class NcclCommunicator final : public Communicator, public std::enable_shared_from_this<NcclCommunicator> {
  public:
   NcclCommunicator(std::shared_ptr<MpiCommunicator> ranks, Device gpu)
-      : ranks_(std::move(ranks)), gpu_(std::move(gpu)), clique_(*ranks_), watchdog_(*ranks_, clique_, compute_) {}
+      : ranks_(std::move(ranks)), gpu_(std::move(gpu)), handle_(*ranks_), watchdog_(*ranks_, handle_, compute_) {}
 
   ~NcclCommunicator() override {
     cudaSetDevice(compute_.gpu());
@@ -64,7 +64,7 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
 
   int rank() const override { return ranks_->rank(); }
   int size() const override { return ranks_->size(); }
-  std::string description() const override { return clique_.description() + " and " + ranks_->description(); }
+  std::string description() const override { return handle_.description() + " and " + ranks_->description(); }
 
   std::vector<std::string> all_gather(std::string_view purpose, std::string_view bytes) override {
     return ranks_->all_gather(purpose, bytes);
@@ -81,21 +81,22 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
       sends.push_back({peer, words.slice(rank(), rank() + 1)});
       receives.push_back({peer, words.slice(peer, peer + 1)});
     }
-    start_exchange(sends, receives)->wait();
-    start_gather({{{0, words}}})->wait();
-    run_maximize(words);
+    start_all_to_all(sends, receives)->wait();
+    start_all_gather({{{0, words}}})->wait();
+    run_all_reduce_max(words);
     compute_.synchronize();
   }
 
  private:
-  std::unique_ptr<Transfer> start_exchange(std::span<const Message> sends, std::span<const Message> receives) override {
+  std::unique_ptr<Transfer> start_all_to_all(std::span<const Message> sends,
+                                             std::span<const Message> receives) override {
     std::vector<Message> all = to_move(sends, gpu_);
     const std::size_t send_count = all.size();
     std::ranges::move(to_move(receives, gpu_), std::back_inserter(all));
     return start(kExchanging, all, [&](const Api& api, ncclComm_t comm) {
       for (std::size_t i = 0; i < all.size(); ++i) {
         const auto& [peer, tensor] = all[i];
-        clique_.require(i < send_count
+        handle_.require(i < send_count
                             ? api.send(tensor.data(), tensor.nbytes(), ncclUint8, peer, comm, stream_.get())
                             : api.receive(tensor.data(), tensor.nbytes(), ncclUint8, peer, comm, stream_.get()));
       }
@@ -103,37 +104,37 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
   }
 
   /// Not ncclAllGather, which needs equal pieces.
-  std::unique_ptr<Transfer> start_gather(std::span<const Message> pieces) override {
+  std::unique_ptr<Transfer> start_all_gather(std::span<const Message> pieces) override {
     const std::vector<Message> all = to_move(pieces, gpu_);
     return start(kGathering, all, [&](const Api& api, ncclComm_t comm) {
       for (const auto& [owner, tensor] : all) {
-        clique_.require(
+        handle_.require(
             api.broadcast(tensor.data(), tensor.data(), tensor.nbytes(), ncclUint8, owner, comm, stream_.get()));
       }
     });
   }
 
   /// As integers, because NCCL's maximum of floats drops NaN.
-  void run_maximize(const Tensor& magnitudes) override {
+  void run_all_reduce_max(const Tensor& magnitudes) override {
     start(kMaximizing, to_move({{{rank(), magnitudes}}}, gpu_), [&](const Api& api, ncclComm_t comm) {
       void* data = magnitudes.data();
-      clique_.require(api.all_reduce(data, data, magnitudes.numel(), ncclUint32, ncclMax, comm, stream_.get()));
+      handle_.require(api.all_reduce(data, data, magnitudes.numel(), ncclUint32, ncclMax, comm, stream_.get()));
     })->wait();
   }
 
   std::unique_ptr<Transfer> start(std::string_view purpose, const std::vector<Message>& messages,
-                                  const Clique::Calls& calls) {
+                                  const Handle::Calls& calls) {
     const Wait wait{ranks_->begin_call(), purpose};
     return std::make_unique<NcclTransfer>(shared_from_this(), compute_, messages.empty() ? nullptr : queue(wait, calls),
                                           messages);
   }
 
-  std::shared_ptr<const Call> queue(const Wait& wait, const Clique::Calls& calls) try {
+  std::shared_ptr<const Call> queue(const Wait& wait, const Handle::Calls& calls) try {
     compute_.select_gpu();
     auto call = std::make_shared<const Call>(wait.call, wait.purpose);
     cuda::check(cudaEventRecord(call->reached.get(), compute_.get()), "record an event");
     cuda::check(cudaStreamWaitEvent(stream_.get(), call->reached.get(), cudaEventWaitDefault), "wait for an event");
-    clique_.queue(calls, wait);
+    handle_.queue(calls, wait);
     cuda::check(cudaEventRecord(call->done.get(), stream_.get()), "record an event");
     watchdog_.watch(call);
     return call;
@@ -145,7 +146,7 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
   Device gpu_;
   cuda::Stream& compute_ = cuda::stream_of(gpu_);
   cuda::OwnedStream stream_ = cuda::make_stream(cuda::kHighestPriority);  ///< Other ranks wait for its kernels.
-  Clique clique_;
+  Handle handle_;
   Watchdog watchdog_;
 };
 

@@ -20,8 +20,8 @@ bool has_passed(const cuda::Event& event) {
 
 }  // namespace
 
-Watchdog::Watchdog(MpiCommunicator& ranks, Clique& clique, cuda::Stream& compute)
-    : ranks_(ranks), clique_(clique), compute_(compute), poller_([this] { return poll(); }) {}
+Watchdog::Watchdog(MpiCommunicator& ranks, Handle& handle, cuda::Stream& compute)
+    : ranks_(ranks), handle_(handle), compute_(compute), poller_([this] { return poll(); }) {}
 
 void Watchdog::watch(std::shared_ptr<const Call> call) {
   Calls dropped;
@@ -38,7 +38,7 @@ std::string Watchdog::give_up(const std::string& reason) {
     ranks_.give_up(reason);
     compute_.spoil(reason);
   }
-  clique_.abort();
+  handle_.abort();
   return reason;
 }
 
@@ -59,7 +59,7 @@ std::optional<Wait> Watchdog::follow_calls() {
 Seconds Watchdog::poll() {
   try {
     if (const std::optional<Wait> wait = follow_calls()) {
-      clique_.is_busy();  // Which throws if the network has failed.
+      handle_.is_busy();  // Which throws if the network has failed.
       ranks_.check(*wait);
     }
   } catch (const std::exception& error) {

@@ -1,5 +1,5 @@
 // NCCL has no time-out, and behind one of its kernels the host can block in almost any call of CUDA. So a thread of
-// its own follows the calls through the stream, and ends one that waits in vain.
+// its own follows the calls through the stream, and ends one that can never finish.
 #pragma once
 
 #include <list>
@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "backend/cuda/stream.hpp"
-#include "comm/nccl/clique.hpp"
+#include "comm/nccl/handle.hpp"
 
 namespace fp8train::nccl {
 
@@ -22,7 +22,7 @@ struct Call {
 class Watchdog {
  public:
   /// All three must outlive it.
-  Watchdog(MpiCommunicator& ranks, Clique& clique, cuda::Stream& compute);
+  Watchdog(MpiCommunicator& ranks, Handle& handle, cuda::Stream& compute);
 
   /// Both its events must have been recorded.
   void watch(std::shared_ptr<const Call> call);
@@ -39,7 +39,7 @@ class Watchdog {
   std::optional<Wait> follow_calls();
 
   MpiCommunicator& ranks_;
-  Clique& clique_;
+  Handle& handle_;
   cuda::Stream& compute_;
   std::mutex mutex_;
   Calls queued_;

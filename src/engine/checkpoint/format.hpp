@@ -12,7 +12,7 @@
 #include "fp8/casts.hpp"
 #include "fp8train/dtype.hpp"
 #include "kernels/common/config.hpp"
-#include "zero/parameter_state.hpp"
+#include "zero/state_tensor.hpp"
 
 namespace fp8train::checkpoint {
 
@@ -22,6 +22,9 @@ static_assert(kStateBlockSize == 128, "version 1 counts in blocks of 128 element
 inline constexpr std::string_view kManifestName = "manifest.json";
 /// How the manifest of every version starts. Its checksum comes next.
 inline constexpr std::string_view kSignature = R"({"format": "fp8train-checkpoint", "checksum": ")";
+
+/// Files are checksummed span by span, so that any number of ranks can share the work of verifying one.
+inline constexpr std::int64_t kSpanBytes = std::int64_t{16} << 20;
 
 inline constexpr std::string_view kTensorFileSuffix = ".safetensors";
 inline constexpr std::string_view kStateFilePrefix = "state-rank-";

@@ -3,10 +3,8 @@
 #include <set>
 
 #include "core/tensor_impl.hpp"
-#include "engine/checkpoint/attachments.hpp"
-#include "engine/checkpoint/checkpoint.hpp"
+#include "engine/checkpoint/files.hpp"
 #include "engine/checkpoint/folder.hpp"
-#include "engine/checkpoint/tensor_files.hpp"
 
 namespace fp8train {
 namespace {
@@ -57,6 +55,12 @@ void check_fit(const fs::path& folder, const Manifest& manifest, const std::vect
   }
 }
 
+Attachments read_attached_files(const fs::path& folder, const std::vector<FileRecord>& records) {
+  Attachments attachments;
+  for (const FileRecord& record : records) attachments[record.name] = read_verified(folder, record);
+  return attachments;
+}
+
 /// The last `most` values of a vector.
 std::vector<float> read_magnitudes(const StoredTensor& tensor, std::int64_t most) {
   std::vector<float> values(std::min(tensor.numel, most));
@@ -70,9 +74,9 @@ std::vector<float> read_magnitudes(const StoredTensor& tensor, std::int64_t most
 /// By layer, and then by role. A layer that kept no history when the checkpoint was saved starts one now.
 std::vector<AmaxHistory> read_histories(TensorFiles& files, const Manifest& manifest, const TrainingState& state) {
   const std::string file(kHistoriesName);
-  const bool wanted = state.casts.keeps_histories() && std::ranges::count(manifest.files, file, &FileRecord::name) > 0;
+  const bool wanted = state.casts->keeps_histories() && std::ranges::count(manifest.files, file, &FileRecord::name) > 0;
   std::vector<AmaxHistory> histories;
-  for (const std::string& layer : state.casts.layers()) {
+  for (const std::string& layer : state.casts->layers()) {
     for (const Fp8Casts::Role role : kRoles) {
       AmaxHistory& history = histories.emplace_back(state.options.fp8);
       const std::string amaxes = history_name(layer, role, "amaxes");
@@ -121,6 +125,11 @@ void run(const Copy& copy) {
 
 }  // namespace
 
+Attachments read_attachments(const fs::path& folder) {
+  const fs::path path = locate(folder);
+  return read_attached_files(path, read_manifest(path).attachments);
+}
+
 Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, const fs::path& folder) {
   fs::path path;
   Manifest manifest;
@@ -142,8 +151,8 @@ Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, con
   std::vector<Copy> copies;
   check_together(ranks, "finding a checkpoint's tensors", [&] {
     TensorFiles files(path, manifest);
-    attachments = read_attachments(path, manifest.attachments);
-    histories = read_histories(files, manifest, state);
+    attachments = read_attached_files(path, manifest.attachments);
+    if (state.casts != nullptr) histories = read_histories(files, manifest, state);
     copies = plan_copies(files, state.parameters);
   });
 
@@ -151,12 +160,12 @@ Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, con
     try {
       for (const Copy& copy : copies) run(copy);
     } catch (const InputError& error) {
-      fail<Error>("{}; the Engine now holds a part of the checkpoint, and must load a whole one", error.what());
+      fail<Error>("{}; the Engine now holds a part of the checkpoint, and must load a complete one", error.what());
     }
   });
-  state.progress = manifest.progress;
+  state.counters = manifest.counters;
   state.scaler.restore(manifest.loss_scaler);
-  state.casts.restore(std::move(histories));
+  if (state.casts != nullptr) state.casts->restore(std::move(histories));
   return attachments;
 }
 

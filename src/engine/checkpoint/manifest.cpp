@@ -7,7 +7,7 @@
 
 #include "core/require_range.hpp"
 #include "core/tensor_impl.hpp"
-#include "engine/checkpoint/damage.hpp"
+#include "engine/checkpoint/files.hpp"
 #include "io/ascii.hpp"
 #include "io/json.hpp"
 
@@ -63,8 +63,8 @@ std::string encode(const std::map<std::string, ParameterRecord>& parameters) {
   return lines(elements);
 }
 
-std::string encode(const Progress& progress) {
-  return Json{{"steps", progress.steps}, {"updates", progress.updates}, {"futile_skips", progress.futile_skips}}.dump();
+std::string encode(const StepCounters& counters) {
+  return Json{{"steps", counters.steps}, {"updates", counters.updates}, {"futile_skips", counters.futile_skips}}.dump();
 }
 
 std::string encode(const std::optional<LossScaler::State>& state) {
@@ -81,7 +81,7 @@ std::int64_t count(const JsonFields& fields, std::string_view key, std::int64_t 
   return value;
 }
 
-Progress parse_progress(const JsonFields& fields) {
+StepCounters parse_counters(const JsonFields& fields) {
   const std::int64_t steps = count(fields, "steps");
   return {.steps = steps,
           .updates = count(fields, "updates", steps),
@@ -165,7 +165,7 @@ ParameterRecord parse_parameter(const JsonFields& parameter, std::int64_t files)
 }
 
 Manifest parse_version_1(const JsonFields& fields) {
-  Manifest manifest{.progress = parse_progress(fields.object("progress")),
+  Manifest manifest{.counters = parse_counters(fields.object("progress")),
                     .files = parse_files(fields, "files", is_tensor_file_name, kMostCount),
                     .attachments = parse_files(fields, "attachments", is_attachment_name, kMostAttachedBytes)};
   if (fields.find("loss_scaler") != nullptr) manifest.loss_scaler = parse_scaler(fields.object("loss_scaler"));
@@ -200,7 +200,7 @@ std::string encode_manifest(const Manifest& manifest) {
  "attachments": {},
  "parameters": {}}}
 )",
-                                   kVersion, encode(manifest.progress), encode(manifest.loss_scaler),
+                                   kVersion, encode(manifest.counters), encode(manifest.loss_scaler),
                                    encode(manifest.files), encode(manifest.attachments), encode(manifest.parameters)));
 }
 

@@ -9,15 +9,20 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/checkpoint/checksums.hpp"
 #include "engine/checkpoint/format.hpp"
-#include "engine/training_state.hpp"
+#include "optim/adam.hpp"
 
 namespace fp8train::checkpoint {
 
 inline constexpr std::size_t kLongestFileName = 128;
 inline constexpr std::int64_t kMostManifestBytes = std::int64_t{32} << 20;
 inline constexpr std::int64_t kMostAttachedBytes = std::int64_t{256} << 20;  ///< Of all attachments together.
+
+struct FileRecord {
+  std::string name;
+  std::int64_t bytes = 0;
+  std::vector<std::uint64_t> checksums;  ///< One for each span.
+};
 
 /// Some blocks of a parameter, whose fields lie in one file.
 struct Piece {
@@ -32,7 +37,7 @@ struct ParameterRecord {
 };
 
 struct Manifest {
-  Progress progress;
+  StepCounters counters;
   std::optional<LossScaler::State> loss_scaler;
   std::map<std::string, ParameterRecord> parameters;
   std::vector<FileRecord> files;  ///< The safetensors files.

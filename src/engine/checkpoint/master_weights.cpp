@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/tensor_impl.hpp"
+#include "engine/checkpoint/files.hpp"
 #include "engine/checkpoint/folder.hpp"
-#include "engine/checkpoint/tensor_files.hpp"
 
 namespace fp8train {
 

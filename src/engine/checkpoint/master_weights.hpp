@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "engine/checkpoint/damage.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "fp8train/tensor.hpp"
 
 namespace fp8train {

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "core/tensor_impl.hpp"
-#include "engine/checkpoint/attachments.hpp"
-#include "engine/checkpoint/checkpoint.hpp"
+#include "engine/checkpoint/files.hpp"
 #include "engine/checkpoint/folder.hpp"
-#include "engine/checkpoint/tensor_files.hpp"
+#include "io/ascii.hpp"
 #include "io/staged_folder.hpp"
 
 namespace fp8train {
@@ -73,6 +73,36 @@ FileRecord write_histories(const fs::path& path, const Fp8Casts& casts) {
   return file.commit();
 }
 
+void check_attachments(const Attachments& attachments) {
+  std::set<std::string> names;
+  std::int64_t bytes = 0;
+  for (const auto& [name, content] : attachments) {
+    if (!is_attachment_name(name)) {
+      fail<UsageError>(
+          "save: an attachment cannot be named '{}'; use up to {} letters, digits, '-', '_' and '.', with no dot at "
+          "the start, and neither {} nor *{}",
+          name, kLongestFileName, kManifestName, kTensorFileSuffix);
+    }
+    if (!names.insert(ascii::lower(name)).second) {
+      fail<UsageError>("save: the attachment '{}' differs from another only in the case of its name", name);
+    }
+    bytes += std::ssize(content);
+  }
+  if (bytes > kMostAttachedBytes) {
+    fail<UsageError>("save: the attachments have {} bytes, and a checkpoint holds {}", bytes, kMostAttachedBytes);
+  }
+}
+
+std::vector<FileRecord> write_attachments(const fs::path& folder, const Attachments& attachments) {
+  std::vector<FileRecord> records;
+  for (const auto& [name, content] : attachments) {
+    RecordedFile file(folder / name);
+    file.write(content);
+    records.push_back(file.commit());
+  }
+  return records;
+}
+
 /// Every rank's state file, in rank order.
 std::vector<FileRecord> gather_files(Communicator& ranks, const FileRecord& mine) {
   const auto sizes = ranks.all_gather_value("listing a checkpoint's files", mine.bytes);
@@ -136,13 +166,14 @@ void save_checkpoint(Communicator& ranks, const TrainingState& state, const fs::
     mine = write_owned_blocks(path / state_file_name(ranks.rank()), state.parameters);
   });
 
-  Manifest manifest{.progress = state.progress, .loss_scaler = state.scaler.state()};
+  Manifest manifest{.counters = state.counters, .loss_scaler = state.scaler.state()};
   manifest.files = gather_files(ranks, mine);
   const std::vector<std::vector<BlockRange>> owned = gather_owners(ranks, state.parameters);
   ranks.together("completing a checkpoint", [&] {
     if (!staged) return;
     manifest.parameters = record_parameters(state.parameters, owned);
-    if (state.casts.keeps_histories()) manifest.files.push_back(write_histories(path / kHistoriesName, state.casts));
+    if (state.casts != nullptr && state.casts->keeps_histories())
+      manifest.files.push_back(write_histories(path / kHistoriesName, *state.casts));
     manifest.attachments = write_attachments(path, attachments);
     write_file(path / kManifestName, encode_manifest(manifest));
     check_readable(path);

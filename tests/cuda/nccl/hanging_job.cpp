@@ -25,7 +25,7 @@ void run(std::string_view what) {
   const Tensor values = Tensor::zeros(gpu, {4}, DType::F32);
   if (rank == 1 && what == "host") hang();
   if (rank == 1) emulator::enqueue(cuda::stream_of(gpu).get(), "a kernel", [] { emulator::wait_outside(hang); });
-  ranks->gather({{{1, values}}})->wait();
+  ranks->all_gather_tensors({{{1, values}}})->wait();
   values.to_floats();  // It must throw, rather than return what never arrived.
 }
 

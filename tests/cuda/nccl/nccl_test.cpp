@@ -75,7 +75,7 @@ TEST_CASE("a transfer starts behind queued work, and the host waits for neither"
   const Tensor sent = pattern(on.gpu, 100, my_rank());
   const Tensor received = Tensor::empty(on.gpu, {100}, DType::I32);
   const std::int64_t waits = on.machine.counters().host_waits;
-  on.ranks.exchange({{{on.next, sent}}}, {{{on.previous, received}}})->wait();
+  on.ranks.all_to_all({{{on.next, sent}}}, {{{on.previous, received}}})->wait();
   CHECK(on.machine.counters().host_waits == waits);
   on.runtime.sum(0);
   CHECK(holds_pattern(received, on.previous));
@@ -84,7 +84,7 @@ TEST_CASE("a transfer starts behind queued work, and the host waits for neither"
 TEST_CASE("the stand-in shows a missing wait") {
   const OnGpu on;
   const Tensor received = Tensor::zeros(on.gpu, {100}, DType::I32);
-  const auto transfer = on.ranks.exchange({{{on.next, pattern(on.gpu, 100, 1)}}}, {{{on.previous, received}}});
+  const auto transfer = on.ranks.all_to_all({{{on.next, pattern(on.gpu, 100, 1)}}}, {{{on.previous, received}}});
   CHECK_FALSE(holds_pattern(received, 1));
   on.runtime.sum(0);
   transfer->wait();
@@ -98,7 +98,7 @@ TEST_CASE("the stand-in shows ranks that differ in order or size") {
   const bool in_order = GENERATE(false, true);
   if (my_rank() == 2 && in_order) pieces.back().tensor = tensor.slice(4, 7);
   if (my_rank() == 2 && !in_order) std::swap(pieces.front(), pieces.back());
-  const auto transfer = on.ranks.gather(pieces);
+  const auto transfer = on.ranks.all_gather_tensors(pieces);
   on.runtime.sum(0);
   CHECK_THROWS_WITH((transfer->wait(), holds_pattern(tensor, 0)), mentions("the ranks disagree"));
 }
@@ -106,8 +106,9 @@ TEST_CASE("the stand-in shows ranks that differ in order or size") {
 TEST_CASE("a failure of NCCL is thrown by all later calls and waits") {
   const OnGpu on;
   const Tensor tensor = Tensor::zeros(on.gpu, {8}, DType::F32);
-  CHECK_THROWS_WITH(on.ranks.gather({{{0, pattern(make_cpu_device(), 1, 0)}}}), mentions("not on this rank's GPU"));
-  CHECK_THROWS_WITH(on.ranks.gather({{{0, tensor}, {1, tensor}}}), mentions("NCCL failed on rank"));
+  CHECK_THROWS_WITH(on.ranks.all_gather_tensors({{{0, pattern(make_cpu_device(), 1, 0)}}}),
+                    mentions("not on this rank's GPU"));
+  CHECK_THROWS_WITH(on.ranks.all_gather_tensors({{{0, tensor}, {1, tensor}}}), mentions("NCCL failed on rank"));
   CHECK_THROWS_WITH(on.runtime.sum(0), mentions("writes what another of its group uses"));
   CHECK_THROWS_WITH(tensor.to_floats(), mentions("writes what another of its group uses"));
 }
@@ -147,7 +148,7 @@ TEST_CASE("a host program's stream orders its work with the library's, on its GP
     const Tensor tensor = Tensor::zeros(runtime.device(), {1}, DType::F32);
     emulator::enqueue(stream.get(), "the host's kernel",
                       [value = tensor.data<float>()] { *value += 1.0F + static_cast<float>(my_rank()); });
-    runtime.communicator()->maximize(tensor);
+    runtime.communicator()->all_reduce_max(tensor);
     CHECK(tensor.item() == 3);
   }
   CHECK(cudaStreamSynchronize(stream.get()) == cudaSuccess);

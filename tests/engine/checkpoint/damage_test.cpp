@@ -1,8 +1,8 @@
 // Checkpoints that have changed on disk, by accident or with their checksums made to fit.
 #include <cerrno>
 
-#include "engine/checkpoint/attachments.hpp"
-#include "engine/checkpoint/manifest.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
+#include "engine/checkpoint/files.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"

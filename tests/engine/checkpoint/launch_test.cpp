@@ -41,7 +41,7 @@ TEST_CASE("what 4 ranks save at stage 3 is what 3 ranks load at stage 1 and what
   CHECK(alone.fingerprint(dir.path() / "alone") == state);
 }
 
-TEST_CASE("a job that loses a rank as it saves ends and leaves a whole checkpoint") {
+TEST_CASE("a job that loses a rank as it saves ends and leaves a complete checkpoint") {
   if (!has_mpirun()) SKIP_TEST("needs Open MPI");
   struct Kill {
     int rank;

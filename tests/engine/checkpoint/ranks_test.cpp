@@ -2,7 +2,7 @@
 #include <cerrno>
 
 #include "comm/communicator.hpp"
-#include "engine/checkpoint/damage.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
@@ -22,35 +22,35 @@ void on_rank_0(const Runtime& runtime, const std::function<void()>& work) {
 }
 
 TEST_CASE("7 steps and 13 give the bits of 20 though another stage and a lone process had the checkpoint") {
-  // With accumulation, stages 0 and 1 give the same bits, and so do 2 and 3.
+  // With accumulation, stages 0 and 1 are bitwise identical, and so are 2 and 3.
   using enum OptLevel;
   const auto [level, stage] =
       GENERATE(std::pair(O0, 3), std::pair(O1, 2), std::pair(O2, 0), std::pair(O3, 1), std::pair(O4, 3));
   CAPTURE(level, stage);
   const Runtime runtime = cpu_ranks();
   const SharedTempDir dir(runtime);
-  Run whole(runtime, stateful_options(level, stage));
-  whole.train_to(Run::kOverflowStep - 1);
-  REQUIRE(whole.step().skipped);
-  whole.engine.save(dir.path() / "ranks");
+  Run uninterrupted(runtime, stateful_options(level, stage));
+  uninterrupted.train_to(Run::kOverflowStep - 1);
+  REQUIRE(uninterrupted.step().skipped);
+  uninterrupted.engine.save(dir.path() / "ranks");
   on_rank_0(runtime, [&, level = level] {
     Run alone(stateful_options(level));
     alone.engine.load(dir.path() / "ranks");
     alone.engine.save(dir.path() / "alone");
   });
-  whole.train_to(20);
-  const std::string end = whole.fingerprint(dir.path() / "end");
+  uninterrupted.train_to(20);
+  const std::string end = uninterrupted.fingerprint(dir.path() / "end");
 
   EngineOptions other = stateful_options(level, stage ^ 1);
   other.offload_optimizer = true;
   Run resumed(runtime, other);
   resumed.engine.load(dir.path() / "ranks");
   resumed.train_to(20);
-  CHECK(resumed.weights() == whole.weights());
+  CHECK(resumed.weights() == uninterrupted.weights());
 
-  whole.engine.load(dir.path() / "alone");
-  whole.train_to(20);
-  CHECK(whole.fingerprint(dir.path() / "end") == end);
+  uninterrupted.engine.load(dir.path() / "alone");
+  uninterrupted.train_to(20);
+  CHECK(uninterrupted.fingerprint(dir.path() / "end") == end);
 }
 
 TEST_CASE("any range of the master weights can be read across the ranks' files") {
@@ -98,7 +98,7 @@ TEST_CASE("damage that one rank finds is damage on all and changes none") {
   CHECK(run.fingerprint(dir.path() / "state") == before);
 }
 
-TEST_CASE("a disk that fills on one rank is reported by all and leaves the last checkpoint whole") {
+TEST_CASE("a disk that fills on one rank is reported by all and leaves the last checkpoint intact") {
   struct Fault {
     int rank;
     SystemCall::Kind call;

@@ -1,6 +1,7 @@
 // What a checkpoint carries over, and what it refuses.
-#include "engine/checkpoint/attachments.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/folder.hpp"
+#include "engine/checkpoint/format.hpp"
 #include "engine/checkpoint/master_weights.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/probes.hpp"
@@ -55,24 +56,24 @@ TEST_CASE("7 steps that end in an overflow and 13 more give the bits of 20") {
   EngineOptions options = stateful_options(GENERATE(from_range(kAllLevels)));
   options.loss_scaler.hysteresis = 1 + static_cast<int>(options.opt_level) % 2;
   const TempDir dir;
-  Run whole(options);
-  whole.train_to(Run::kOverflowStep - 1);
-  whole.engine.save(dir.path() / "6");
-  REQUIRE(whole.step().skipped);
-  whole.engine.save(dir.path() / "7");
+  Run uninterrupted(options);
+  uninterrupted.train_to(Run::kOverflowStep - 1);
+  uninterrupted.engine.save(dir.path() / "6");
+  REQUIRE(uninterrupted.step().skipped);
+  uninterrupted.engine.save(dir.path() / "7");
 
   Run resumed(options);
   resumed.engine.load(dir.path() / "7");
   REQUIRE(resumed.engine.steps() == 7);
-  while (whole.engine.steps() < 20) {
-    const StepReport expected = whole.step();
+  while (uninterrupted.engine.steps() < 20) {
+    const StepReport expected = uninterrupted.step();
     const StepReport report = resumed.step();
     REQUIRE_FALSE(report.skipped);
     REQUIRE(report.loss == expected.loss);
     REQUIRE(report.loss_scale == expected.loss_scale);
   }
-  CHECK(resumed.weights() == whole.weights());
-  const std::string end = whole.fingerprint(dir.path() / "20");
+  CHECK(resumed.weights() == uninterrupted.weights());
+  const std::string end = uninterrupted.fingerprint(dir.path() / "20");
   CHECK(resumed.fingerprint(dir.path() / "20") == end);
 
   // Going back, and to a scaler that is halfway to growing.
@@ -142,7 +143,7 @@ TEST_CASE("a checkpoint takes the bytes of its level") {
   CHECK(size / static_cast<double>(engine.summary().parameters) == Approx(bytes + 0.07).margin(0.07));
 }
 
-TEST_CASE("a parameter that is larger than all buffers is saved and verified whole") {
+TEST_CASE("a parameter that is larger than all buffers is saved and verified in full") {
   const TempDir dir;
   TwoLayers model(8191, 420);
   Engine engine(cpu(), model, {.opt_level = OptLevel::O2});

@@ -18,7 +18,8 @@ EngineOptions stateful_options(OptLevel level, int zero_stage) {
           .weight_decay = 0.1,
           .gradient_accumulation_steps = 2,
           .fp8 = {.recipe = Recipe::Delayed, .amax_history_len = 4, .compute_dtype = DType::F16},
-          .loss_scaler = {.initial_scale = 0x1p20, .growth_interval = 4}};
+          .loss_scaler = {.initial_scale = 0x1p20, .growth_interval = 4},
+          .groups = {{.match = "up", .learning_rate_factor = 2, .weight_decay = 0.3}}};
 }
 
 Run::Run(Runtime on, const EngineOptions& options)

@@ -60,19 +60,19 @@ TEST_CASE("the version-1 checkpoint gives its moments and histories and counters
     };
     return ParameterState{name, shape, {0, blocks}, {}, field(DType::F16), field(DType::E4M3), field(DType::UE4M4)};
   };
-  Progress progress;
+  StepCounters counters;
   LossScaler scaler(kOptions.loss_scaler, DType::F16);
   Fp8Casts casts(device, kOptions.fp8, {"first", "second"});
   const TrainingState state{
       kOptions,
-      progress,
+      counters,
       scaler,
-      casts,
+      &casts,
       {state_of("first.weight", {16, 20}, 3), state_of("first.bias", {16}, 1), state_of("second.weight", {5, 16}, 1)}};
   load_checkpoint(*make_single_process(), state, fixture());
 
-  CHECK(progress.updates == 4);
-  CHECK(progress.futile_skips == 0);
+  CHECK(counters.updates == 4);
+  CHECK(counters.futile_skips == 0);
   const LossScaler::State scaling = scaler.state().value_or(LossScaler::State{});
   CHECK(scaling.scale == 131072);
   CHECK(scaling.overflows_left == 2);

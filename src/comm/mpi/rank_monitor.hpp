@@ -18,22 +18,25 @@
 
 namespace fp8train::mpi {
 
-/// A rank's last word.
+/// Throws Error unless `status` is success. `action` completes "could not ...".
+void require(int status, std::string_view action);
+
+/// What a rank tells the others as it leaves.
 struct Departure {
   std::int64_t calls = 0;  ///< How many it had begun.
   int status = 0;
   std::string error;
-  bool gave_up = false;  ///< Its error is only that a wait was in vain.
+  bool gave_up = false;  ///< Its error is only that a wait failed.
 };
 
 /// Safe to share between threads, as far as MPI is.
-class Roster {
+class RankMonitor {
  public:
-  /// Its notes travel under this tag, beside the data.
+  /// Its control messages have this tag, beside the data.
   static constexpr int kTag = 1;
 
   /// Collective.
-  explicit Roster(MPI_Comm comm);
+  explicit RankMonitor(MPI_Comm comm);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(hosts_.size()); }
@@ -49,30 +52,31 @@ class Roster {
   bool has_given_up() const;
   void throw_if_given_up() const;
 
-  /// Takes in the other ranks' notes, and answers their roll calls.
+  /// Receives the other ranks' control messages, and answers their pings.
   void listen();
-  /// Gives up and throws if the wait is in vain. Unless it may use MPI, it cannot tell who is missing.
+  /// Gives up and throws if the wait can never end, or has timed out. Unless it may use MPI, it cannot tell who is
+  /// missing.
   void check(const Wait& wait, Seconds timeout, bool may_use_mpi = true);
 
   /// Tells the others.
   void leave(int status, std::string error);
   /// By rank, as far as this one has heard.
   std::vector<std::optional<Departure>> departures() const;
-  /// Whether all have left, and every note of this rank's is on its way.
+  /// Whether all have left, and every message of this rank's is on its way.
   bool all_left() const;
   /// Whether all have left after equally many calls.
   bool left_in_step() const;
-  /// The memory of the notes that MPI has yet to send.
+  /// The memory of the messages that MPI has yet to send.
   std::shared_ptr<void> outbox() const { return outbox_; }
 
  private:
   static constexpr std::int64_t kNoLimit = std::numeric_limits<std::int64_t>::max();
 
-  enum class Kind : std::int32_t { RollCall, Answer, Leaving, GivingUp };
+  enum class Kind : std::int32_t { Ping, Answer, Leaving, GivingUp };
 
-  /// The start of a note; any text follows.
+  /// The start of a message; any text follows.
   struct Header {
-    Kind kind = Kind::RollCall;
+    Kind kind = Kind::Ping;
     std::int32_t status = 0;
     std::int64_t calls = 0;
   };
@@ -84,9 +88,9 @@ class Roster {
 
   void send(int to, const Header& header, const std::string& text = "");
   void send_to_all(const Header& header, const std::string& text = "");
-  void take(int from, const std::string& note);
-  void give_up_if_deserted(const Wait& wait);
-  /// Calls the roll, and returns the ranks that hold up `call`.
+  void take(int from, const std::string& message);
+  void give_up_if_a_rank_left(const Wait& wait);
+  /// Pings all ranks, and returns the ranks that hold up `call`.
   std::vector<int> find_missing(std::int64_t call);
 
   MPI_Comm comm_;

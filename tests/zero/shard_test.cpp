@@ -4,7 +4,7 @@
 
 #include "backend/backend.hpp"
 #include "fp8train/runtime.hpp"
-#include "optim/adam_step.hpp"
+#include "optim/adam.hpp"
 #include "support/catch.hpp"
 #include "support/random.hpp"
 #include "zero/state_tensor.hpp"
@@ -23,14 +23,14 @@ FlatLayout awkward_layout() {
 /// Trains each of `ranks` shards on the same gradients for a few steps, and joins their master weights.
 std::vector<float> train_in_shards(OptLevel level, int ranks) {
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
-  const EngineOptions options{.opt_level = level, .weight_decay = 0.1};
+  const EngineOptions options{.opt_level = level};
   const StateFormat format = storage_policy(options).matrices;
   const FlatLayout layout = awkward_layout();
   const Tensor no_amaxes = Tensor::empty(device, {0}, DType::F32);
 
   std::vector<float> weights;
   for (int rank = 0; rank < ranks; ++rank) {
-    const Shard shard(layout, {no_amaxes, no_amaxes}, {.format = format, .decays = true, .partition = {rank, ranks}});
+    const Shard shard(layout, {no_amaxes, no_amaxes}, {.format = format, .partition = {rank, ranks}});
     for (int update = 1; update <= 3; ++update) {
       const Tensor gradient = zero_state(device, layout.blocks().size(), format.gradient);
       for (int i = 1; i < layout.size(); ++i) {
@@ -38,9 +38,11 @@ std::vector<float> train_in_shards(OptLevel level, int ranks) {
             op::StoreState{.values = test::normal_tensor(device, {numel_of(layout[i].shape)}, 100 * update + i),
                            .state = blocks_of(gradient, layout.blocks_of(i))});
       }
-      backend_of(device).run(
-          op::AdamW{.shard = shard.update_with(blocks_of(gradient, layout.part({rank, ranks}))),
-                    .step = {device, std::vector{adam_step(options, {.update = update, .learning_rate = 0.01})}}});
+      op::AdamShard operands = shard.adam_state(shard.range());
+      operands.gradient = blocks_of(gradient, shard.range());
+      operands.decay = true;
+      const AdamStep step = adam_step(options, {.update = update, .learning_rate = 0.01, .weight_decay = 0.1});
+      backend_of(device).run(op::AdamW{.shard = operands, .step = {device, std::vector{step}}});
     }
     for (int i = 0; i < layout.size(); ++i) {
       const std::vector<float> part = shard.state(i).master.to_floats();
@@ -50,12 +52,12 @@ std::vector<float> train_in_shards(OptLevel level, int ranks) {
   return weights;
 }
 
-TEST_CASE("state has the same bits however it is sharded even into empty shards") {
+TEST_CASE("state is bitwise identical however it is sharded even into empty shards") {
   const OptLevel level = GENERATE(OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O4);
-  const std::vector<float> whole = train_in_shards(level, 1);
-  REQUIRE(std::ssize(whole) == awkward_layout().blocks().size() * kShardGranule);
-  REQUIRE(std::ssize(whole) - std::ranges::count(whole, 0.0F) > 1390);
-  for (const int ranks : {2, 4, 19}) CHECK(train_in_shards(level, ranks) == whole);
+  const std::vector<float> unsharded = train_in_shards(level, 1);
+  REQUIRE(std::ssize(unsharded) == awkward_layout().blocks().size() * kShardGranule);
+  REQUIRE(std::ssize(unsharded) - std::ranges::count(unsharded, 0.0F) > 1390);
+  for (const int ranks : {2, 4, 19}) CHECK(train_in_shards(level, ranks) == unsharded);
 }
 
 constexpr std::int64_t kCastCount = 64 * kFp8BlockSize;
@@ -103,7 +105,7 @@ TEST_CASE("gradients are summed in bf16 beyond eight micro-batches unless a dtyp
   const auto dtype = [](const EngineOptions& options) { return storage_policy(options).matrices.gradient; };
   CHECK(dtype({.gradient_accumulation_steps = 8}) == DType::E4M3);
   CHECK(dtype({.gradient_accumulation_steps = 9}) == DType::BF16);
-  CHECK(storage_policy({.gradient_accumulation_steps = 9}).matrices.wire == DType::E4M3);
+  CHECK(storage_policy({.gradient_accumulation_steps = 9}).matrices.communication == DType::E4M3);
   CHECK(dtype({.gradient_accumulation_steps = 9, .fp8 = {.grad_dtype = GradientStorage::E4M3}}) == DType::E4M3);
   CHECK(dtype({.opt_level = OptLevel::O0, .gradient_accumulation_steps = 9}) == DType::F32);
   CHECK(dtype({.precision = Precision::BF16, .fp8 = {.grad_dtype = GradientStorage::E4M3}}) == DType::F32);

@@ -1,4 +1,4 @@
-#include "comm/nccl/clique.hpp"
+#include "comm/nccl/handle.hpp"
 
 #include <cstdlib>
 #include <exception>
@@ -21,7 +21,7 @@ Api load(Communicator& ranks) {
 
 }  // namespace
 
-Clique::Clique(MpiCommunicator& ranks) : ranks_(ranks), api_(load(ranks)) {
+Handle::Handle(MpiCommunicator& ranks) : ranks_(ranks), api_(load(ranks)) {
   constexpr std::string_view kPurpose = "starting NCCL";
   ncclUniqueId id{};
   ranks.together(kPurpose, [&] { require(ranks.rank() == 0 ? api_.unique_id(&id) : ncclSuccess); });
@@ -42,7 +42,7 @@ Clique::Clique(MpiCommunicator& ranks) : ranks_(ranks), api_(load(ranks)) {
   }
 }
 
-Clique::~Clique() {
+Handle::~Handle() {
   if (comm_ != nullptr && std::uncaught_exceptions() == 0 && finalize()) {
     api_.destroy(comm_);
   } else {
@@ -50,7 +50,7 @@ Clique::~Clique() {
   }
 }
 
-bool Clique::finalize() noexcept try {
+bool Handle::finalize() noexcept try {
   require(api_.finalize(comm_));
   for (const Stopwatch since; is_busy(); pause_after(since.elapsed())) {
     if (since.elapsed() > kTimeToFinalize) return false;
@@ -60,20 +60,20 @@ bool Clique::finalize() noexcept try {
   return false;
 }
 
-std::string Clique::description() const {
+std::string Handle::description() const {
   int version = 0;
   require(api_.version(&version));
   return fmt::format("NCCL {}.{}.{}", version / 10'000, version / 100 % 100, version % 100);
 }
 
-void Clique::require(ncclResult_t result) const {
+void Handle::require(ncclResult_t result) const {
   if (result == ncclSuccess || result == ncclInProgress) return;
   fail<Error>("NCCL failed on {}: {} ({}); NCCL_DEBUG=WARN shows more{}", ranks_.name_of(ranks_.rank()),
               api_.error_text(result), api_.last_error(nullptr),
               std::getenv("SLURM_JOB_ID") != nullptr ? "; under Slurm, srun needs --gpu-bind=none" : "");
 }
 
-void Clique::queue(const Calls& calls, const Wait& wait) {
+void Handle::queue(const Calls& calls, const Wait& wait) {
   if (const std::lock_guard lock(mutex_); comm_ != nullptr) {
     require(api_.group_start());
     try {
@@ -88,14 +88,14 @@ void Clique::queue(const Calls& calls, const Wait& wait) {
 }
 
 /// NCCL connects two ranks when they first meet, so this too can wait for another rank.
-void Clique::settle(const Wait& wait) {
+void Handle::settle(const Wait& wait) {
   while (is_busy()) {
     ranks_.check(wait);
     pause_after(wait.since.elapsed());
   }
 }
 
-bool Clique::is_busy() {
+bool Handle::is_busy() {
   const std::lock_guard lock(mutex_);
   if (comm_ == nullptr) fail<Error>("NCCL has been aborted");
   ncclResult_t state = ncclSuccess;
@@ -104,7 +104,7 @@ bool Clique::is_busy() {
   return state == ncclInProgress;
 }
 
-void Clique::abort() {
+void Handle::abort() {
   const std::lock_guard lock(mutex_);
   if (comm_ != nullptr) api_.abort(std::exchange(comm_, nullptr));
 }

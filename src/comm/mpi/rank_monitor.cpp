@@ -1,16 +1,16 @@
-#include "comm/mpi/roster.hpp"
+#include "comm/mpi/rank_monitor.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
 
-#include "comm/mpi/status.hpp"
+#include "core/check.hpp"
 
 namespace fp8train::mpi {
 namespace {
 
-/// A rank that has not answered a roll call by then is frozen or cut off.
+/// A rank that has not answered a ping by then is frozen or cut off.
 constexpr Seconds kTimeToAnswer{2};
 constexpr std::size_t kMostNamed = 8;
 
@@ -43,14 +43,23 @@ std::vector<int> gather_neighbours(MPI_Comm comm, int rank) {
 
 }  // namespace
 
-Roster::Roster(MPI_Comm comm) : comm_(comm), hosts_(gather_hosts(comm)), answers_(size()), departures_(size()) {
+void require(int status, std::string_view action) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(status, text.data(), &length);
+  fail<Error>("MPI could not {}: {}", action, text.data());
+}
+
+RankMonitor::RankMonitor(MPI_Comm comm)
+    : comm_(comm), hosts_(gather_hosts(comm)), answers_(size()), departures_(size()) {
   require(MPI_Comm_rank(comm, &rank_), "tell this process's rank");
   neighbours_ = gather_neighbours(comm, rank_);
 }
 
-std::string Roster::name_of(int rank) const { return fmt::format("rank {} ({})", rank, hosts_[rank]); }
+std::string RankMonitor::name_of(int rank) const { return fmt::format("rank {} ({})", rank, hosts_[rank]); }
 
-std::string Roster::names_of(const std::vector<int>& ranks) const {
+std::string RankMonitor::names_of(const std::vector<int>& ranks) const {
   std::string text;
   for (std::size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i) {
     text += (i == 0 ? "" : i + 1 == ranks.size() ? " and " : ", ") + name_of(ranks[i]);
@@ -58,78 +67,80 @@ std::string Roster::names_of(const std::vector<int>& ranks) const {
   return ranks.size() > kMostNamed ? fmt::format("{} and {} more", text, ranks.size() - kMostNamed) : text;
 }
 
-std::int64_t Roster::begin_call() {
+std::int64_t RankMonitor::begin_call() {
   throw_if_given_up();
   return ++calls_;
 }
 
-void Roster::give_up(const std::string& reason) {
+void RankMonitor::give_up(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   if (failure_.empty()) failure_ = reason;
 }
 
-bool Roster::has_given_up() const {
+bool RankMonitor::has_given_up() const {
   const std::lock_guard lock(mutex_);
   return !failure_.empty();
 }
 
-void Roster::throw_if_given_up() const {
+void RankMonitor::throw_if_given_up() const {
   const std::lock_guard lock(mutex_);
   if (!failure_.empty()) throw Error(failure_);
 }
 
-void Roster::send(int to, const Header& header, const std::string& text) {
-  Outgoing& note = outbox_->emplace_back(std::string(reinterpret_cast<const char*>(&header), sizeof header) + text);
-  require(MPI_Isend(note.bytes.data(), static_cast<int>(note.bytes.size()), MPI_BYTE, to, kTag, comm_, &note.request),
-          "send a note");
+void RankMonitor::send(int to, const Header& header, const std::string& text) {
+  Outgoing& message = outbox_->emplace_back(std::string(reinterpret_cast<const char*>(&header), sizeof header) + text);
+  require(MPI_Isend(message.bytes.data(), static_cast<int>(message.bytes.size()), MPI_BYTE, to, kTag, comm_,
+                    &message.request),
+          "send a message");
 }
 
-void Roster::send_to_all(const Header& header, const std::string& text) {
+void RankMonitor::send_to_all(const Header& header, const std::string& text) {
   for (int to = 0; to < size(); ++to) {
     if (to != rank_) send(to, header, text);
   }
 }
 
-void Roster::listen() {
+void RankMonitor::listen() {
   const std::lock_guard lock(mutex_);
   while (true) {
     int found = 0;
     MPI_Status status;
-    require(MPI_Iprobe(MPI_ANY_SOURCE, kTag, comm_, &found, &status), "look for notes");
+    require(MPI_Iprobe(MPI_ANY_SOURCE, kTag, comm_, &found, &status), "look for messages");
     if (found == 0) break;
     int bytes = 0;
     MPI_Get_count(&status, MPI_BYTE, &bytes);
-    std::string note(bytes, '\0');
-    require(MPI_Recv(note.data(), bytes, MPI_BYTE, status.MPI_SOURCE, kTag, comm_, MPI_STATUS_IGNORE), "take a note");
-    take(status.MPI_SOURCE, note);
+    std::string message(bytes, '\0');
+    require(MPI_Recv(message.data(), bytes, MPI_BYTE, status.MPI_SOURCE, kTag, comm_, MPI_STATUS_IGNORE),
+            "receive a message");
+    take(status.MPI_SOURCE, message);
   }
-  outbox_->remove_if([](Outgoing& note) {
+  outbox_->remove_if([](Outgoing& message) {
     int sent = 0;
-    require(MPI_Test(&note.request, &sent, MPI_STATUS_IGNORE), "send a note");
+    require(MPI_Test(&message.request, &sent, MPI_STATUS_IGNORE), "send a message");
     return sent != 0;
   });
 }
 
-void Roster::take(int from, const std::string& note) {
+void RankMonitor::take(int from, const std::string& message) {
   Header header;
-  std::memcpy(static_cast<void*>(&header), note.data(), sizeof header);
+  std::memcpy(static_cast<void*>(&header), message.data(), sizeof header);
   switch (header.kind) {
-    case Kind::RollCall:
+    case Kind::Ping:
       return send(from, {.kind = Kind::Answer, .calls = std::min(calls_.load(), reached_limit_.load())});
     case Kind::Answer:
       answers_[from] = header.calls;
       return;
     case Kind::Leaving:
     case Kind::GivingUp:
-      departures_[from] = {header.calls, header.status, note.substr(sizeof header), header.kind == Kind::GivingUp};
+      departures_[from] = {header.calls, header.status, message.substr(sizeof header), header.kind == Kind::GivingUp};
       answers_[from] = header.calls;
       return;
   }
 }
 
-void Roster::check(const Wait& wait, Seconds timeout, bool may_use_mpi) {
+void RankMonitor::check(const Wait& wait, Seconds timeout, bool may_use_mpi) {
   if (may_use_mpi) listen();
-  give_up_if_deserted(wait);
+  give_up_if_a_rank_left(wait);
   throw_if_given_up();
   if (timeout == Seconds::zero() || wait.since.elapsed() < timeout) return;
 
@@ -143,7 +154,7 @@ void Roster::check(const Wait& wait, Seconds timeout, bool may_use_mpi) {
 }
 
 /// Of those that left too soon, the one with the fewest calls went first, and the others because of it.
-void Roster::give_up_if_deserted(const Wait& wait) {
+void RankMonitor::give_up_if_a_rank_left(const Wait& wait) {
   const std::lock_guard lock(mutex_);
   if (!failure_.empty()) return;
   std::int64_t fewest = wait.call;
@@ -160,10 +171,10 @@ void Roster::give_up_if_deserted(const Wait& wait) {
 }
 
 /// A rank that is behind may only be waiting for one that is further behind, or silent.
-std::vector<int> Roster::find_missing(std::int64_t call) {
+std::vector<int> RankMonitor::find_missing(std::int64_t call) {
   std::unique_lock lock(mutex_);
   answers_[rank_] = std::min(calls_.load(), reached_limit_.load());
-  send_to_all({.kind = Kind::RollCall});
+  send_to_all({.kind = Kind::Ping});
   for (const Stopwatch asked; std::ranges::count(answers_, std::optional<std::int64_t>()) > 0;) {
     if (asked.elapsed() > kTimeToAnswer) break;
     lock.unlock();
@@ -179,24 +190,24 @@ std::vector<int> Roster::find_missing(std::int64_t call) {
   return missing;
 }
 
-void Roster::leave(int status, std::string error) {
+void RankMonitor::leave(int status, std::string error) {
   const std::lock_guard lock(mutex_);
   const bool gave_up = !failure_.empty();
   send_to_all({.kind = gave_up ? Kind::GivingUp : Kind::Leaving, .status = status, .calls = calls_}, error);
   departures_[rank_] = {calls_, status, std::move(error), gave_up};
 }
 
-std::vector<std::optional<Departure>> Roster::departures() const {
+std::vector<std::optional<Departure>> RankMonitor::departures() const {
   const std::lock_guard lock(mutex_);
   return departures_;
 }
 
-bool Roster::all_left() const {
+bool RankMonitor::all_left() const {
   const std::lock_guard lock(mutex_);
   return outbox_->empty() && std::ranges::all_of(departures_, [](const auto& left) { return left.has_value(); });
 }
 
-bool Roster::left_in_step() const {
+bool RankMonitor::left_in_step() const {
   const std::lock_guard lock(mutex_);
   return std::ranges::all_of(departures_, [&](const auto& left) { return left && left->calls == calls_; });
 }

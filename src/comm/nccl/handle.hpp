@@ -37,15 +37,15 @@ struct Api {
 #undef FP8TRAIN_MEMBER
 };
 
-class Clique {
+class Handle {
  public:
   /// Calls NCCL, and passes each result to require().
   using Calls = std::function<void(const Api& api, ncclComm_t comm)>;
 
   /// Collective, on the current GPU. `ranks` must outlive it.
-  explicit Clique(MpiCommunicator& ranks);
+  explicit Handle(MpiCommunicator& ranks);
   /// Its work must have finished.
-  ~Clique();
+  ~Handle();
 
   /// "NCCL 2.28.9".
   std::string description() const;

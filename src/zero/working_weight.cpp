@@ -1,4 +1,4 @@
-#include "zero/managed_weight.hpp"
+#include "zero/working_weight.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,6 @@
 #include "core/check.hpp"
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"
-#include "zero/state_tensor.hpp"
 
 namespace fp8train {
 namespace {
@@ -29,13 +28,22 @@ void fill_finite(const PlannedParameter& planned, const InitialValues& piece) {
 
 }  // namespace
 
-ManagedWeight::ManagedWeight(const Placement& placement, PlannedParameter planned, std::shared_ptr<Shard> shard,
-                             int index, std::function<void()> await_unit)
+void Fetch::wait() {
+  if (transfer) transfer->wait();
+}
+
+void Fetch::finish() {
+  wait();
+  for (auto& [readable, values] : results) *readable = std::move(values);
+  *this = {};
+}
+
+WorkingWeight::WorkingWeight(const Placement& placement, PlannedParameter planned, std::shared_ptr<Shard> shard,
+                             int index)
     : placement_(placement),
       planned_(std::move(planned)),
       shard_(std::move(shard)),
       index_(index),
-      await_unit_(std::move(await_unit)),
       own_part_(shard_->partition().index),
       trainable_(!planned_.parameter.impl().frozen),
       kept_(placement.policy.keeps_working_weights || (!trainable_ && !placement.shards_weights())) {
@@ -48,7 +56,7 @@ ManagedWeight::ManagedWeight(const Placement& placement, PlannedParameter planne
     const Tensor master = shard_->master(index_, parts_[own_part_]);
     copy.is_master = count == 1 && master.device() == placement.device && master.dtype() == DType::F32 &&
                      plain_dtype(planned_.parameter, placement.policy) == DType::F32;
-    if (copy.is_master) copy.values = master.slice(0, planned_.parameter.numel()).reshape(shape());
+    if (copy.is_master) copy.readable = master.slice(0, planned_.parameter.numel()).reshape(shape());
   }
   if (planned_.needs_fp8) copies_.push_back({.form = WeightForm::Fp8});
   if (wants_transpose()) {
@@ -59,12 +67,12 @@ ManagedWeight::ManagedWeight(const Placement& placement, PlannedParameter planne
 }
 
 // With one micro-batch a step it would save nothing, and it would double the memory of a frozen weight.
-bool ManagedWeight::wants_transpose() const {
+bool WorkingWeight::wants_transpose() const {
   return planned_.needs_fp8 && trainable_ && kept_ && placement_.policy.accumulates &&
          backend_of(placement_.device).fp8_support().prefers_copies;
 }
 
-void ManagedWeight::initialize(std::uint64_t seed) {
+void WorkingWeight::initialize(std::uint64_t seed) {
   const RandomKey key = RandomKey{seed}.with(InitialWeights).with(hash_name(name()));
   const BlockRange held = parts_[own_part_];
   std::vector<float> host;
@@ -83,86 +91,96 @@ void ManagedWeight::initialize(std::uint64_t seed) {
   }
 }
 
-void ManagedWeight::freeze() {
+void WorkingWeight::freeze() {
   for (Copy& copy : copies_) {
     if (std::exchange(copy.is_master, false)) continue;
-    const Tensor whole = allocate(copy.form);
-    write_own(copy, whole);
+    const Tensor full = allocate(copy.form);
+    write_own(copy, full);
     if (kept_) {
-      copy.values = whole;
+      copy.readable = full;
     } else {
-      copy.frozen = {.elements = elements_of(whole, own_part_).clone(), .scales = whole.scales()};
+      copy.frozen = {.elements = elements_of(full, own_part_).clone(), .scales = full.scales()};
     }
   }
   shard_ = nullptr;
 }
 
-Tensor ManagedWeight::allocate(WeightForm form) const {
+Tensor WorkingWeight::allocate(WeightForm form) const {
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   const StoragePolicy& policy = placement_.policy;
   return form == WeightForm::Fp8 ? Tensor::empty(placement_.device, shape(), DType::E4M3, policy.fp8_weight_scaling)
                                  : Tensor::empty(placement_.device, shape(), plain_dtype(planned_.parameter, policy));
 }
 
-Tensor ManagedWeight::elements_of(const Tensor& whole, int part) const {
-  const auto element = [&](std::int64_t block) { return std::min(block * kShardGranule, whole.numel()); };
-  return stored_numbers(whole).slice(element(parts_[part].begin), element(parts_[part].end));
+Tensor WorkingWeight::elements_of(const Tensor& full, int part) const {
+  const auto element = [&](std::int64_t block) { return std::min(block * kShardGranule, full.numel()); };
+  return stored_numbers(full).slice(element(parts_[part].begin), element(parts_[part].end));
 }
 
-void ManagedWeight::write_own(const Copy& copy, const Tensor& out) const {
+void WorkingWeight::write_own(const Copy& copy, const Tensor& out) const {
   if (shard_) return shard_->cast_weight(index_, out);
   copy_stored(copy.frozen.elements, elements_of(out, own_part_));
   if (copy.frozen.scales.defined()) copy_stored(copy.frozen.scales, out.scales());
 }
 
-void ManagedWeight::add_pieces(const Tensor& whole, std::vector<Message>& pieces) const {
+void WorkingWeight::add_pieces(const Tensor& full, std::vector<Message>& pieces) const {
   if (parts_.size() == 1) return;
   for (int part = 0; part < std::ssize(parts_); ++part) {
-    if (parts_[part].size() > 0) pieces.push_back({part, elements_of(whole, part)});
+    if (parts_[part].size() > 0) pieces.push_back({part, elements_of(full, part)});
   }
 }
 
-void ManagedWeight::cast(std::vector<Message>& pieces) {
-  if (kept_ && !trainable_) return;
-  transpose_is_stale_ = true;
+void WorkingWeight::fetch_copy(Copy& copy, Fetch& fetch) {
+  if (copy.is_master || (kept_ && !trainable_)) return;
+  const Tensor full = copy.kept.defined() ? copy.kept : allocate(copy.form);
+  if (kept_) {
+    copy.kept = full;
+    copy.readable = {};
+    transpose_is_stale_ = true;
+  }
+  write_own(copy, full);
+  add_pieces(full, fetch.pieces);
+  fetch.results.emplace_back(&copy.readable, full);
+}
+
+void WorkingWeight::start_fetch(Fetch& fetch) {
+  for (Copy& copy : copies_) fetch_copy(copy, fetch);
+}
+
+void WorkingWeight::start_fetch(WeightForm form, Fetch& fetch) {
+  if (Copy& copy = copy_of(form); !copy.readable.defined()) fetch_copy(copy, fetch);
+}
+
+void WorkingWeight::drop() {
   for (Copy& copy : copies_) {
-    if (copy.is_master) continue;
-    if (!kept_ || !copy.values.defined()) copy.values = allocate(copy.form);
-    write_own(copy, copy.values);
-    add_pieces(copy.values, pieces);
+    if (!kept_ && !copy.is_master) copy.readable = {};
   }
 }
 
-void ManagedWeight::release() {
-  for (Copy& copy : copies_) {
-    if (!kept_ && !copy.is_master) copy.values = {};
+void WorkingWeight::refresh_transpose() {
+  if (!transpose_.defined() || !transpose_is_stale_) return;
+  backend_of(transpose_).run(op::Transpose{.in = values(WeightForm::Fp8), .out = transpose_});
+  transpose_is_stale_ = false;
+}
+
+Tensor WorkingWeight::values(WeightForm form) {
+  const Tensor& readable = copy_of(form).readable;
+  if (!readable.defined()) {
+    fail<UsageError>("the weight {} was read outside a call of its module; call the module rather than its forward()",
+                     name());
   }
+  return readable;
 }
 
-Tensor ManagedWeight::values(WeightForm form) {
-  await_unit_();
-  Copy& copy = form == WeightForm::Plain ? copies_.front() : copies_.back();
-  if (!copy.values.defined()) write_own(copy, copy.values = allocate(form));  // All its elements are here.
-  return copy.values;
-}
-
-Tensor ManagedWeight::kept_transpose() {
-  if (transpose_.defined() && transpose_is_stale_) {
-    backend_of(transpose_).run(op::Transpose{.in = values(WeightForm::Fp8), .out = transpose_});
-    transpose_is_stale_ = false;
-  }
-  return transpose_;
-}
-
-Weight::Scratch ManagedWeight::gradient_scratch() {
-  if (direct_sum_) return direct_sum_();
+Weight::Scratch WorkingWeight::gradient_scratch() {
+  if (direct_sum_ != nullptr) return direct_sum_->direct_sum(index_);
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   const bool fresh = !scratch_.defined();
   if (fresh) scratch_ = Tensor::empty(placement_.device, shape(), DType::F32);
   return {.sum = scratch_, .fresh = fresh};
 }
 
-Tensor ManagedWeight::read_master(BlockRange blocks) const {
+Tensor WorkingWeight::read_master(BlockRange blocks) const {
   Tensor values = empty_state(placement_.device, blocks.size(), DType::F32);
   std::vector<Message> pieces;
   for (int part = 0; part < std::ssize(parts_); ++part) {
@@ -171,23 +189,23 @@ Tensor ManagedWeight::read_master(BlockRange blocks) const {
     const Tensor& piece = pieces.emplace_back(Message{part, blocks_of(values, share.from(blocks.begin))}).tensor;
     if (part == own_part_) backend_of(piece).convert(on_device(shard_->master(index_, share), piece.device()), piece);
   }
-  if (parts_.size() > 1) placement_.ranks->gather(pieces)->wait();
+  if (parts_.size() > 1) placement_.ranks->all_gather_tensors(pieces)->wait();
   return values;
 }
 
-Tensor ManagedWeight::read_frozen() const {
+Tensor WorkingWeight::read_frozen() const {
   const Copy& copy = copies_.front();
-  Tensor whole = copy.values;
+  Tensor full = copy.readable;
   if (!kept_) {
     std::vector<Message> pieces;
-    write_own(copy, whole = allocate(copy.form));
-    add_pieces(whole, pieces);
-    placement_.ranks->gather(pieces)->wait();
+    write_own(copy, full = allocate(copy.form));
+    add_pieces(full, pieces);
+    placement_.ranks->all_gather_tensors(pieces)->wait();
   }
-  return (copy.form == WeightForm::Plain ? whole : whole.to(DType::F32)).reshape({-1});
+  return (copy.form == WeightForm::Plain ? full : full.to(DType::F32)).reshape({-1});
 }
 
-void ManagedWeight::read(std::span<float> values, std::int64_t first) const {
+void WorkingWeight::read(std::span<float> values, std::int64_t first) const {
   const std::int64_t end = first + std::ssize(values);
   if (first < 0 || end > planned_.parameter.numel()) {
     fail<UsageError>("read: elements [{}, {}) are outside {}, of shape {}", first, end, name(), describe(shape()));
@@ -200,10 +218,10 @@ void ManagedWeight::read(std::span<float> values, std::int64_t first) const {
   download(stored.slice(first - start, end - start), values.data());
 }
 
-std::int64_t ManagedWeight::bytes() const {
+std::int64_t WorkingWeight::bytes() const {
   std::int64_t total = stored_bytes(transpose_);
   for (const Copy& copy : copies_) {
-    total += copy.is_master ? 0 : stored_bytes(copy.values);
+    total += copy.is_master ? 0 : stored_bytes(copy.kept.defined() ? copy.kept : copy.readable);
     total += stored_bytes(copy.frozen.elements) + stored_bytes(copy.frozen.scales);
   }
   return total;

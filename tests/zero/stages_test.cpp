@@ -1,9 +1,9 @@
 // A transformer on four ranks: the stages agree with each other, and with one process.
 #include <cmath>
 
-#include "engine/zero_support.hpp"
 #include "support/catch.hpp"
 #include "support/random.hpp"
+#include "zero/support.hpp"
 
 namespace fp8train::test {
 namespace {
@@ -89,7 +89,7 @@ void check_tracks_fp32(EngineOptions options) {
   for (const double error : norm_errors) CHECK(error < 0.05);
 }
 
-TEST_CASE("all stages give the same bits at every level and recipe with clipping and track FP32") {
+TEST_CASE("all stages are bitwise identical at every level and recipe with clipping and track FP32") {
   const auto [level, recipe] =
       GENERATE(std::pair(OptLevel::O0, Recipe::Current), std::pair(OptLevel::O1, Recipe::Current),
                std::pair(OptLevel::O2, Recipe::Current), std::pair(OptLevel::O3, Recipe::Current),
@@ -106,7 +106,49 @@ TEST_CASE("all stages give the same bits at every level and recipe with clipping
   for (const int stage : kAllStages) CHECK(train(ranks(), at_stage(stage, options)) == replicated);
 }
 
-TEST_CASE("with accumulation stages 0 and 1 give the same bits and so do 2 and 3") {
+TEST_CASE("parameter groups are bitwise identical at every stage") {
+  EngineOptions options{.learning_rate = 1e-2, .weight_decay = 0.1};
+  const Trained ungrouped = train(ranks(), options);
+  options.groups = {{.match = "up", .learning_rate_factor = 3}, {.match = "blocks.1", .weight_decay = 0.5}};
+  const Trained replicated = train(ranks(), options);
+  CHECK(replicated.weights != ungrouped.weights);
+  for (const int stage : {1, 2, 3}) CHECK(train(ranks(), at_stage(stage, options)) == replicated);
+}
+
+TEST_CASE("ranks that set different learning rates are refused") {
+  Dictated model(512, 0);
+  Engine engine(ranks(), model, {.zero_stage = 3});
+  CHECK_THROWS_WITH(engine.set_learning_rate(ranks().rank() == 2 ? 0.5 : 0.25),
+                    mentions("rank 2 gave 0.5, but rank 0 gave 0.25"));
+  CHECK_THROWS_AS(engine.set_learning_rate(ranks().rank() == 2 ? -1 : 0.25), InputError);
+}
+
+TEST_CASE("the optimizer alone takes the ranks' mean and is bitwise identical at every stage") {
+  const Device& device = ranks().device();
+  const auto run = [&](int stage) {
+    std::vector<TrainedTensor> tensors;
+    for (const Shape& shape : {Shape{30, 50}, {7}, {3, 200}}) {
+      const Tensor gradient = Tensor::from_host(device, shape, std::vector<float>(numel_of(shape), 1));
+      tensors.push_back({"t" + std::to_string(tensors.size()), normal_tensor(device, shape, 1), gradient});
+    }
+    AdamW optimizer(
+        ranks(), tensors,
+        {.zero_stage = stage, .learning_rate = 0.1, .groups = {{.match = "t2", .learning_rate_factor = 2}}});
+    CHECK(optimizer.step().grad_norm == Approx(std::sqrt(1500 + 7 + 600)));
+    for (TrainedTensor& tensor : tensors)
+      upload(tensor.gradient, normal_values(tensor.gradient.numel(), ranks().rank()).data());
+    optimizer.step();
+    std::vector<float> values;
+    for (const TrainedTensor& tensor : tensors)
+      std::ranges::copy(tensor.values.to_floats(), std::back_inserter(values));
+    return values;
+  };
+  const std::vector<float> replicated = run(0);
+  CHECK(is_same_on_all_ranks(replicated));
+  for (const int stage : {1, 2, 3}) CHECK(run(stage) == replicated);
+}
+
+TEST_CASE("with accumulation stages 0 and 1 are bitwise identical and so are 2 and 3") {
   // Nine micro-batches are summed in BF16.
   const Job job{.steps = 2, .micro_batches = GENERATE(2, 9)};
   const EngineOptions options{
@@ -143,7 +185,7 @@ TEST_CASE("the sum of micro-batches that were not announced widens at every stag
   }
   const std::vector<float> applied = applied_gradient(engine, model);
   CHECK(is_same_on_all_ranks(applied));
-  CHECK(relative_error(applied, mean) < 0.06);  // One rounding to E4M3, on the wire, gives about 0.04.
+  CHECK(relative_error(applied, mean) < 0.06);  // One rounding to E4M3, for sending, gives about 0.04.
 }
 
 TEST_CASE("zero_grad() drops a micro-batch and a forward pass at every stage") {
@@ -186,8 +228,9 @@ TEST_CASE("ranks that build different Engines are refused") {
   const bool is_odd_one = ranks().rank() == 2;
   CHECK_THROWS_WITH(Engine(ranks(), model, {.zero_stage = is_odd_one ? 1 : 2}),
                     mentions("rank 2 gave its Engine other options"));
-  for (const EngineOptions& odd : {EngineOptions{.schedule = {.gamma = 0.5}}, EngineOptions{.fp8 = {.margin = 1}},
-                                   EngineOptions{.loss_scaler = {.growth_interval = 1}}}) {
+  for (const EngineOptions& odd :
+       {EngineOptions{.schedule = {.gamma = 0.5}}, EngineOptions{.fp8 = {.margin = 1}},
+        EngineOptions{.loss_scaler = {.growth_interval = 1}}, EngineOptions{.groups = {{.match = "norm"}}}}) {
     CHECK_THROWS_WITH(Engine(ranks(), model, is_odd_one ? odd : EngineOptions()), mentions("other options"));
   }
   CHECK_THROWS_WITH(Engine(ranks(), model, {.seed = is_odd_one ? 1U : 2U}), mentions("another seed"));

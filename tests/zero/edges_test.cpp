@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "core/device_memory.hpp"
-#include "engine/zero_support.hpp"
 #include "support/catch.hpp"
 #include "support/random.hpp"
+#include "zero/support.hpp"
 
 namespace fp8train::test {
 namespace {
@@ -91,6 +91,71 @@ TEST_CASE("ranks may skip repeat and reorder units while one is frozen and one u
   for (const int stage : {1, 2, 3}) CHECK(run(ranks(), at_stage(stage, fp8)) == replicated);
 }
 
+TEST_CASE("ranks may change their paths from step to step and evaluate before a backward pass") {
+  const std::vector<Path> paths = {{0, 1, 2, 3}, {0, 1, 3}, {0, 1, 2}, {0, 2, 1, 3}, {0, 1, 1, 2, 3, 0}, {2}};
+  const bool recomputes = GENERATE(false, true);
+  const auto run = [&](int stage) {
+    Chain model({8, 8, 8, 8, 8});
+    Engine engine(ranks(), model, {.zero_stage = stage, .learning_rate = 0.01, .gradient_checkpointing = recomputes});
+    Trained result;
+    for (int step = 0; step < 24; ++step) {
+      // The ranks often keep to one path for long enough to predict it, and then one, or all, leave it.
+      const bool strays = step % 4 == 3 && (step % 8 == 7 || ranks().rank() == step / 8);
+      const Path& path = paths[(step / 4 + (strays ? 1 + ranks().rank() : 0)) % paths.size()];
+      Loss loss = model(ranks().device(), path, ranks().rank());
+      if (step % 5 == 0) {
+        const Engine::Evaluation evaluation(engine);
+        for (int pass = 0; pass < ranks().rank(); ++pass) model(ranks().device(), paths[pass], 0);
+      }
+      if (step % 3 == 0) loss = loss + model(ranks().device(), paths[step % 2 * ranks().rank()], step);
+      engine.backward(loss);
+      if (step % 7 == 0 && ranks().rank() == 1) model(ranks().device(), path, 0);
+      result.add(engine.step());
+    }
+    result.weights = values_of(engine, model);
+    return result;
+  };
+  CHECK(run(3) == run(0));
+}
+
+TEST_CASE("a recomputed block may call a module of an earlier unit") {
+  struct Block : Module<Block> {
+    explicit Block(Linear& other) : shared(other) { register_module("own", own); }
+    Tensor forward(const Tensor& x) { return own(shared(x)); }
+
+    Linear& shared;
+    Linear own{8, 8};
+  };
+  struct Net : Module<Net> {
+    Net() {
+      for (int index = 0; index < 3; ++index) blocks.emplace_back(shared);
+      register_module("shared", shared);
+      register_module("blocks", blocks);
+    }
+    Tensor forward(const Tensor& x) { return blocks[2](blocks[1](blocks[0](shared(x)))); }
+
+    Linear shared{8, 8};
+    ModuleList<Block> blocks;
+  };
+  const auto run = [](int stage) {
+    Net model;
+    Engine engine(ranks(), model, {.zero_stage = stage, .learning_rate = 0.01, .gradient_checkpointing = true});
+    for (int step = 0; step < 3; ++step) {
+      engine.backward(sum_loss(model(normal_tensor(ranks().device(), {2, 8}, ranks().rank()))));
+      engine.step();
+    }
+    return values_of(engine, model);
+  };
+  CHECK(run(3) == run(0));
+}
+
+TEST_CASE("a weight that no call has fetched cannot be read") {
+  Chain model({512, 8});
+  const Engine engine(ranks(), model, {.opt_level = OptLevel::O2, .zero_stage = GENERATE(from_range(kAllStages))});
+  CHECK_THROWS_WITH(model.layers[0].forward(normal_tensor(ranks().device(), {2, 512}, 0)),
+                    mentions("layers.0.weight was read outside a call of its module"));
+}
+
 TEST_CASE("each stage keeps and sends what it should") {
   // Bytes for each parameter at O3: master 2, moments 1 + 2, gradient 1, working weight 1, and 4/128 for each scale.
   constexpr double kScale = 4.0 / 128;
@@ -99,12 +164,13 @@ TEST_CASE("each stage keeps and sends what it should") {
   constexpr double kToOthers = 0.75;
   const std::vector<double> kept = {kOptimizer + kGradient + 1, kOptimizer / 4 + kGradient + 1,
                                     (kOptimizer + kGradient) / 4 + 1, (kOptimizer + kGradient) / 4};
-  // At stage 3 the backward pass gathers again, but the first layer's input needs no gradient.
-  const std::vector<double> sent = {2 * kGradient, kGradient + 1, kGradient + 1, kGradient + 1.5};
+  // At stage 3 the backward pass gathers only the middle layer again: the last is still there, and the first one's
+  // input needs no gradient.
+  const std::vector<double> sent = {2 * kGradient, kGradient + 1, kGradient + 1, kGradient + 4.0 / 3};
   for (const int stage : kAllStages) {
-    Chain model({512, 512, 512});
+    Chain model({512, 512, 512, 512});
     Engine engine(ranks(), model, {.zero_stage = stage});
-    engine.backward(model(ranks().device(), Path{0, 1}, 0));
+    engine.backward(model(ranks().device(), Path{0, 1, 2}, 0));
     const StepReport report = engine.step();
     const ModelSummary summary = engine.summary();
     const auto each = [&](std::int64_t bytes) {
