@@ -1,51 +1,52 @@
+
 #include "apps/fp8train/commands.hpp"
 
-#include <fmt/core.h>
+#include <CLI/CLI.hpp>
 
-#include <csignal>
-
-#include "apps/fp8train/signals.hpp"
-#include "apps/fp8train/text.hpp"
-#include "trainer/evaluation.hpp"
-#include "trainer/format.hpp"
-#include "trainer/trainer.hpp"
+#include "config/keys.hpp"
+#include "core/check.hpp"
 
 namespace fp8train::cli {
 
-void run_train(const RunConfig& config, Console& console) {
-  std::signal(SIGPIPE, SIG_IGN);  // A reader of the log that goes away must not take the run with it.
-  std::signal(SIGXFSZ, SIG_IGN);  // Nor must a report that outgrows a limit on files.
-  handle_stop_signals();
-
-  const trainer::RunResult result = trainer::train(config, console);
-  const trainer::RunProgress& progress = result.progress;
-  const std::string steps = trainer::counted(progress.step, "step");
-  switch (result.ending) {
-    case trainer::Ending::Finished:
-      return console.on_info(fmt::format(
-          "done: {}, {} skipped, in {} at {:.0f} {}/s; tensors took at most {}{}", steps, progress.skipped_steps,
-          clock_time(progress.seconds), static_cast<double>(progress.num_tokens) / progress.seconds,
-          trainer::token_unit(config), trainer::byte_size(result.peak_memory_bytes),
-          result.evaluation ? "; the saved model has validation " + scores(*result.evaluation) : ""));
-    case trainer::Ending::FinishedEarlier:
-      return console.on_info(fmt::format(
-          "nothing to do: {} holds this run's model after all {}; raise max_steps to go on, or {} to start over",
-          config.output_dir.string(), steps,
-          config.overwrite_output_dir ? "remove its checkpoints" : "pass --overwrite_output_dir"));
-    case trainer::Ending::Stopped:
-      const Resume& resume = config.resume_from_checkpoint;
-      console.on_info(fmt::format("stopped by a signal after {}; to continue, run the same command{}", steps,
-                                  resume.enabled ? "" : " with --resume_from_checkpoint auto"));
-      throw Stopped();
+bool parse(CLI::App& app, const Words& words) {
+  try {
+    app.parse(Words(words.rbegin(), words.rend()));  // CLI11 takes them from the back.
+    return true;
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return false;
+  } catch (const CLI::ParseError& error) {
+    fail<InputError>("command line: {}; see '{} --help'", error.what(), app.get_name());
   }
 }
 
-void run_eval(const RunConfig& config, const EvalOptions& options, Console& console) {
-  const trainer::EvaluationResult result = trainer::evaluate(config, console);
-  console.clear_live_line();
-  print(options.json ? trainer::to_json(result) + '\n'
-                     : fmt::format("{}, over {} in {}\n", scores(result), trainer::counted(result.targets, "target"),
-                                   trainer::counted(result.examples, "example")));
+CLI::Option* add_field(CLI::App& app, const std::string& name, const config::Field& field, const std::string& help) {
+  const auto read = [name, field](const std::string& word) {
+    try {
+      field.read({.items = {word}});
+    } catch (const InputError& error) {
+      fail<InputError>("command line: {} {}", name, error.what());
+    }
+  };
+  return app.add_option_function<std::string>(name, read, help)->type_name("")->default_str(field.write().at(0));
+}
+
+void add_device_options(CLI::App& app, RunConfig& config) {
+  for (const config::Key& key : config::all_keys(config)) {
+    if (key.name == "device" || key.name == "threads")
+      add_field(app, fmt::format("--{}", key.name), key.field, std::string(key.help));
+  }
+}
+
+ConfigCommand::ConfigCommand(const std::string& description, const std::string& name) : CLI::App(description, name) {
+  add_field(*this, "--config", config::field::path_as_written(file_),
+            "A YAML file of the keys that 'fp8train --help' lists")
+      ->type_name("FILE");
+  allow_extras();
+}
+
+RunConfig ConfigCommand::read_config() const {
+  return config::read_config(file_.empty() ? std::nullopt : std::optional(file_), remaining());
 }
 
 }  // namespace fp8train::cli

@@ -1,21 +1,51 @@
-// Training and evaluating, once the arguments are read.
+// The program's commands, and what they share in reading their arguments.
 #pragma once
 
-#include <exception>
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <string>
+#include <vector>
 
 #include "apps/fp8train/console.hpp"
 #include "config/config.hpp"
+#include "config/fields.hpp"
 
 namespace fp8train::cli {
 
-/// A run has saved a checkpoint and stopped, as a signal asked.
-struct Stopped : std::exception {};
+using Words = std::vector<std::string>;
 
-struct EvalOptions {
-  bool json = false;
+inline constexpr int kExitDone = 0;
+
+// Each takes the words after its name, and returns the exit status or throws.
+int train_command(const Words& words, Console& console);
+int eval_command(const Words& words, Console& console);
+int preview_command(const Words& words, Console& console);
+int generate_command(const Words& words, Console& console);
+int export_command(const Words& words, Console& console);
+int selftest_command(const Words& words, Console& console);
+int bench_command(const Words& words, Console& console);
+
+/// The list of commands, for --help.
+std::string overview();
+
+/// Returns false if the words asked for help, which has then been printed.
+bool parse(CLI::App& app, const Words& words);
+
+/// Adds an option that is read, and refused, as a config key of the same type would be.
+CLI::Option* add_field(CLI::App& app, const std::string& name, const config::Field& field, const std::string& help);
+
+/// Adds --device and --threads.
+void add_device_options(CLI::App& app, RunConfig& config);
+
+/// A command that reads a config file, and takes every word that it does not know as an override.
+class ConfigCommand : public CLI::App {
+ public:
+  ConfigCommand(const std::string& description, const std::string& name);
+
+  RunConfig read_config() const;
+
+ private:
+  std::filesystem::path file_;
 };
-
-void run_train(const RunConfig& config, Console& console);
-void run_eval(const RunConfig& config, const EvalOptions& options, Console& console);
 
 }  // namespace fp8train::cli

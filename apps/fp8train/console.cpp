@@ -5,12 +5,17 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <system_error>
 #include <utility>
 
 #include "apps/fp8train/signals.hpp"
-#include "apps/fp8train/text.hpp"
+#include "comm/job.hpp"
+#include "core/check.hpp"
 #include "core/printable.hpp"
 #include "trainer/format.hpp"
 
@@ -154,6 +159,34 @@ bool Console::is_due(Clock::duration interval) {
   if (now - last_update_ < interval) return false;
   last_update_ = now;
   return true;
+}
+
+std::string clock_time(double seconds) {
+  constexpr long long kMinute = 60;
+  constexpr long long kHour = 60 * kMinute;
+  const long long total = std::llround(seconds);
+  if (total < kHour) return fmt::format("{}:{:02}", total / kMinute, total % kMinute);
+  return fmt::format("{}:{:02}:{:02}", total / kHour, total % kHour / kMinute, total % kMinute);
+}
+
+std::string progress_bar(std::int64_t done, std::int64_t total) {
+  constexpr int kWidth = 16;
+  const double share = total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
+  std::string bar(static_cast<std::size_t>(std::clamp(share, 0.0, 1.0) * kWidth), '=');
+  bar += '>';
+  bar.resize(kWidth, ' ');
+  return fmt::format("[{}]", bar);
+}
+
+bool is_first_rank() {
+  static const int rank = find_launch().rank;
+  return rank == 0;
+}
+
+void print(std::string_view text) {
+  if (text.empty() || !is_first_rank()) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    fail<Error>("cannot write to standard output: {}", std::generic_category().message(errno));
 }
 
 }  // namespace fp8train::cli

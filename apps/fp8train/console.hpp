@@ -2,8 +2,10 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "trainer/observer.hpp"
 
@@ -52,5 +54,21 @@ class Console final : public trainer::Observer {
 
 /// "loss 0.0312, accuracy 99.01%", or with the perplexity where there is no accuracy.
 std::string scores(const trainer::EvaluationResult& result);
+
+}  // namespace fp8train::cli
+
+namespace fp8train::cli {
+
+/// "0:07", "12:30" or "1:02:03".
+std::string clock_time(double seconds);
+
+/// "[=====>    ]"
+std::string progress_bar(std::int64_t done, std::int64_t total);
+
+/// Whether this process prints for its job.
+bool is_first_rank();
+
+/// Writes to standard output and flushes it, on rank 0 alone. Throws Error if that fails.
+void print(std::string_view text);
 
 }  // namespace fp8train::cli

@@ -1,7 +1,8 @@
-#include "apps/fp8train/export.hpp"
+// fp8train export.
 
 #include <CLI/CLI.hpp>
 
+#include "apps/fp8train/commands.hpp"
 #include "core/check.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/folder.hpp"
@@ -47,7 +48,7 @@ void run_export(const std::string& from, ExportOptions options, Console& console
 
 }  // namespace
 
-void export_command(const Words& words, Console& console) {
+int export_command(const Words& words, Console& console) {
   namespace field = config::field;
   CLI::App app("Writes a model to serve. A LoRA adapter is merged into its base.", "fp8train export");
   std::string from;
@@ -64,13 +65,14 @@ void export_command(const Words& words, Console& console) {
             "bf16, fp16, fp32, or fp8 in blocks for vLLM and transformers")
       ->default_str("the source's");
   app.add_flag("--overwrite", overwrite, "Replace a model that the folder holds");
-  if (!parse(app, words)) return;
+  if (!parse(app, words)) return kExitDone;
   if (app.count("--dtype") > 0) options.dtype = dtype;
   if (is_file(options.folder)) fail<InputError>("--to: {} is a file; name a folder", options.folder.string());
   const FolderLock lock(options.folder);
   finish_interrupted_export(options.folder);
   check_target(options.folder, overwrite);
   run_export(from, options, console);
+  return kExitDone;
 }
 
 }  // namespace fp8train::cli

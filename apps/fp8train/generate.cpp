@@ -1,22 +1,22 @@
-#include "apps/fp8train/generate.hpp"
+// fp8train generate.
 
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
 
-#include "apps/fp8train/text.hpp"
+#include "apps/fp8train/commands.hpp"
 #include "core/printable.hpp"
 #include "trainer/inference.hpp"
 
 namespace fp8train::cli {
 namespace {
 
-void run_generate(const RunConfig& config, trainer::TextRequest request, trainer::Asking asking, Console& console) {
+void run_generate(const RunConfig& config, trainer::TextRequest request, trainer::PromptMode mode, Console& console) {
   request.on_text = [&](std::string_view text) {
     console.clear_live_line();
     print(printable(text, LineBreaks::Keep));
   };
-  const StopReason reason = trainer::generate_text(config, request, asking, console);
+  const StopReason reason = trainer::generate_text(config, request, mode, console);
   print("\n");
   if (reason == StopReason::MaxNewTokens) console.on_info("stopped at --max-new-tokens");
   if (reason == StopReason::PositionLimit) console.on_info("stopped at the model's last position");
@@ -24,7 +24,7 @@ void run_generate(const RunConfig& config, trainer::TextRequest request, trainer
 
 }  // namespace
 
-void generate_command(const Words& words, Console& console) {
+int generate_command(const Words& words, Console& console) {
   namespace field = config::field;
   CLI::App app("Streams a model's reply to a prompt.", "fp8train generate");
   RunConfig config;
@@ -44,16 +44,17 @@ void generate_command(const Words& words, Console& console) {
             "Sample among the likeliest tokens that have this much probability");
   add_field(app, "--seed", field::integer(options.seed), "Of the sampling");
   add_device_options(app, config);
-  if (!parse(app, words)) return;
+  if (!parse(app, words)) return kExitDone;
   for (const char* name : {"--top-p", "--seed"}) {
     if (options.temperature == 0 && app.count(name) > 0)
       console.on_warning(fmt::format("{} has no effect: --temperature is 0, so nothing is sampled", name));
   }
   run_generate(config, request,
-               raw    ? trainer::Asking::Raw
-               : chat ? trainer::Asking::Chat
-                      : trainer::Asking::AsTrained,
+               raw    ? trainer::PromptMode::Raw
+               : chat ? trainer::PromptMode::Chat
+                      : trainer::PromptMode::AsTrained,
                console);
+  return kExitDone;
 }
 
 }  // namespace fp8train::cli

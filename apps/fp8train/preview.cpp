@@ -1,14 +1,15 @@
-#include "apps/fp8train/preview.hpp"
+// fp8train preview.
 
 #include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "apps/fp8train/text.hpp"
+#include "apps/fp8train/commands.hpp"
 #include "core/check.hpp"
 #include "core/printable.hpp"
 #include "trainer/inputs.hpp"
-#include "trainer/run_log.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -29,8 +30,7 @@ std::string join_tokens(std::span<const TokenId> ids, const std::optional<Tokeni
   return '|' + text;
 }
 
-}  // namespace
-
+/// An example as lines of tokens, each line either context or trained on. Without a tokenizer the tokens are ids.
 std::string preview_of(const Example& example, const std::optional<Tokenizer>& tokenizer) {
   // Nothing comes before the first token, so it is never a target.
   const auto is_target = [&](std::size_t index) { return index > 0 && example.labels[index] != kIgnoreLabel; };
@@ -44,25 +44,39 @@ std::string preview_of(const Example& example, const std::optional<Tokenizer>& t
   return text;
 }
 
-void run_preview(const RunConfig& config, const PreviewOptions& options, Console& console) {
-  if (config.task == TaskKind::Mnist) fail<InputError>("preview shows a text's tokens, and task mnist has only images");
+}  // namespace
+
+int preview_command(const Words& words, Console& console) {
+  ConfigCommand app("Shows the tokens of train_file, and which are trained on. Loads no weights.", "fp8train preview");
+  std::int64_t max_rows = 5;
+  bool json = false;
+  add_field(app, "--rows", config::field::integer(max_rows, 0), "Examples to show, in file order; 0 is all");
+  app.add_flag("--json", json, "Print input_ids and labels, an example a line");
+  if (!parse(app, words)) return kExitDone;
+
+  const RunConfig config = app.read_config();
+  if (!config.task.is_language_model)
+    fail<InputError>("preview shows a text's tokens, and task {} has only {}", config.task.name, config.task.unit);
   trainer::require_files(config, trainer::Split::Train);
   trainer::Inputs inputs(config, console);
   const LoadedDataset data = inputs.dataset(trainer::Split::Train);
   const Dataset examples = data.examples.unpacked();
-  const auto tokenizer = data.used_tokenizer() && !options.json ? std::optional(inputs.tokenizer()) : std::nullopt;
-  const std::int64_t rows = options.rows == 0 ? examples.size() : std::min(options.rows, examples.size());
+  const auto tokenizer = data.used_tokenizer() && !json ? std::optional(inputs.tokenizer()) : std::nullopt;
+  const std::int64_t rows = max_rows == 0 ? examples.size() : std::min(max_rows, examples.size());
   console.on_info(
       fmt::format("showing {} of {} examples, which have {} tokens in all", rows, examples.size(), examples.tokens()));
   for (std::int64_t row = 0; row < rows; ++row) {
     const Example example = examples.example(row);
-    if (options.json) {
-      print(trainer::to_json(example) + '\n');
+    if (json) {
+      print(fmt::format(R"({{"input_ids": [{}], "labels": [{}]}})", fmt::join(example.input_ids, ", "),
+                        fmt::join(example.labels, ", ")) +
+            '\n');
     } else {
       print(fmt::format("example {}: {} tokens, {} trained on\n{}", row + 1, example.input_ids.size(),
                         example.targets(), preview_of(example, tokenizer)));
     }
   }
+  return kExitDone;
 }
 
 }  // namespace fp8train::cli

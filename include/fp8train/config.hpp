@@ -20,7 +20,7 @@ struct RunConfig;
 struct Plan {
   SamplerOptions sampler;          ///< For the training data.
   EngineOptions engine;            ///< With the run's lengths in its schedule.
-  std::int64_t steps = 0;          ///< Of the whole run.
+  std::int64_t steps = 0;          ///< Of the entire run.
   std::int64_t logging_steps = 0;  ///< The steps from one log line to the next; 0 for none.
   std::int64_t eval_steps = 0;     ///< The same for evaluations.
   std::int64_t save_steps = 0;     ///< The same for checkpoints.

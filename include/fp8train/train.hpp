@@ -18,7 +18,7 @@ struct EvaluationReport {
   std::optional<double> accuracy;  ///< From 0 to 1, for `task: mnist`.
 };
 
-/// How a job tells of its progress. Any may be empty. All but the last are called on rank 0 alone. Each text
+/// How a job reports its progress. Any may be empty. All but the last are called on rank 0 alone. Each text
 /// is one line, and safe to print.
 struct Callbacks {
   std::function<void(const std::string&)> on_info;             ///< Such as of a download or a checkpoint.
@@ -33,10 +33,10 @@ struct Callbacks {
 struct TrainResult {
   bool finished = false;              ///< The model is in `output_dir`. Otherwise it was stopped, and a checkpoint is.
   std::int64_t steps = 0;             ///< Those before a resume included.
-  std::vector<std::string> warnings;  ///< On rank 0, all that were for Callbacks::on_warning, be that set or not.
+  std::vector<std::string> warnings;  ///< On rank 0, all that were for Callbacks::on_warning, whether or not that is set.
 };
 
-/// Collective: runs a whole job, or what is left of it, as the program `fp8train` does, but installs no signal handler.
+/// Collective: runs a job, or what is left of it, as the program `fp8train` does, but installs no signal handler.
 /// What is wrong with the config or its files throws InputError before any step, and before a file is replaced.
 TrainResult train(const Config& config, const Callbacks& callbacks = {});
 

@@ -15,14 +15,14 @@ namespace fp8train {
 /// Passes a job's progress to a user's callbacks, and keeps its warnings.
 class CallbackObserver final : public trainer::Observer {
  public:
-  CallbackObserver(Callbacks callbacks, int rank) : callbacks_(std::move(callbacks)), speaks_(rank == 0) {}
+  CallbackObserver(Callbacks callbacks, int rank) : callbacks_(std::move(callbacks)), is_first_rank_(rank == 0) {}
 
   void on_info(const std::string& message) override { call(callbacks_.on_info, printable(message)); }
   void on_step(const trainer::StepRecord& record) override { call(callbacks_.on_step, record.report); }
   bool should_stop() override { return callbacks_.should_stop && callbacks_.should_stop(); }
 
   void on_warning(const std::string& message) override {
-    if (speaks_) call(callbacks_.on_warning, warnings_.emplace_back(printable(message)));
+    if (is_first_rank_) call(callbacks_.on_warning, warnings_.emplace_back(printable(message)));
   }
 
   void on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) override {
@@ -41,11 +41,11 @@ class CallbackObserver final : public trainer::Observer {
  private:
   template <class T>
   void call(const std::function<void(const T&)>& callback, const T& value) const {
-    if (speaks_ && callback) callback(value);
+    if (is_first_rank_ && callback) callback(value);
   }
 
   Callbacks callbacks_;
-  bool speaks_;
+  bool is_first_rank_;
   std::vector<std::string> warnings_;
 };
 

@@ -5,7 +5,7 @@
 #include "comm/communicator.hpp"
 #include "io/lock.hpp"
 #include "trainer/inference.hpp"
-#include "trainer/task.hpp"
+#include "trainer/runtime.hpp"
 #include "trainer/text_model.hpp"
 
 namespace fp8train {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "config/deepspeed.hpp"
-#include "config/faults.hpp"
+#include "config/errors.hpp"
 #include "config/keys.hpp"
 #include "config/other_keys.hpp"
 #include "config/source.hpp"
@@ -16,31 +16,31 @@
 namespace fp8train::config {
 namespace {
 
-/// Fills a config from one source after another, and goes on past every fault.
-class Assembly {
+/// Fills a config from one source after another, and goes on past every error.
+class ConfigBuilder {
  public:
-  explicit Assembly(RunConfig& config) : config_(config), keys_(all_keys(config)) {}
+  explicit ConfigBuilder(RunConfig& config) : config_(config), keys_(all_keys(config)) {}
 
   void add_yaml(const std::string& yaml, const std::string& name, const std::filesystem::path& folder) {
-    std::vector<Setting> settings = settings_in_yaml(yaml, name, folder, keys_, faults_);
+    std::vector<Setting> settings = settings_in_yaml(yaml, name, folder, keys_, errors_);
     std::erase_if(settings, [](const Setting& setting) {
       return setting.key != nullptr && setting.value.items.empty() && may_be_blank(setting.key->name);
     });
     store(settings);
   }
 
-  void add_words(std::span<const std::string> words) { store(settings_in_words(words, keys_, faults_)); }
+  void add_words(std::span<const std::string> words) { store(settings_in_words(words, keys_, errors_)); }
 
-  void add_deepspeed_file() { apply_deepspeed(config_, faults_); }
+  void add_deepspeed_file() { apply_deepspeed(config_, errors_); }
 
-  /// Judges what depends on several keys. Throws ConfigError.
+  /// Checks what depends on several keys. Throws ConfigError.
   void finish() {
     if (config_.validation_split > 0 && !config_.validation_file.empty())
-      faults_.add(config_.origins.at("validation_split"),
+      errors_.add(config_.origins.at("validation_split"),
                   fmt::format("validation_split and validation_file ({}) are both set; keep one",
                               config_.origins.at("validation_file")));
-    judge_other_keys();
-    faults_.throw_if_any();
+    check_other_keys();
+    errors_.throw_if_any();
   }
 
  private:
@@ -56,7 +56,7 @@ class Assembly {
       }
       if (const auto [first, is_new] = seen.emplace(setting.key->name, setting.origin); !is_new) {
         const std::string other = first->second == setting.origin ? "" : fmt::format(", first at {}", first->second);
-        faults_.add(setting.origin, fmt::format("{} is set twice{}; keep one", setting.key->name, other));
+        errors_.add(setting.origin, fmt::format("{} is set twice{}; keep one", setting.key->name, other));
       }
       store_value(*setting.key, setting.value, setting.origin);
     }
@@ -68,31 +68,31 @@ class Assembly {
       config_.origins[std::string(key.name)] = origin;
     } catch (const InputError& error) {
       const std::string_view note = note_on_other_values(key.name);
-      faults_.add(origin, fmt::format("{} {}{}{}", key.name, error.what(), note.empty() ? "" : "; ", note));
+      errors_.add(origin, fmt::format("{} {}{}{}", key.name, error.what(), note.empty() ? "" : "; ", note));
     }
   }
 
-  void judge_other_keys() {
-    using enum Verdict::Kind;
-    std::vector<std::string_view> idle;
+  void check_other_keys() {
+    using enum KeyStatus::Kind;
+    std::vector<std::string_view> unused;
     for (const Setting& other : others_) {
-      Verdict verdict = judge_their_key(ascii::lower(other.name), other.value.items, config_);
-      if (verdict.kind == Unknown) {
+      KeyStatus status = check_other_key(ascii::lower(other.name), other.value.items, config_);
+      if (status.kind == Unknown) {
         const bool asks_nothing = other.value.items.empty() && key_probably_meant(other.name, keys_).empty();
-        verdict = asks_nothing ? Verdict{WithoutEffect} : Verdict{Refused, explain_unknown_key(other.name, keys_)};
+        status = asks_nothing ? KeyStatus{WithoutEffect} : KeyStatus{Refused, explain_unknown_key(other.name, keys_)};
       }
-      if (verdict.kind == Refused) faults_.add(other.origin, verdict.problem);
-      if (verdict.kind == WithoutEffect) idle.push_back(other.name);
+      if (status.kind == Refused) errors_.add(other.origin, status.problem);
+      if (status.kind == WithoutEffect) unused.push_back(other.name);
     }
-    if (!idle.empty())
+    if (!unused.empty())
       config_.file_warnings.push_back(
-          fmt::format("these keys of other trainers have no effect here: {}", fmt::join(idle, ", ")));
+          fmt::format("these keys of other trainers have no effect here: {}", fmt::join(unused, ", ")));
   }
 
   RunConfig& config_;
   std::vector<Key> keys_;
   std::vector<Setting> others_;  ///< Those that name none of our keys.
-  Faults faults_;
+  ErrorList errors_;
 };
 
 std::string shown(const Key& key) {
@@ -104,23 +104,23 @@ std::string shown(const Key& key) {
 
 RunConfig read_config(const std::optional<std::filesystem::path>& file, std::span<const std::string> overrides) {
   RunConfig config;
-  Assembly assembly(config);
+  ConfigBuilder builder(config);
   if (file) {
     const std::string yaml = read_config_text(*file);
     // A pipe lies in no folder that its paths could mean.
-    assembly.add_yaml(yaml, file->string(), is_file(*file) ? file->parent_path() : "");
+    builder.add_yaml(yaml, file->string(), is_file(*file) ? file->parent_path() : "");
   }
-  assembly.add_words(overrides);
-  assembly.add_deepspeed_file();
-  assembly.finish();
+  builder.add_words(overrides);
+  builder.add_deepspeed_file();
+  builder.finish();
   return config;
 }
 
 RunConfig saved_config(const std::string& saved) {
   RunConfig config;
-  Assembly assembly(config);
-  assembly.add_yaml(saved, "the checkpoint's config", {});
-  assembly.finish();
+  ConfigBuilder builder(config);
+  builder.add_yaml(saved, "the checkpoint's config", {});
+  builder.finish();
   return config;
 }
 
@@ -133,7 +133,7 @@ std::vector<std::string> changes_that_forbid_resuming(const std::string& saved, 
   for (std::size_t i = 0; i < new_keys.size(); ++i) {
     const Key& was = old_keys[i];
     const Key& is = new_keys[i];
-    const bool never_counted = !was.idle_because.empty() && !is.idle_because.empty();
+    const bool never_counted = !was.unused_because.empty() && !is.unused_because.empty();
     if (is.may_change || never_counted || was.field.write() == is.field.write()) continue;
     changes.push_back(fmt::format("{} was {} and is now {}", is.name, shown(was), shown(is)));
     // Neither file shows where such a value comes from.
@@ -147,8 +147,8 @@ std::vector<std::string> config_warnings(const RunConfig& config) {
   RunConfig copy = config;
   std::vector<std::string> warnings = config.file_warnings;
   for (const Key& key : all_keys(copy)) {
-    if (!key.idle_because.empty() && config.origins.contains(key.name))
-      warnings.push_back(fmt::format("{} has no effect: {}", config.where(key.name), key.idle_because));
+    if (!key.unused_because.empty() && config.origins.contains(key.name))
+      warnings.push_back(fmt::format("{} has no effect: {}", config.where(key.name), key.unused_because));
   }
   return warnings;
 }

@@ -23,8 +23,8 @@ constexpr const char* kDeepSpeedsRate = "0.001";
 
 class Translator {
  public:
-  Translator(RunConfig& config, std::vector<Entry> entries, Faults& faults)
-      : config_(config), keys_(all_keys(config)), entries_(std::move(entries)), faults_(faults) {}
+  Translator(RunConfig& config, std::vector<Entry> entries, ErrorList& errors)
+      : config_(config), keys_(all_keys(config)), entries_(std::move(entries)), errors_(errors) {}
 
   /// Returns the entries that set none of our keys.
   std::vector<Entry> translate() && {
@@ -41,14 +41,14 @@ class Translator {
   }
 
  private:
-  /// Like the two below, adds a fault if the value is malformed.
+  /// Like the two below, adds an error if the value is malformed.
   bool read_into(const Field& field, const Entry& entry) {
     try {
       if (entry.is_list) fail<InputError>("must be {}, not a list", field.accepts);
       field.read({.items = entry.items});
       return true;
     } catch (const InputError& error) {
-      entry.reject(error.what(), faults_);
+      entry.reject(error.what(), errors_);
       return false;
     }
   }
@@ -90,7 +90,7 @@ class Translator {
     if (!is_new && !before.empty() && before != field.write())
       entry.reject(fmt::format("makes {} {}, but {} sets it to {}; remove one, or write \"auto\" here", key,
                                field.write().empty() ? "unset" : field.write()[0], origin->second, before[0]),
-                   faults_);
+                   errors_);
   }
 
   void copy(std::string_view name, std::string_view key) {
@@ -110,13 +110,13 @@ class Translator {
   /// Takes a section's `type`, which it must have if it has anything.
   std::optional<Entry> take_type(const std::string& section) {
     if (has(section) && !has(section + ".type"))
-      faults_.add(config_.deepspeed.value_or("").string(), section + " must be an object with a type");
+      errors_.add(config_.deepspeed.value_or("").string(), section + " must be an object with a type");
     return take(section + ".type");
   }
 
   /// Drops the section's other entries, which belong to that type.
   void refuse_type(const Entry& type, std::string_view section, std::string_view supported) {
-    type.reject(fmt::format("'{}' is not supported; use {}", fmt::join(type.items, ", "), supported), faults_);
+    type.reject(fmt::format("'{}' is not supported; use {}", fmt::join(type.items, ", "), supported), errors_);
     std::erase_if(entries_, [&](const Entry& entry) { return entry.is_in(section); });
   }
 
@@ -150,7 +150,7 @@ class Translator {
     const auto bf16 = take(has("bf16.enabled") ? "bf16.enabled" : "bfloat16.enabled");
     const bool is_fp16 = fp16 && is_true(*fp16);
     const bool is_bf16 = bf16 && is_true(*bf16);
-    if (is_fp16 && is_bf16) return bf16->reject("and fp16.enabled are both true; choose one", faults_);
+    if (is_fp16 && is_bf16) return bf16->reject("and fp16.enabled are both true; choose one", errors_);
 
     const std::string ours = value_of(config_, dtype_key());
     const std::string_view key = plain ? "precision" : dtype_key();
@@ -223,7 +223,7 @@ class Translator {
     if (const auto least = take("scheduler.params.warmup_min_lr")) {
       const double peak = config_.engine.learning_rate;
       if (const double rate = number_in(*least).value_or(0); rate > peak) {
-        least->reject(fmt::format("must not be above the peak rate, {}", peak), faults_);
+        least->reject(fmt::format("must not be above the peak rate, {}", peak), errors_);
       } else {
         set("warmup_min_ratio", *least, fmt::format("{}", rate / peak));
       }
@@ -263,7 +263,7 @@ class Translator {
       set("optim", *type, !decoupled || is_true(*decoupled) ? "adamw" : "adam");
     }
     if (const auto betas = take("optimizer.params.betas"); betas && betas->items.size() != 2) {
-      betas->reject("must be a list of two numbers", faults_);
+      betas->reject("must be a list of two numbers", errors_);
     } else if (betas) {
       set("adam_beta1", *betas, betas->items[0]);
       set("adam_beta2", *betas, betas->items[1]);
@@ -279,7 +279,7 @@ class Translator {
   bool offloads(const Entry& device) {
     if (device.word() != "cpu" && device.word() != "none")
       device.reject(device.word() == "nvme" ? "'nvme' is not supported; use cpu or none" : "must be cpu or none",
-                    faults_);
+                    errors_);
     return device.word() == "cpu";
   }
 
@@ -304,7 +304,7 @@ class Translator {
   RunConfig& config_;
   std::vector<Key> keys_;
   std::vector<Entry> entries_;  ///< Those that have not been taken.
-  Faults& faults_;
+  ErrorList& errors_;
 };
 
 /// DeepSpeed's rule: the total is micro-batch × accumulation × ranks, and accumulation is 1 if only the total is set.
@@ -334,20 +334,20 @@ void infer_batch(RunConfig& config, std::int64_t total, int ranks) {
 
 }  // namespace
 
-void apply_deepspeed(RunConfig& config, Faults& faults) {
+void apply_deepspeed(RunConfig& config, ErrorList& errors) {
   if (!config.deepspeed) return;
   const std::filesystem::path path = *config.deepspeed;
-  DeepSpeedFile file;
+  std::vector<Entry> entries;
   try {
-    file = read_deepspeed_file(path, faults);
+    entries = read_deepspeed_file(path, errors);
   } catch (const InputError& error) {
-    return faults.add(config.origins.at("deepspeed"), fmt::format("deepspeed: {}", error.what()));
+    return errors.add(config.origins.at("deepspeed"), fmt::format("deepspeed: {}", error.what()));
   }
-  const std::vector<std::string> idle =
-      names_without_effect(Translator(config, std::move(file.entries), faults).translate(), faults);
-  if (!idle.empty())
+  const std::vector<std::string> unused =
+      names_without_effect(Translator(config, std::move(entries), errors).translate(), errors);
+  if (!unused.empty())
     config.file_warnings.push_back(
-        fmt::format("{}: these have no effect here: {}", path.string(), fmt::join(idle, ", ")));
+        fmt::format("{}: these have no effect here: {}", path.string(), fmt::join(unused, ", ")));
 }
 
 RunConfig fitted_to_job(RunConfig config, int world_size, bool on_cpu) {

@@ -1,4 +1,4 @@
-// The keys and values of a DeepSpeed file, before they are given a meaning.
+// The keys and values of a DeepSpeed file, and which of them can be ignored.
 #pragma once
 
 #include <filesystem>
@@ -7,7 +7,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
-#include "config/faults.hpp"
+
+#include "config/errors.hpp"
 
 namespace fp8train::config {
 
@@ -21,20 +22,16 @@ struct DeepSpeedEntry {
   bool is_in(std::string_view part) const;
   /// The value, in lower case.
   std::string word() const;
-  /// Adds the fault "origin: name problem".
-  void reject(std::string_view problem, Faults& faults) const;
+  /// Adds the error "origin: name problem".
+  void reject(std::string_view problem, ErrorList& errors) const;
 };
 
-struct DeepSpeedFile {
-  std::vector<DeepSpeedEntry> entries;  ///< In the file's order, without those that are null.
-};
+/// In the file's order, without those that are null. Beyond JSON, takes Python's `Infinity`, comments and trailing
+/// commas. Throws InputError if the file cannot be read, and adds an error for whatever is wrong in it.
+std::vector<DeepSpeedEntry> read_deepspeed_file(const std::filesystem::path& path, ErrorList& errors);
 
-/// Beyond JSON, takes the `Infinity` that Python writes, comments and trailing commas.
-/// Throws InputError if the file cannot be read, and adds a fault for whatever is wrong in it.
-DeepSpeedFile read_deepspeed_file(const std::filesystem::path& path, Faults& faults);
-
-/// Judges the entries that set none of our keys, and returns the names of those without effect, a whole section as one
-/// name. Adds a fault for one that would change the result, and for one that is unknown, since it might.
-std::vector<std::string> names_without_effect(std::span<const DeepSpeedEntry> entries, Faults& faults);
+/// Checks the entries that set none of our keys, and returns the names of those without effect, a section as one name.
+/// Adds an error for one that would change the result, and for one that is unknown, since it might.
+std::vector<std::string> names_without_effect(std::span<const DeepSpeedEntry> entries, ErrorList& errors);
 
 }  // namespace fp8train::config

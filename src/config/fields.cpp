@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Up to here a double holds every whole number.
+/// Up to here a double holds every integer.
 constexpr double kLargestExactInteger = 0x1p53;
 
 /// A field of one item. `parse` stores it, or returns false.
@@ -32,7 +32,7 @@ Field scalar(const std::string& accepts, const std::function<bool(const std::str
   return {.accepts = accepts, .read = read, .write = [print] { return std::vector{print()}; }};
 }
 
-/// The whole of `text` as a T. YAML allows a plus sign, and underscores between digits.
+/// All of `text` as a T. YAML allows a plus sign, and underscores between digits.
 template <class T>
 std::optional<T> parse_exactly(std::string text) {
   if (text.starts_with('+')) text.erase(0, 1);
@@ -50,9 +50,9 @@ std::optional<T> parse_integer(const std::string& text) {
   if (const auto exact = parse_exactly<T>(text)) return exact;
   const auto real = parse_exactly<double>(text);
   if (!real || !(std::abs(*real) < kLargestExactInteger) || *real != std::floor(*real)) return std::nullopt;
-  const auto whole = static_cast<std::int64_t>(*real);
-  if (!std::in_range<T>(whole)) return std::nullopt;
-  return static_cast<T>(whole);
+  const auto integral = static_cast<std::int64_t>(*real);
+  if (!std::in_range<T>(integral)) return std::nullopt;
+  return static_cast<T>(integral);
 }
 
 template <class T>
@@ -60,8 +60,8 @@ Field bounded_integer(T& variable, T min, T max) {
   // A bound that only keeps arithmetic from overflowing is named only to someone who passes it.
   const bool open_ended = std::cmp_greater_equal(max, std::numeric_limits<int>::max());
   const std::string accepts = min == max   ? fmt::format("{}", min)
-                              : open_ended ? fmt::format("a whole number from {}", min)
-                                           : fmt::format("a whole number from {} to {}", min, max);
+                              : open_ended ? fmt::format("an integer from {}", min)
+                                           : fmt::format("an integer from {} to {}", min, max);
   const auto parse = [&variable, min, max, open_ended](const std::string& text, const fs::path&) {
     const auto value = parse_integer<T>(text);
     if (value && *value >= min && *value <= max) {
@@ -147,14 +147,14 @@ Field count_or_share(std::int64_t& count, double& share) {
   const auto parse = [&count, &share](const std::string& text, const fs::path&) {
     const double real = parse_exactly<double>(text).value_or(0);
     const bool is_share = real > 0 && real < 1;
-    const std::int64_t whole = is_share ? 1 : parse_integer<std::int64_t>(text).value_or(-1);
-    if (whole < 0) return false;
-    count = whole;
+    const std::int64_t integral = is_share ? 1 : parse_integer<std::int64_t>(text).value_or(-1);
+    if (integral < 0) return false;
+    count = integral;
     share = is_share ? real : 0;
     return true;
   };
   const auto print = [&count, &share, as_share] { return share > 0 ? as_share.write()[0] : fmt::format("{}", count); };
-  return scalar("a whole number from 0, or a share of the run below 1", parse, print);
+  return scalar("an integer from 0, or a share of the run below 1", parse, print);
 }
 
 Field mapping(std::string& variable) {
@@ -163,7 +163,7 @@ Field mapping(std::string& variable) {
     variable.clear();
     if (is_null(text)) return;
     try {
-      const YAML::Node node = load_whole_yaml(text.items[0]);
+      const YAML::Node node = load_strict_yaml(text.items[0]);
       if (!node.IsMap()) fail<InputError>("must be {}, not '{}'", kAccepts, text.items[0]);
       if (node.size() > 0) variable = as_json(node);
     } catch (const YAML::Exception& problem) {

@@ -47,7 +47,7 @@ Field number(double& variable, Interval interval);
 Field integer(int& variable, int min, int max = std::numeric_limits<int>::max());
 Field integer(std::int64_t& variable, std::int64_t min, std::int64_t max = std::numeric_limits<int>::max());
 Field integer(std::uint64_t& variable);
-/// A whole number, which leaves `share` 0, or a share between 0 and 1, which leaves `count` 1.
+/// An integer, which leaves `share` 0, or a share between 0 and 1, which leaves `count` 1.
 Field count_or_share(std::int64_t& count, double& share);
 Field text(std::string& variable);
 /// A mapping of any values, kept as the text of a JSON object. The text is empty for null and for no entries.

@@ -15,28 +15,14 @@ namespace {
 
 constexpr std::string_view kReferenceIntroduction = R"(# Config reference
 
-A config is a YAML file. Write a dotted key either as it stands here or nested:
+A config is a YAML file. `fp8train --config-reference` prints this page.
 
-```yaml
-fp8.opt_level: O2
-loss_scaler:
-  mode: dynamic
-```
-
-- The command line overrides the file: `--learning_rate 1e-5` or `--learning_rate=1e-5`. A list is several words, as in
-  `--train_file a.jsonl b.jsonl`, and `[]` is the empty one. `null` restores a default that is not a fixed value.
-- Relative paths in a file start from that file's folder, and on the command line from the working directory.
-  `output_dir` always starts from the working directory. `~` is the home folder.
-- Keys and the names of choices may have any letter case.
-- An unknown, repeated, malformed or out-of-range key is an error. One message names them all, each with its file and
-  line. A key that has no effect beside the others gets a warning.
-- [Other trainers' names](#other-names) for these keys are accepted. [Their other keys](migrating.md#their-config-files)
-  pass if they leave the result alone.
-- The file may be UTF-8, UTF-16 or, with a warning, Windows-1252. [Limits](limits.md) has its largest size.
-- Keys marked † may change when a run resumes, as long as the global batch and the training data stay the same.
-- [DeepSpeed files](deepspeed.md) says how the values of one become those of these keys.
-
-`fp8train --config-reference` prints this page from the table in `src/config/keys.cpp`.
+- The command line overrides the file: `--learning_rate 1e-5`, `--train_file a.jsonl b.jsonl`. `[]` is the empty list,
+  and `null` restores a default that is not a fixed value.
+- A dotted key may also be nested. Keys and choices are case-insensitive.
+- Relative paths in a file start from its folder, except `output_dir`. `~` is the home folder.
+- An unknown, repeated or invalid key is an error. A key that has no effect gets a warning.
+- Keys marked † may change when a run resumes, if the global batch and the training data stay the same.
 )";
 
 std::string quoted_for_yaml(std::string_view text) {
@@ -94,10 +80,10 @@ std::string to_yaml(const RunConfig& config) {
     for (const Key& key : group.keys) {
       const std::vector<std::string> items = key.field.write();
       const bool is_default = items == (default_key++)->field.write();
-      // Set in earnest, an idle default would draw a warning that the run itself did not get, and a blank an error.
-      const bool idle = is_default && (!key.idle_because.empty() || items == std::vector<std::string>{""});
+      // Uncommented, an unused default would cause a warning that the run itself did not get, and a blank an error.
+      const bool unused = is_default && (!key.unused_because.empty() || items == std::vector<std::string>{""});
       // The other keys hold that file's values, so that the run repeats even if it has changed or gone.
-      const bool commented = idle || key.name == "deepspeed";
+      const bool commented = unused || key.name == "deepspeed";
       text += fmt::format("{}{}: {}\n", commented ? "# " : "", key.name, yaml_value(key.field));
     }
   }
@@ -127,7 +113,9 @@ std::string config_reference() {
       text += fmt::format("| `{}`{} | {} | {} | {} |\n", key.name, key.may_change ? " †" : "", default_of(key, "`"),
                           key.field.accepts, key.help);
   }
-  return text + "\n## Other names\n\n| Name | Sets |\n|---|---|\n" + spelling_rows();
+  return text +
+         "\n## Other names\n\nOther trainers' names for these keys are accepted.\n\n| Name | Sets |\n|---|---|\n" +
+         alias_rows();
 }
 
 }  // namespace fp8train::config

@@ -29,7 +29,7 @@ constexpr Interval kMinutes = {.max = 1e6};
 constexpr Interval kEpsilon = {.min = 1e-30, .max = 1};
 constexpr Interval kLossScale = {.min = kSmallestLossScale, .max = 1e30};
 
-std::string_view when(bool condition, std::string_view reason, std::string_view otherwise = {}) {
+std::string when(bool condition, const std::string& reason, const std::string& otherwise = {}) {
   return condition ? reason : otherwise;
 }
 
@@ -50,28 +50,35 @@ std::vector<Key> all_changeable(std::vector<Key> keys) {
   return keys;
 }
 
-std::string_view for_text_only(const RunConfig& c) { return when(c.task == TaskKind::Mnist, "task is mnist"); }
+Field task_kind(TaskKind& variable) {
+  Choices<TaskKind> choices;
+  for (const TaskKind& kind : kTaskKinds) choices.emplace_back(kind.name, kind);
+  return choice(variable, choices);
+}
+
+std::string task_is(const RunConfig& c) { return fmt::format("task is {}", c.task.name); }
+std::string for_text_only(const RunConfig& c) { return when(!c.task.is_language_model, task_is(c)); }
 
 std::vector<Key> model_keys(RunConfig& c) {
-  const auto mnist = for_text_only(c);
-  const auto no_lora = when(c.lora_r == 0, "lora_r is 0", mnist);
+  const auto no_text = for_text_only(c);
+  const auto no_lora = when(c.lora_r == 0, "lora_r is 0", no_text);
   return {
-      {"task", choice(c.task, {{"sft", TaskKind::Sft}, {"pretrain", TaskKind::Pretrain}, {"mnist", TaskKind::Mnist}}),
+      {"task", task_kind(c.task),
        "sft trains on examples, pretrain on text joined and cut into pieces of max_length, mnist on digits."},
       {.name = "model_name_or_path",
        .field = folder_or_name(c.model_name_or_path),
        .help = "The model. A hub name is fetched into the Hugging Face cache.",
-       .idle_because = mnist,
+       .unused_because = no_text,
        .unset = "required, but not for mnist"},
       {"model_revision", text(c.model_revision),
        "The branch, tag or commit of a hub model. A run that resumes keeps its commit.",
-       when(c.model_revision != "main" && c.model_name_or_path.starts_with('/'), "the model is a folder", mnist)},
-      {"from_scratch", flag(c.from_scratch), "Starts from random weights, and reads none.", mnist},
+       when(c.model_revision != "main" && c.model_name_or_path.starts_with('/'), "the model is a folder", no_text)},
+      {"from_scratch", flag(c.from_scratch), "Starts from random weights, and reads none.", no_text},
       {.name = "dropout",
        .field = nullable(c.dropout, [](double& rate) { return number(rate, kBelowOne); }),
        .help = "Sets every dropout rate.",
        .unset = "the model's"},
-      {"lora_r", integer(c.lora_r, 0, kMaxLoraRank), "The rank of LoRA adapters; 0 trains the whole model.", mnist},
+      {"lora_r", integer(c.lora_r, 0, kMaxLoraRank), "The rank of LoRA adapters; 0 trains every weight.", no_text},
       {"lora_alpha", nullable(c.lora_alpha, [](double& alpha) { return number(alpha, kPositive); }),
        "An adapter's output is multiplied by lora_alpha / lora_r.", no_lora, "twice lora_r"},
       {"lora_dropout", number(c.lora_dropout, kBelowOne), "Dropout on the adapters' inputs.", no_lora},
@@ -81,36 +88,37 @@ std::vector<Key> model_keys(RunConfig& c) {
 }
 
 std::vector<Key> data_keys(RunConfig& c) {
-  const auto mnist = for_text_only(c);
+  const auto no_text = for_text_only(c);
   return {
-      changeable({"train_file", paths(c.train_file), "The data to train on.", mnist, "required, but not for mnist"}),
-      changeable({"validation_file", paths(c.validation_file), "The data to evaluate on.", mnist, "none"}),
+      changeable({"train_file", paths(c.train_file), "The data to train on.", no_text, "required, but not for mnist"}),
+      changeable({"validation_file", paths(c.validation_file), "The data to evaluate on.", no_text, "none"}),
       {"validation_split", number(c.validation_split, kBelowOne), "The share of train_file to evaluate on instead.",
-       mnist},
+       no_text},
       changeable({"data_dir", nullable(c.data_dir, path), "The folder of MNIST's IDX files, plain or gzipped.",
-                  when(c.task != TaskKind::Mnist, "task is not mnist"), "downloads them"}),
-      changeable({"chat_template_path", nullable(c.chat_template_path, path), "A Jinja file that formats chats.", mnist,
-                  "the model's"}),
+                  when(c.task.data_key != "data_dir", task_is(c)), "downloads them"}),
+      changeable({"chat_template_path", nullable(c.chat_template_path, path), "A Jinja file that formats chats.",
+                  no_text, "the model's"}),
       changeable({"chat_template_kwargs", mapping(c.chat_template_kwargs),
-                  "Variables for the chat template, such as enable_thinking. A row's own key of this name wins.", mnist,
-                  "none"}),
+                  "Variables for the chat template, such as enable_thinking. A row's own key of this name wins.",
+                  no_text, "none"}),
       {.name = "prompt_column",
        .field = nullable(c.prompt_column, text),
        .help = "Another key for the rows' prompts.",
-       .idle_because = mnist,
+       .unused_because = no_text,
        .unset = "none"},
       {.name = "completion_column",
        .field = nullable(c.completion_column, text),
        .help = "Another key for the rows' completions.",
-       .idle_because = mnist,
+       .unused_because = no_text,
        .unset = "none"},
       {.name = "max_length",
        .field = nullable(c.max_length, [](std::int64_t& tokens) { return integer(tokens, 2); }),
-       .help = "Longer examples are cut at the end, and counted.",
-       .idle_because = mnist,
+       .help = "Longer examples are truncated at the end, and counted.",
+       .unused_because = no_text,
        .unset = fmt::format("{}, or the model's limit if lower", kDefaultMaxLength)},
-      {"packing", flag(c.packing), "Fills each row of max_length with several examples, which never see each other.",
-       when(c.task != TaskKind::Sft, "task is not sft")},
+      {"packing", flag(c.packing),
+       "Fills each row of max_length with several examples, which do not attend to each other.",
+       when(c.task.name != "sft", "task is not sft")},
       {"shuffle", flag(c.shuffle), "Takes the examples in a new order each epoch, rather than in file order."},
       {"seed", integer(c.engine.seed), "Of the order, initial weights, dropout and stochastic rounding."},
   };
@@ -132,7 +140,7 @@ std::vector<Key> schedule_keys(RunConfig& c) {
                   .field = with_synonyms(nullable(c.max_steps, count_from_one), "null", {"-1"}),
                   .help = "Replaces num_train_epochs, repeating the data as needed; -1 is none.",
                   .unset = "none"}),
-      {"learning_rate", number(c.engine.learning_rate, kPositive), "The peak rate."},
+      {"learning_rate", number(c.engine.learning_rate, kPositive), "The peak learning rate."},
       {"lr_scheduler_type",
        choice(schedule.type, {{"constant", ScheduleType::Constant},
                               {"constant_with_warmup", ScheduleType::ConstantWithWarmup},
@@ -184,7 +192,7 @@ std::vector<Key> precision_keys(EngineOptions& e) {
        choice(
            e.precision,
            {{"fp8", Precision::FP8}, {"bf16", Precision::BF16}, {"fp16", Precision::FP16}, {"fp32", Precision::FP32}}),
-       "What linear layers multiply in. All but fp8 keep FP32 state."},
+       "The precision of the linear layers' matmuls. All but fp8 keep FP32 state."},
       {"fp8.opt_level",
        choice(e.opt_level, {{"O0", OptLevel::O0},
                             {"O1", OptLevel::O1},
@@ -207,16 +215,16 @@ std::vector<Key> precision_keys(EngineOptions& e) {
        "How the delayed recipe reads its history.", not_delayed},
       {"fp8.margin", integer(fp8.margin, 0, kMaxMargin), "The delayed recipe's headroom, as a power of two.",
        not_delayed},
-      {"fp8.compute_dtype", wide_dtype(fp8.compute_dtype), "Activations between FP8 products.", not_fp8},
+      {"fp8.compute_dtype", wide_dtype(fp8.compute_dtype), "The dtype of activations between FP8 matmuls.", not_fp8},
       {"fp8.grad_dtype",
        choice(fp8.grad_dtype, {{"auto", GradientStorage::Auto},
                                {"e4m3", GradientStorage::E4M3},
                                {"bf16", GradientStorage::BF16},
                                {"fp32", GradientStorage::FP32}}),
-       "Gradient storage. auto follows the level, but sums in BF16 more than 8 micro-batches, or more than announced.",
+       "Gradient storage. auto follows the level, but uses BF16 beyond 8 micro-batches or gradient_accumulation_steps.",
        not_fp8},
       {"fp8.exclude", texts(fp8.exclude),
-       "Linear layers left out of FP8, by whole parts of their names, such as h.0 or attn.c_*.", not_fp8},
+       "Linear layers left out of FP8, by dot-separated parts of their names, such as h.0 or attn.c_*.", not_fp8},
   };
 }
 
@@ -237,8 +245,8 @@ std::vector<Key> loss_scaler_keys(EngineOptions& e) {
        "auto is dynamic when computing in FP16, else off. Every mode skips a non-finite step."},
       {"loss_scaler.initial_scale", number(scaler.initial_scale, kLossScale), "The first scale, or the static one.",
        off},
-      {"loss_scaler.growth_interval", integer(scaler.growth_interval, 1), "Clean steps in a row that double the scale.",
-       not_dynamic},
+      {"loss_scaler.growth_interval", integer(scaler.growth_interval, 1),
+       "Consecutive steps without overflow that double the scale.", not_dynamic},
       {"loss_scaler.hysteresis", integer(scaler.hysteresis, 1), "Overflows that halve the scale.", not_dynamic},
       {"loss_scaler.min_scale", number(scaler.min_scale, kLossScale), "The scale never falls below this.", not_dynamic},
   };
@@ -253,13 +261,13 @@ std::vector<Key> machine_keys(RunConfig& c) {
       {"gradient_checkpointing", flag(c.engine.gradient_checkpointing),
        "Recomputes each block to save memory. Never changes a result."},
       {"zero_stage", integer(c.engine.zero_stage, 0, 3),
-       "What ranks divide among them: nothing, master weights and moments, gradients too, or everything."},
+       "What is sharded across ranks: nothing, master weights and moments, gradients too, or everything."},
       {"offload_optimizer", flag(c.engine.offload_optimizer),
        "Keeps master weights and moments in host memory, and updates them on the CPU."},
       {"reduce_bucket_size", integer(c.engine.reduce_bucket_size, 1, kMaxBucket),
        "The most gradient elements in one collective. Never changes a result."},
       {"ddp_timeout", number(c.runtime.ddp_timeout, kNotNegative),
-       "Seconds that a rank waits for the others before it gives up; 0 waits for ever."},
+       "Seconds that a rank waits for the others before it gives up; 0 waits forever."},
       {.name = "deepspeed",
        .field = nullable(c.deepspeed, path),
        .help = "A DeepSpeed or MS-AMP JSON file, whose values become those of the keys here.",
@@ -268,7 +276,7 @@ std::vector<Key> machine_keys(RunConfig& c) {
 }
 
 std::vector<Key> output_keys(RunConfig& c) {
-  const bool evaluates = !c.validation_file.empty() || c.validation_split > 0 || c.task == TaskKind::Mnist;
+  const bool evaluates = !c.validation_file.empty() || c.validation_split > 0 || !c.task.is_language_model;
   return {
       {"output_dir", output_path(c.output_dir), "Gets the model and the reports. Relative to the working directory."},
       {"overwrite_output_dir", flag(c.overwrite_output_dir),
@@ -286,7 +294,7 @@ std::vector<Key> output_keys(RunConfig& c) {
       {.name = "eval_steps",
        .field = nullable(c.eval_steps, [&c](std::int64_t& steps) { return count_or_share(steps, c.step_shares.eval); }),
        .help = "Steps between evaluations. The last step is always evaluated, and with 0 no other.",
-       .idle_because = when(!evaluates && c.eval_steps > 0, "there is no validation_file or validation_split"),
+       .unused_because = when(!evaluates && c.eval_steps > 0, "there is no validation_file or validation_split"),
        .unset = "each epoch"},
       {"save_steps", count_or_share(c.save_steps, c.step_shares.save),
        "Steps between checkpoints. The last step is a checkpoint too, unless this is 0, which turns them off."},
@@ -296,11 +304,11 @@ std::vector<Key> output_keys(RunConfig& c) {
        when(c.save_minutes > 0 && c.save_steps == 0, "save_steps is 0")},
       {"save_total_limit", count_from_zero(c.save_total_limit), "How many checkpoints are kept; 0 keeps all."},
       {"resume_from_checkpoint", switch_or_path(c.resume_from_checkpoint.enabled, c.resume_from_checkpoint.path),
-       "auto continues from the newest whole checkpoint in output_dir, if there is one."},
+       "auto continues from the newest intact checkpoint in output_dir, if there is one."},
       {.name = "sample_prompts",
        .field = texts(c.sample_prompts),
        .help = "Answered greedily before and after training.",
-       .idle_because = for_text_only(c),
+       .unused_because = for_text_only(c),
        .unset = "none"},
       {"sample_max_new_tokens", count_from_one(c.sample_max_new_tokens), "The longest answer to a sample prompt.",
        when(c.sample_prompts.empty(), "there are no sample_prompts")},

@@ -17,7 +17,7 @@ struct Key {
   Field field;
   std::string_view help;
   /// Why the key has no effect beside the config's other settings; empty if it has one.
-  std::string_view idle_because;
+  std::string unused_because;
   /// What it means to give no value, if the default is to give none.
   std::string unset;
   /// Whether a resumed run may have another value than the run that it continues.

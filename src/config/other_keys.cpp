@@ -1,11 +1,14 @@
 // In the tables, lists of names and of values are separated by spaces, and a name may end in *. No value is `null`.
 #include "config/other_keys.hpp"
+
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <tuple>
 #include <utility>
+
 #include "io/ascii.hpp"
 
 namespace fp8train::config {
@@ -13,7 +16,7 @@ namespace {
 
 using Pair = std::pair<std::string_view, std::string_view>;
 
-constexpr auto kSpellings = std::to_array<Pair>({
+constexpr auto kAliases = std::to_array<Pair>({
     {"base_model", "model_name_or_path"},
     {"cutoff_len", "max_length"},
     {"lora_rank", "lora_r"},
@@ -38,7 +41,7 @@ constexpr std::string_view kMayBeBlank =
     "resume_from_checkpoint save_steps save_total_limit seed validation_split warmup_ratio warmup_steps weight_decay";
 
 constexpr auto kNotesOnValues = std::to_array<Pair>({
-    {"optim", "other optimizers are not supported; adamw keeps narrow moments already, as fp8.opt_level says"},
+    {"optim", "other optimizers are not supported; adamw keeps low-precision moments already, as fp8.opt_level says"},
     {"lr_scheduler_type", "other schedules are not supported"},
     {"gradient_checkpointing", "offloading activations is not supported"},
 });
@@ -80,7 +83,7 @@ struct Equivalent {
   std::string_view names;
   std::string_view values;
   bool (*is_met)(const RunConfig&);
-  std::string_view remedy;
+  std::string_view advice;
 };
 
 /// FP8 is the default, so a config that asks for a 16-bit type has to say whether it means that alone.
@@ -105,18 +108,17 @@ constexpr auto kEquivalents = std::to_array<Equivalent>({
      "set 'lora_r', whose value above 0 turns LoRA on"},
     {"adapter finetuning_type use_peft", "full null none false no off 0",
      [](const RunConfig& c) { return c.lora_r == 0; },
-     "remove 'lora_r' to train the whole model, or this key to train an adapter"},
+     "remove 'lora_r' to train every weight, or this key to train an adapter"},
     {"lora_target_linear", kOn, [](const RunConfig& c) { return c.lora_target_modules.empty(); },
      "remove 'lora_target_modules', and every linear layer of the blocks gets an adapter"},
     {"lora_target_linear", "false no off 0",
      [](const RunConfig& c) { return c.lora_r == 0 || !c.lora_target_modules.empty(); },
      "name the layers in 'lora_target_modules'"},
-    {"neat_packing", kOn, [](const RunConfig& c) { return c.packing || c.task == TaskKind::Pretrain; },
-     "write 'packing: true'"},
+    {"neat_packing", kOn, [](const RunConfig& c) { return c.packing || c.task.joins_rows; }, "write 'packing: true'"},
     {"liger_use_token_scaling", kOn, [](const RunConfig&) { return false; },
      "remove it: the loss is the cross-entropy"},
-    {"stage", "sft", [](const RunConfig& c) { return c.task == TaskKind::Sft; }, "write 'task: sft'"},
-    {"stage", "pt", [](const RunConfig& c) { return c.task == TaskKind::Pretrain; }, "write 'task: pretrain'"},
+    {"stage", "sft", [](const RunConfig& c) { return c.task.name == "sft"; }, "write 'task: sft'"},
+    {"stage", "pt", [](const RunConfig& c) { return c.task.name == "pretrain"; }, "write 'task: pretrain'"},
     {"no_cuda use_cpu", kOn, [](const RunConfig& c) { return c.runtime.device == "cpu"; }, "write 'device: cpu'"},
     {"disable_shuffling", kOn, [](const RunConfig& c) { return !c.shuffle; }, "write 'shuffle: false'"},
     {"shuffle_merged_datasets", "false no off 0", [](const RunConfig& c) { return !c.shuffle; },
@@ -138,13 +140,13 @@ constexpr auto kEquivalents = std::to_array<Equivalent>({
 });
 
 /// These change the result or what is saved, unless they have no value or a `neutral` one.
-struct Lacking {
+struct UnsupportedKey {
   std::string_view names;
-  std::string_view remedy = "remove it";
+  std::string_view advice = "remove it";
   std::string_view neutral = kOff;
 };
 
-constexpr auto kLacking = std::to_array<Lacking>({
+constexpr auto kUnsupportedKeys = std::to_array<UnsupportedKey>({
     // Data.
     {"dataset dataset_mixer dataset_mixture dataset_name datasets tokenized_path",
      "name local files in 'train_file'; their format is told from their keys"},
@@ -183,7 +185,7 @@ constexpr auto kLacking = std::to_array<Lacking>({
     {"loss_type", "the loss is the cross-entropy", "nll chunked_nll"},
     {"gptq gptq_* load_in_4bit load_in_8bit quantization_bit",
      "remove it: 'fp8.opt_level' and 'lora_r' save memory instead"},
-    {"adapter finetuning_type", "remove it: 'lora_r' above 0 trains plain LoRA, and 0 the whole model"},
+    {"adapter finetuning_type", "remove it: 'lora_r' above 0 trains plain LoRA, and 0 every weight"},
     {"adapter_name_or_path lora_model_dir", "merge the adapter with 'fp8train export', and train the result"},
     {"additional_target lora_modules_to_save lora_target_parameters loraplus_* modules_to_save peft peft_* pissa_init "
      "relora* use_dora use_rslora",
@@ -206,7 +208,7 @@ constexpr auto kLacking = std::to_array<Lacking>({
      "axolotl.integrations.liger.ligerplugin axolotl.integrations.cut_cross_entropy.cutcrossentropyplugin"},
     // Ranks.
     {"use_ray", "launch the ranks with mpirun"},
-    {"fsdp fsdp_config", "'zero_stage: 3' shards the whole model"},
+    {"fsdp fsdp_config", "'zero_stage: 3' shards the entire model"},
     {"context_parallel_size dp_replicate_size dp_shard_size expert_parallel_size sequence_parallel_degree "
      "tensor_parallel_size",
      "every rank takes its own examples, and 'zero_stage' shards the model", "1"},
@@ -243,51 +245,6 @@ std::string with_value(std::string_view name, std::span<const std::string> items
   return fmt::format("{}: {}", name, items.empty() ? "null" : items[0]);
 }
 
-}  // namespace
-
-std::string_view our_spelling(std::string_view name) {
-  const auto* found = std::ranges::find(kSpellings, name, &Pair::first);
-  return found == kSpellings.end() ? name : found->second;
-}
-
-std::string spelling_rows() {
-  std::string rows;
-  for (const auto& [theirs, ours] : kSpellings) rows += fmt::format("| `{}` | `{}` |\n", theirs, ours);
-  return rows;
-}
-
-bool may_be_blank(std::string_view key) { return is_listed(key, kMayBeBlank); }
-
-std::string_view note_on_other_values(std::string_view key) {
-  const auto* found = std::ranges::find(kNotesOnValues, key, &Pair::first);
-  return found == kNotesOnValues.end() ? "" : found->second;
-}
-
-Verdict judge_their_key(std::string_view name, std::span<const std::string> items, const RunConfig& config) {
-  using enum Verdict::Kind;
-  bool has_equivalent = false;
-  for (const Equivalent& rule : kEquivalents) {
-    if (!is_listed(name, rule.names)) continue;
-    has_equivalent = true;
-    if (!are_listed(items, rule.values)) continue;
-    if (rule.is_met(config)) return {Met};
-    return {Refused, fmt::format("'{}' is not what this run would do; {}", with_value(name, items), rule.remedy)};
-  }
-  if (is_listed(name, kWithoutEffect)) return {are_listed(items, kOff) ? Met : WithoutEffect};
-  for (const Lacking& rule : kLacking) {
-    if (!is_listed(name, rule.names)) continue;
-    if (are_listed(items, "null") || are_listed(items, rule.neutral)) return {Met};
-    // Where only "off" passes, the value adds nothing, and may be a secret.
-    const std::string subject = rule.neutral == kOff && !has_equivalent ? std::string(name) : with_value(name, items);
-    return {Refused, fmt::format("'{}' is not supported; {}", subject, rule.remedy)};
-  }
-  if (!has_equivalent) return {};
-  if (are_listed(items, kOff)) return {Met};
-  return {Refused, fmt::format("'{}' is not supported; remove it", with_value(name, items))};
-}
-
-namespace {
-
 constexpr auto kShortForms = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"adam_eps", "adam_epsilon"},
     {"epochs", "num_train_epochs"},
@@ -318,18 +275,59 @@ std::string_view last_part(std::string_view name) { return name.substr(name.rfin
 
 }  // namespace
 
+std::string_view canonical_name(std::string_view name) {
+  const auto* found = std::ranges::find(kAliases, name, &Pair::first);
+  return found == kAliases.end() ? name : found->second;
+}
+
+std::string alias_rows() {
+  std::string rows;
+  for (const auto& [theirs, ours] : kAliases) rows += fmt::format("| `{}` | `{}` |\n", theirs, ours);
+  return rows;
+}
+
+bool may_be_blank(std::string_view key) { return is_listed(key, kMayBeBlank); }
+
+std::string_view note_on_other_values(std::string_view key) {
+  const auto* found = std::ranges::find(kNotesOnValues, key, &Pair::first);
+  return found == kNotesOnValues.end() ? "" : found->second;
+}
+
+KeyStatus check_other_key(std::string_view name, std::span<const std::string> items, const RunConfig& config) {
+  using enum KeyStatus::Kind;
+  bool has_equivalent = false;
+  for (const Equivalent& rule : kEquivalents) {
+    if (!is_listed(name, rule.names)) continue;
+    has_equivalent = true;
+    if (!are_listed(items, rule.values)) continue;
+    if (rule.is_met(config)) return {Met};
+    return {Refused, fmt::format("'{}' is not what this run would do; {}", with_value(name, items), rule.advice)};
+  }
+  if (is_listed(name, kWithoutEffect)) return {are_listed(items, kOff) ? Met : WithoutEffect};
+  for (const UnsupportedKey& rule : kUnsupportedKeys) {
+    if (!is_listed(name, rule.names)) continue;
+    if (are_listed(items, "null") || are_listed(items, rule.neutral)) return {Met};
+    // Where only "off" passes, the value adds nothing, and may be a secret.
+    const std::string subject = rule.neutral == kOff && !has_equivalent ? std::string(name) : with_value(name, items);
+    return {Refused, fmt::format("'{}' is not supported; {}", subject, rule.advice)};
+  }
+  if (!has_equivalent) return {};
+  if (are_listed(items, kOff)) return {Met};
+  return {Refused, fmt::format("'{}' is not supported; remove it", with_value(name, items))};
+}
+
 std::string_view key_probably_meant(std::string_view name, std::span<const Key> keys) {
   constexpr std::size_t kLettersPerEdit = 3;
-  constexpr std::size_t kMostEdits = 2;
+  constexpr std::size_t kMaxEdits = 2;
   const std::string lower = ascii::lower(name);
   for (const auto& [form, key] : kShortForms) {
     if (lower == form) return key;
   }
   std::string_view best;
-  std::size_t fewest = std::min(last_part(lower).size() / kLettersPerEdit, kMostEdits) + 1;
+  std::size_t fewest = std::min(last_part(lower).size() / kLettersPerEdit, kMaxEdits) + 1;
   for (const Key& key : keys) {
     if (last_part(lower) == last_part(key.name)) return key.name;  // Its section is missing or wrong.
-    if (lower.size() > key.name.size() + kMostEdits) continue;
+    if (lower.size() > key.name.size() + kMaxEdits) continue;
     const std::size_t edits = edits_between(lower, key.name);
     if (edits < fewest) std::tie(best, fewest) = std::pair(key.name, edits);
   }

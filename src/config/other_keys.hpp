@@ -1,23 +1,25 @@
-// What the keys of transformers, TRL, axolotl and LLaMA-Factory mean here. Names are in lower case.
+// Keys that are none of ours: what those of transformers, TRL, axolotl and LLaMA-Factory mean here, and what a typo
+// probably meant. Their names are in lower case.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
+
 #include "config/config.hpp"
 #include "config/keys.hpp"
 
 namespace fp8train::config {
 
-/// The one mapping of theirs whose entries are judged one by one.
+/// The one mapping of theirs whose entries are checked one by one.
 inline constexpr std::string_view kTheirSection = "special_tokens.";
 
 /// Our name for a key that they spell otherwise and mean the same by, and any other name as it is.
-std::string_view our_spelling(std::string_view name);
+std::string_view canonical_name(std::string_view name);
 
 /// Those names and ours, as the rows of a Markdown table.
-std::string spelling_rows();
+std::string alias_rows();
 
 /// Whether their files leave this key of ours without a value to ask for the default.
 bool may_be_blank(std::string_view key);
@@ -25,7 +27,7 @@ bool may_be_blank(std::string_view key);
 /// What to add when this key of ours refuses a value, since they know more values. Often empty.
 std::string_view note_on_other_values(std::string_view key);
 
-struct Verdict {
+struct KeyStatus {
   enum class Kind : std::uint8_t {
     Unknown,        ///< The key is none of theirs that we know.
     Met,            ///< It asks for nothing, or for what the config does anyway.
@@ -33,13 +35,13 @@ struct Verdict {
     Refused,
   };
   Kind kind = Kind::Unknown;
-  std::string problem;  ///< Of one that is refused, with the remedy.
+  std::string problem;  ///< Of one that is refused, with what to do.
 };
 
-/// Judges a key that is none of ours. `config` has all its own values.
-Verdict judge_their_key(std::string_view name, std::span<const std::string> items, const RunConfig& config);
+/// Checks a key that is none of ours. `config` has all its own values.
+KeyStatus check_other_key(std::string_view name, std::span<const std::string> items, const RunConfig& config);
 
-/// The one of `keys` that `name` is a slip or a short form of. Empty unless that is likely.
+/// The one of `keys` that `name` is a typo or a short form of. Empty unless that is likely.
 std::string_view key_probably_meant(std::string_view name, std::span<const Key> keys);
 
 /// Says why `name` is not among `keys`, and which of them was probably meant.

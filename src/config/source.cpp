@@ -18,11 +18,11 @@ namespace fs = std::filesystem;
 constexpr std::string_view kCommandLine = "command line";
 constexpr std::size_t kMaxConfigKeys = 1000;
 
-/// Nothing stands for a fault that has been added.
+/// Nothing stands for an error that has been added.
 using Items = std::optional<std::vector<std::string>>;
 
 const Key* find_key(std::span<const Key> keys, const std::string& name) {
-  const std::string ours(our_spelling(ascii::lower(name)));
+  const std::string ours(canonical_name(ascii::lower(name)));
   const auto found = std::ranges::find(keys, ours, &Key::name);
   return found == keys.end() ? nullptr : &*found;
 }
@@ -37,19 +37,19 @@ std::vector<std::string> outline_of(const YAML::Node& value) {
 
 class YamlReader {
  public:
-  YamlReader(std::string name, fs::path folder, std::span<const Key> keys, Faults& faults)
-      : name_(std::move(name)), folder_(std::move(folder)), keys_(keys), faults_(faults) {}
+  YamlReader(std::string name, fs::path folder, std::span<const Key> keys, ErrorList& errors)
+      : name_(std::move(name)), folder_(std::move(folder)), keys_(keys), errors_(errors) {}
 
   std::vector<Setting> read(const std::string& yaml) {
     try {
-      const YAML::Node root = load_whole_yaml(mend_pasted_text(yaml, name_, faults_));
+      const YAML::Node root = load_strict_yaml(repair_pasted_text(yaml, name_, errors_));
       if (root.IsNull() || root.IsMap()) {
         read_section(root, "");
       } else {
-        faults_.add(at(root.Mark()), "expected lines of 'key: value'");
+        errors_.add(at(root.Mark()), "expected lines of 'key: value'");
       }
     } catch (const YAML::Exception& problem) {
-      faults_.add(at(problem.mark), "not valid YAML: " + problem.msg);
+      errors_.add(at(problem.mark), "not valid YAML: " + problem.msg);
     }
     return std::move(settings_);
   }
@@ -71,7 +71,7 @@ class YamlReader {
       const std::string name = prefix + entry.first.Scalar();
       const Key* key = find_key(keys_, name);
       if (!entry.first.IsScalar()) {
-        faults_.add(origin, "expected a key before the colon");
+        errors_.add(origin, "expected a key before the colon");
       } else if (is_section(name) && (entry.second.IsMap() || entry.second.IsNull())) {
         read_section(entry.second, name + '.');
       } else if (const Items items = key != nullptr ? items_of(entry.second, *key, origin) : outline_of(entry.second)) {
@@ -84,7 +84,7 @@ class YamlReader {
     if (value.IsNull() || value.IsScalar()) return outline_of(value);
     if (value.IsMap() && key.field.is_mapping) return json_item(value, key);
     if (value.IsMap() || !key.field.is_list) {
-      faults_.add(origin, fmt::format("{} must be {}, not {}", key.name, key.field.accepts,
+      errors_.add(origin, fmt::format("{} must be {}, not {}", key.name, key.field.accepts,
                                       value.IsMap() ? "a mapping" : "a list"));
       return std::nullopt;
     }
@@ -95,7 +95,7 @@ class YamlReader {
       if (item.IsScalar()) {
         items.push_back(item.Scalar());
       } else {
-        faults_.add(item.IsNull() ? origin : at(item.Mark()),
+        errors_.add(item.IsNull() ? origin : at(item.Mark()),
                     fmt::format("item {} of {} is not a text; put it in quotes", number, key.name));
       }
     }
@@ -106,7 +106,7 @@ class YamlReader {
     try {
       return std::vector{as_json(mapping)};
     } catch (const YAML::Exception& problem) {
-      faults_.add(at(problem.mark), fmt::format("in {}, {}", key.name, problem.msg));
+      errors_.add(at(problem.mark), fmt::format("in {}, {}", key.name, problem.msg));
       return std::nullopt;
     }
   }
@@ -114,7 +114,7 @@ class YamlReader {
   std::string name_;
   fs::path folder_;
   std::span<const Key> keys_;
-  Faults& faults_;
+  ErrorList& errors_;
   std::size_t keys_seen_ = 0;
   std::vector<Setting> settings_;
 };
@@ -123,20 +123,20 @@ class YamlReader {
 std::optional<std::vector<std::string>> as_yaml_list(const std::string& word) {
   if (!word.starts_with('[') || !word.ends_with(']')) return std::nullopt;
   try {
-    return load_whole_yaml(word).as<std::vector<std::string>>();
+    return load_strict_yaml(word).as<std::vector<std::string>>();
   } catch (const YAML::Exception&) {
     return std::nullopt;
   }
 }
 
 /// Applies the rules for how many words a key takes.
-Items items_of(std::vector<std::string> words, const Key* key, Faults& faults) {
+Items items_of(std::vector<std::string> words, const Key* key, ErrorList& errors) {
   if (words.empty() && (key == nullptr || key->field.is_flag)) return std::vector<std::string>{"true"};
   if (key == nullptr) return words;
   if (key->field.is_list && words.size() == 1)
     return words[0] == "null" ? std::vector<std::string>{} : as_yaml_list(words[0]).value_or(words);
   if (words.size() == 1 || (key->field.is_list && !words.empty())) return words;
-  faults.add(kCommandLine, words.empty() ? fmt::format("{} has no value; it must be {}", key->name, key->field.accepts)
+  errors.add(kCommandLine, words.empty() ? fmt::format("{} has no value; it must be {}", key->name, key->field.accepts)
                                          : fmt::format("{} takes one value, but '{}' follows it", key->name, words[1]));
   return std::nullopt;
 }
@@ -144,15 +144,16 @@ Items items_of(std::vector<std::string> words, const Key* key, Faults& faults) {
 }  // namespace
 
 std::vector<Setting> settings_in_yaml(const std::string& yaml, const std::string& name, const fs::path& folder,
-                                      std::span<const Key> keys, Faults& faults) {
-  return YamlReader(name, folder, keys, faults).read(yaml);
+                                      std::span<const Key> keys, ErrorList& errors) {
+  return YamlReader(name, folder, keys, errors).read(yaml);
 }
 
-std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys, Faults& faults) {
+std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys,
+                                       ErrorList& errors) {
   const auto is_key = [](const std::string& word) { return word.starts_with("--"); };
   auto word = words.begin();
   for (; word != words.end() && !is_key(*word); ++word)
-    faults.add(kCommandLine, fmt::format("unexpected '{}'; write a setting as --key value", *word));
+    errors.add(kCommandLine, fmt::format("unexpected '{}'; write a setting as --key value", *word));
 
   std::vector<Setting> settings;
   while (word != words.end()) {
@@ -164,7 +165,7 @@ std::vector<Setting> settings_in_words(std::span<const std::string> words, std::
     const auto next = std::find_if(word + 1, words.end(), is_key);
     std::vector<std::string> values(word + 1, next);
     if (equals != std::string::npos) values.insert(values.begin(), word->substr(equals + 1));
-    if (const Items items = items_of(std::move(values), key, faults))
+    if (const Items items = items_of(std::move(values), key, errors))
       settings.push_back({name, key, {.items = *items}, std::string(kCommandLine)});
     word = next;
   }

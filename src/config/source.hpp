@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "config/faults.hpp"
+#include "config/errors.hpp"
 #include "config/keys.hpp"
 
 namespace fp8train::config {
@@ -18,10 +18,12 @@ struct Setting {
   std::string origin;  ///< "sft.yaml:7" or "command line".
 };
 
-/// Both add a fault for bad syntax and for a list where one value belongs, and return the other settings.
+/// Both add an error for bad syntax and for a list where one value belongs, and return the other settings.
 /// `name` stands for the text in messages, and its relative paths start from `folder`.
 std::vector<Setting> settings_in_yaml(const std::string& yaml, const std::string& name,
-                                      const std::filesystem::path& folder, std::span<const Key> keys, Faults& faults);
-std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys, Faults& faults);
+                                      const std::filesystem::path& folder, std::span<const Key> keys,
+                                      ErrorList& errors);
+std::vector<Setting> settings_in_words(std::span<const std::string> words, std::span<const Key> keys,
+                                       ErrorList& errors);
 
 }  // namespace fp8train::config

@@ -1,17 +1,21 @@
 #include "config/yaml.hpp"
+
 #include <fmt/core.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 #include <sstream>
 #include <string_view>
 #include <vector>
+
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "io/encoding.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 
@@ -19,19 +23,19 @@ namespace fp8train::config {
 namespace {
 
 /// Follows a parse, and throws at whatever would be left out or passes a limit.
-class Watcher final : public YAML::EventHandler {
+class StrictHandler final : public YAML::EventHandler {
  public:
   /// Returns where the last scalar starts.
   static YAML::Mark parse(const std::string& text) {
     std::istringstream stream(text);
     YAML::Parser parser(stream);
-    Watcher watcher;
-    while (parser.HandleNextDocument(watcher)) ++watcher.documents_;
-    return watcher.last_scalar_;
+    StrictHandler handler;
+    while (parser.HandleNextDocument(handler)) ++handler.documents_;
+    return handler.last_scalar_;
   }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
-    // The parser does not pass a token that cannot start a document, and would start empty ones there for ever.
+    // The parser does not pass a token that cannot start a document, and would start empty ones there forever.
     if (documents_ > 0 && mark.pos == document_start_) throw YAML::ParserException(mark, "unexpected punctuation");
     document_start_ = mark.pos;
   }
@@ -106,46 +110,6 @@ std::string json_scalar(const YAML::Node& scalar) {
   return Json::parse(word, nullptr, false).is_number() ? word : json_string(scalar);
 }
 
-}  // namespace
-
-std::string as_json(const YAML::Node& node) {
-  if (node.IsNull()) return "null";
-  if (node.IsScalar()) return json_scalar(node);
-  std::vector<std::string> parts;
-  if (node.IsSequence()) {
-    for (const YAML::Node& item : node) parts.push_back(as_json(item));
-    return fmt::format("[{}]", fmt::join(parts, ", "));
-  }
-  std::set<std::string> names;
-  for (const auto& entry : node) {
-    if (!entry.first.IsScalar()) throw YAML::ParserException(entry.first.Mark(), "expected a key before the colon");
-    if (!names.insert(entry.first.Scalar()).second)
-      throw YAML::ParserException(entry.first.Mark(), fmt::format("'{}' is set twice", entry.first.Scalar()));
-    parts.push_back(fmt::format("{}: {}", json_string(entry.first), as_json(entry.second)));
-  }
-  return fmt::format("{{{}}}", fmt::join(parts, ", "));
-}
-
-std::string read_config_text(const std::filesystem::path& file) {
-  return decode_text(read_file(file, kMaxConfigBytes), file.string());
-}
-
-std::string place_in(const std::string& file, const YAML::Mark& mark) {
-  return fmt::format("{}:{}", file, std::max(mark.line, 0) + 1);
-}
-
-YAML::Node load_whole_yaml(const std::string& text) {
-  const YAML::Mark last_scalar = Watcher::parse(text);
-  try {
-    Watcher::parse(text + "\n...\n");  // An open quote may run into the end of the file, but not into this.
-  } catch (const YAML::ParserException& error) {
-    if (error.msg == YAML::ErrorMsg::DOC_IN_SCALAR) throw YAML::ParserException(last_scalar, "a quote is never closed");
-  }
-  return YAML::Load(text);
-}
-
-namespace {
-
 constexpr std::string_view kNonBreakingSpace = "\u00A0";
 
 std::string with_all_replaced(std::string_view text, std::string_view old, std::string_view replacement) {
@@ -175,7 +139,7 @@ bool holds_stray_space(const YAML::Node& node) {
 
 bool reads_as_mapping(const std::string& text) {
   try {
-    const YAML::Node root = load_whole_yaml(text);
+    const YAML::Node root = load_strict_yaml(text);
     return root.IsMap() && !holds_stray_space(root);
   } catch (const YAML::Exception&) {
     return false;
@@ -193,28 +157,64 @@ bool is_indented_by_tab(std::string_view line) {
 
 }  // namespace
 
-std::string mend_pasted_text(const std::string& text, const std::string& file, Faults& faults) {
+std::string as_json(const YAML::Node& node) {
+  if (node.IsNull()) return "null";
+  if (node.IsScalar()) return json_scalar(node);
+  std::vector<std::string> parts;
+  if (node.IsSequence()) {
+    for (const YAML::Node& item : node) parts.push_back(as_json(item));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  std::set<std::string> names;
+  for (const auto& entry : node) {
+    if (!entry.first.IsScalar()) throw YAML::ParserException(entry.first.Mark(), "expected a key before the colon");
+    if (!names.insert(entry.first.Scalar()).second)
+      throw YAML::ParserException(entry.first.Mark(), fmt::format("'{}' is set twice", entry.first.Scalar()));
+    parts.push_back(fmt::format("{}: {}", json_string(entry.first), as_json(entry.second)));
+  }
+  return fmt::format("{{{}}}", fmt::join(parts, ", "));
+}
+
+std::string read_config_text(const std::filesystem::path& file) {
+  return decode_text(read_file(file, kMaxConfigBytes), file.string());
+}
+
+std::string place_in(const std::string& file, const YAML::Mark& mark) {
+  return fmt::format("{}:{}", file, std::max(mark.line, 0) + 1);
+}
+
+YAML::Node load_strict_yaml(const std::string& text) {
+  const YAML::Mark last_scalar = StrictHandler::parse(text);
+  try {
+    StrictHandler::parse(text + "\n...\n");  // An open quote may run into the end of the file, but not into this.
+  } catch (const YAML::ParserException& error) {
+    if (error.msg == YAML::ErrorMsg::DOC_IN_SCALAR) throw YAML::ParserException(last_scalar, "a quote is never closed");
+  }
+  return YAML::Load(text);
+}
+
+std::string repair_pasted_text(const std::string& text, const std::string& file, ErrorList& errors) {
   if (reads_as_mapping(text)) return text;
-  std::string mended;
+  std::string repaired;
   std::istringstream lines(text);
   int number = 0;
-  for (std::string line; std::getline(lines, line); mended += line + '\n') {
+  for (std::string line; std::getline(lines, line); repaired += line + '\n') {
     const std::string origin = fmt::format("{}:{}", file, ++number);
     if (line.starts_with("```") || line.starts_with("~~~")) {
-      faults.add(origin, "this line is a Markdown fence; remove it");
+      errors.add(origin, "this line is a Markdown fence; remove it");
       line.clear();
     }
     if (!ascii::trim(line).starts_with('#') && has_stray_space(line)) {
-      faults.add(origin,
+      errors.add(origin,
                  "this line has a non-breaking space (U+00A0); type a plain one instead, or put the text in quotes");
       line = with_all_replaced(line, kNonBreakingSpace, " ");
     }
     if (is_indented_by_tab(line)) {
-      faults.add(origin, "this line is indented by a tab; YAML needs spaces");
+      errors.add(origin, "this line is indented by a tab; YAML needs spaces");
       line = with_all_replaced(line, "\t", "  ");
     }
   }
-  return mended;
+  return repaired;
 }
 
 }  // namespace fp8train::config

@@ -1,12 +1,14 @@
+// Reading YAML strictly, with errors that name the cause.
 #pragma once
 
 #include <yaml-cpp/mark.h>
 #include <yaml-cpp/node/node.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <string>
-#include "config/faults.hpp"
-#include "io/encoding.hpp"
+
+#include "config/errors.hpp"
 
 namespace fp8train::config {
 
@@ -19,7 +21,7 @@ std::string read_config_text(const std::filesystem::path& file);
 
 /// As YAML::Load(), but throws YAML::ParserException past the limits above, and where that would silently leave out
 /// part of the text: after a second document's start, a stray comma, or a quote that is never closed.
-YAML::Node load_whole_yaml(const std::string& text);
+YAML::Node load_strict_yaml(const std::string& text);
 
 /// A value as JSON text, in which only what had no quotes can be a number or a truth value. Throws
 /// YAML::ParserException for what JSON cannot hold: a key that is repeated or is no text, and bytes that are not UTF-8.
@@ -28,11 +30,9 @@ std::string as_json(const YAML::Node& node);
 /// "sft.yaml:7".
 std::string place_in(const std::string& file, const YAML::Mark& mark);
 
-// What copying from a web page or a chat does to a config, and a parser's message does not name.
-
-/// Returns `text` as it is if it reads as a mapping. Otherwise adds a fault for each line that is a Markdown fence, is
-/// indented by a tab, or has a non-breaking space for a plain one, and mends those, so that its keys can still be
-/// judged.
-std::string mend_pasted_text(const std::string& text, const std::string& file, Faults& faults);
+/// Names what copying from a web page does to a config, which the parser's message would not: a Markdown fence, a tab
+/// as indentation, a non-breaking space. Adds an error for each and repairs it, so that the keys can still be checked.
+/// Text that reads as a mapping is returned as it is.
+std::string repair_pasted_text(const std::string& text, const std::string& file, ErrorList& errors);
 
 }  // namespace fp8train::config

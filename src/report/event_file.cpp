@@ -77,55 +77,9 @@ std::string event_of(std::int64_t step, char kind, std::string_view content) {
   return kEventWallTime + fixed(seconds_now()) + kEventStep + varint(step) + kind + sized(content);
 }
 
-/// The step of an event_of() that holds scalars.
-std::optional<std::int64_t> step_of_scalars(std::string_view event) {
-  std::size_t at = sizeof(kEventWallTime) + sizeof(double) + sizeof(kEventStep);
-  std::uint64_t step = 0;
-  for (int shift = 0; shift < 64 && at + 1 < event.size(); shift += kVarintBits) {
-    const auto byte = static_cast<unsigned char>(event[at++]);
-    step |= std::uint64_t{byte & ~kVarintContinues} << shift;
-    if (byte >= kVarintContinues) continue;
-    if (event[at] == kEventSummary) return static_cast<std::int64_t>(step);
-    break;
-  }
-  return std::nullopt;
-}
-
 std::string record_of(std::string_view event) {
   const std::string length = fixed<std::uint64_t>(event.size());
   return length + fixed(masked_crc(length)).append(event) + fixed(masked_crc(event));
-}
-
-/// Removes the first record from `bytes` and returns its event, unless it is torn or damaged.
-std::optional<std::string_view> take_record(std::string_view& bytes) {
-  constexpr std::size_t kHeader = sizeof(std::uint64_t) + sizeof(std::uint32_t);
-  constexpr std::size_t kFrame = kHeader + sizeof(std::uint32_t);
-  if (bytes.size() < kFrame) return std::nullopt;
-  std::uint64_t length = 0;
-  std::memcpy(&length, bytes.data(), sizeof(length));
-  if (length > bytes.size() - kFrame) return std::nullopt;
-  const std::string_view event = bytes.substr(kHeader, length);
-  if (!bytes.starts_with(record_of(event))) return std::nullopt;
-  bytes.remove_prefix(kFrame + length);
-  return event;
-}
-
-/// Ends a file after its last scalars up to `last_step`, or removes it if it has none.
-void cut_back(const fs::path& file, std::int64_t last_step) {
-  const std::string content = last_step > 0 ? read_file(file) : "";
-  std::size_t kept = 0;
-  for (std::string_view rest = content; const std::optional<std::string_view> event = take_record(rest);) {
-    const std::optional<std::int64_t> step = step_of_scalars(*event);
-    if (step > last_step) break;
-    if (step) kept = content.size() - rest.size();
-  }
-  std::error_code error;
-  if (kept == 0) {
-    remove_file(file);
-  } else if (kept < content.size()) {
-    fs::resize_file(file, kept, error);
-  }
-  if (error) fail<Error>("cannot shorten {}: {}", file.string(), error.message());
 }
 
 fs::path file_of(const fs::path& folder, std::int64_t time) {
@@ -161,13 +115,13 @@ EventFile::EventFile(const fs::path& folder, std::int64_t last_step) {
   create_folder(folder);
   auto time = static_cast<std::int64_t>(seconds_now());
   for (const std::int64_t earlier : list_times(folder)) {
-    cut_back(file_of(folder, earlier), last_step);
+    if (last_step == 0) remove_file(file_of(folder, earlier));
     time = std::max(time, earlier + 1);
   }
   path_ = file_of(folder, time);
   file_.open(path_, std::ios::binary);
   append(event_of(0, kEventFileVersion, "brain.Event:2"));
-  // A TensorBoard that is running has read the steps that were cut. This makes it forget them.
+  // The purge event, as PyTorch's SummaryWriter writes it for `purge_step`. TensorBoard drops all from this step on.
   append(event_of(last_step + 1, kEventSessionLog, kSessionStatus + varint(kStatusStart)));
 }
 

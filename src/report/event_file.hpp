@@ -18,7 +18,8 @@ struct Scalar {
 /// One process's events. Each is flushed at once, and a failure to write it throws Error.
 class EventFile {
  public:
-  /// Cuts this program's earlier files in `folder` back to the steps up to `last_step`, and begins a new one.
+  /// Begins a new file, which tells readers to drop the steps after `last_step` that earlier files have. If that is 0,
+  /// it removes this program's earlier files.
   EventFile(const std::filesystem::path& folder, std::int64_t last_step);
 
   /// Steps must not decrease. Values are stored as floats.

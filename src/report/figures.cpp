@@ -1,6 +1,8 @@
 #include "report/figures.hpp"
+
 #include <fmt/core.h>
 #include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -17,59 +19,16 @@ std::string general(double value, int digits) {
                                    : fmt::format("{}e{}", text.substr(0, mark), std::stoi(text.substr(mark + 1)));
 }
 
-}  // namespace
-
-std::string escaped(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    utf8proc_int32_t code = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
-    if (length < 1 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC) {
-      result += "&#xfffd;";
-    } else if (std::string_view("&<>\"'").find(text[0]) != std::string_view::npos) {
-      result += fmt::format("&#{};", code);
-    } else {
-      result += text.substr(0, length);
-    }
-    text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
-  }
-  return result;
-}
-
-std::string shown(double value, Notation notation, int digits) {
-  constexpr double kThousand = 1000;
-  constexpr double kRoundsToThousand = 999.5;
-  constexpr std::array kPrefixes = {"", "k", "M", "G", "T"};
-  if (!std::isfinite(value)) return "not finite";
-  if (notation == Notation::Percent) return general(value * 100, digits) + '%';
-  double scaled = value;
-  for (const char* prefix : kPrefixes) {
-    if (std::abs(scaled) < kRoundsToThousand)
-      return general(scaled, digits) + (notation == Notation::Bytes ? fmt::format(" {}B", prefix) : prefix);
-    scaled /= kThousand;
-  }
-  return general(value, digits);
-}
-
-std::string grouped(std::int64_t count) {
-  std::string text = std::to_string(count);
-  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, ",");
-  return text;
-}
-
-namespace {
-
 // In pixels.
 constexpr int kLabelGap = 7;
 constexpr int kStepLabelDrop = 17;
 
-constexpr int kIntervals = 5;          // About so many lie between an axis's ticks.
-constexpr int kTickDigits = 6;         // Enough to tell apart the ticks of the narrowest axis.
-constexpr double kNarrowest = 1e-3;    // An axis's span beside its values.
-constexpr double kLogRatio = 200;      // Values further apart than this get a logarithmic axis.
-constexpr double kLargest = 1e300;     // Keeps the arithmetic of an axis finite, as does its reciprocal.
-constexpr std::size_t kMostDots = 40;  // A curve of more points is a bare line.
+constexpr int kIntervals = 5;         // About so many lie between an axis's ticks.
+constexpr int kTickDigits = 6;        // Enough to tell apart the ticks of the narrowest axis.
+constexpr double kNarrowest = 1e-3;   // An axis's span beside its values.
+constexpr double kLogRatio = 200;     // Values further apart than this get a logarithmic axis.
+constexpr double kLargest = 1e300;    // Keeps the arithmetic of an axis finite, as does its reciprocal.
+constexpr std::size_t kMaxDots = 40;  // A curve of more points is a bare line.
 
 /// The smallest of 1, 2 and 5 times a power of ten that is no less than `least`.
 double round_step(double least) {
@@ -168,7 +127,7 @@ std::string draw_curve(const Frame& frame, const Curve& curve, Notation notation
     means += frame.at(point, point.mean);
     highs += frame.at(point, point.high);
     lows.insert(0, frame.at(point, point.low));
-    if (points.size() > kMostDots) continue;
+    if (points.size() > kMaxDots) continue;
     dots += fmt::format(R"(<circle cx="{:.2f}%" cy="{:.1f}%" r="3"><title>step {}: {}</title></circle>)",
                         frame.x(point), frame.y(point.mean), grouped(point.step), shown(point.mean, notation));
   }
@@ -188,25 +147,9 @@ std::string legend(const Chart& chart, const Axis& values, std::int64_t gaps) {
   return html;
 }
 
-}  // namespace
-
-std::string figure(const Chart& chart, StepRange steps) {
-  Trace::Point all;
-  for (const Curve& curve : chart.curves) all.merge(curve.trace->overall());
-  const Frame frame = {.steps = step_axis(steps), .values = value_axis(all, chart.range)};
-  std::string svg = draw_axes(frame, chart.notation);
-  for (const Curve& curve : chart.curves) svg += draw_curve(frame, curve, chart.notation);
-  return fmt::format(
-      "<figure{0}><figcaption><b>{1}</b>{2}</figcaption>"
-      "<svg class=\"plot\" role=\"img\" aria-label=\"{1} by step\">{3}</svg></figure>\n",
-      chart.wide ? R"( class="wide")" : "", escaped(chart.title), legend(chart, frame.values, all.gaps), svg);
-}
-
-namespace {
-
 using Share = double CastLosses::*;
 
-constexpr std::size_t kMostStrips = 48;
+constexpr std::size_t kMaxStrips = 48;
 /// The shares from which the classes s1 to s5 of the style sheet colour a strip.
 constexpr std::array kShades = {1e-5, 1e-4, 1e-3, 1e-2, 1e-1};
 constexpr int kDigits = 3;
@@ -244,7 +187,7 @@ std::vector<bool> choose_strips(const std::vector<CastLosses>& means) {
   std::ranges::stable_sort(order, std::greater(),
                            [&](std::size_t layer) { return means[layer].underflow + means[layer].saturation; });
   std::vector<bool> chosen(means.size());
-  for (std::size_t i = 0; i < std::min(order.size(), kMostStrips); ++i) chosen[order[i]] = true;
+  for (std::size_t i = 0; i < std::min(order.size(), kMaxStrips); ++i) chosen[order[i]] = true;
   return chosen;
 }
 
@@ -257,6 +200,57 @@ std::string legend(const std::vector<LayerHistory::Window>& windows) {
 }
 
 }  // namespace
+
+std::string escaped(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+    if (length < 1 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC) {
+      result += "&#xfffd;";
+    } else if (std::string_view("&<>\"'").find(text[0]) != std::string_view::npos) {
+      result += fmt::format("&#{};", code);
+    } else {
+      result += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
+  }
+  return result;
+}
+
+std::string shown(double value, Notation notation, int digits) {
+  constexpr double kThousand = 1000;
+  constexpr double kRoundsToThousand = 999.5;
+  constexpr std::array kPrefixes = {"", "k", "M", "G", "T"};
+  if (!std::isfinite(value)) return "not finite";
+  if (notation == Notation::Percent) return general(value * 100, digits) + '%';
+  double scaled = value;
+  for (const char* prefix : kPrefixes) {
+    if (std::abs(scaled) < kRoundsToThousand)
+      return general(scaled, digits) + (notation == Notation::Bytes ? fmt::format(" {}B", prefix) : prefix);
+    scaled /= kThousand;
+  }
+  return general(value, digits);
+}
+
+std::string grouped(std::int64_t count) {
+  std::string text = std::to_string(count);
+  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string figure(const Chart& chart, StepRange steps) {
+  Trace::Point all;
+  for (const Curve& curve : chart.curves) all.merge(curve.trace->overall());
+  const Frame frame = {.steps = step_axis(steps), .values = value_axis(all, chart.range)};
+  std::string svg = draw_axes(frame, chart.notation);
+  for (const Curve& curve : chart.curves) svg += draw_curve(frame, curve, chart.notation);
+  return fmt::format(
+      "<figure{0}><figcaption><b>{1}</b>{2}</figcaption>"
+      "<svg class=\"plot\" role=\"img\" aria-label=\"{1} by step\">{3}</svg></figure>\n",
+      chart.wide ? R"( class="wide")" : "", escaped(chart.title), legend(chart, frame.values, all.gaps), svg);
+}
 
 std::string layer_table(const LayerHistory& history) {
   if (history.layers().empty() || history.windows().empty()) return "";
@@ -279,7 +273,7 @@ std::string layer_table(const LayerHistory& history) {
     html += fmt::format(
         R"(<details><summary>Layers that lost less than these: {}</summary><table class="layers"><thead><tr>)"
         R"(<th>Layer</th><th class="mean">Underflow</th><th class="mean">Saturation</th></tr></thead>{}</table></details>)",
-        grouped(static_cast<std::int64_t>(means.size() - kMostStrips)), other_rows);
+        grouped(static_cast<std::int64_t>(means.size() - kMaxStrips)), other_rows);
   }
   return html + "</figure>\n";
 }

@@ -1,10 +1,11 @@
-// Text and numbers as the report's page shows them.
+// The elements of report.html: text, numbers, charts as inline SVG, and the table of layers.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "report/history.hpp"
 
 namespace fp8train::report {
@@ -24,8 +25,6 @@ std::string shown(double value, Notation notation, int digits = 4);
 
 /// 12,345.
 std::string grouped(std::int64_t count);
-
-// Plots of traces over the steps, as inline SVG.
 
 enum class Range : std::uint8_t {
   FromZero,

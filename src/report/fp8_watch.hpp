@@ -1,5 +1,4 @@
-// Notices the layers that keep losing much to FP8, and says what to change. docs/reports.md has the evidence for its
-// limits.
+// Warns of the layers whose values keep saturating or underflowing in FP8, and says what to change.
 #pragma once
 
 #include <bitset>
@@ -41,12 +40,12 @@ class Fp8Watch {
     bool is_found() const { return saturates() || underflows(); }
   };
 
-  std::string cures(const CastLosses& losses) const;
+  std::string suggestions(const CastLosses& losses) const;
 
   std::vector<Layer> layers_;
   Fp8Options options_;
   std::vector<std::size_t> found_;
-  std::size_t told_ = 0;  ///< How many of those have had their warning.
+  std::size_t warned_ = 0;  ///< How many of those have had their warning.
   std::int64_t quiet_until_ = 0;
   std::int64_t pause_ = kFirstPause;
 };

@@ -1,8 +1,10 @@
 #include "report/history.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
+
 #include "io/json.hpp"
 
 namespace fp8train::report {

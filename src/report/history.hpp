@@ -1,4 +1,4 @@
-// A run's metrics in bounded memory.
+// A run's history in bounded memory: its metrics, and what each layer's FP8 casts lost.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "fp8train/engine.hpp"
 
 namespace fp8train::report {
@@ -49,8 +50,7 @@ class Trace {
 /// By the names of the fields of metrics.jsonl.
 using Traces = std::map<std::string, Trace, std::less<>>;
 
-// What each layer's FP8 casts lost over a run, in about a hundred windows of steps however long the run is.
-
+/// In about a hundred windows of steps, however long the run is.
 class LayerHistory {
  public:
   struct Window {

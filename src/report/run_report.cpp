@@ -108,7 +108,7 @@ void RunReport::write(RunState state, std::string_view cause) {
 }
 
 void RunReport::emit(std::int64_t step, const std::vector<Scalar>& scalars) {
-  // Readers stop at a torn record, so nothing after one would be seen.
+  // Readers stop at a truncated record, so nothing after one would be seen.
   if (events_ && !attempt(kWithoutEvents, [&] { events_->add(step, scalars); })) events_.reset();
 }
 
@@ -120,8 +120,8 @@ bool RunReport::attempt(std::string_view consequence, const std::function<void()
   work();
   return true;
 } catch (const std::exception& error) {
-  if (std::ranges::count(told_consequences_, consequence) == 0)
-    options_.on_warning(fmt::format("{}; {}", error.what(), told_consequences_.emplace_back(consequence)));
+  if (std::ranges::count(warned_consequences_, consequence) == 0)
+    options_.on_warning(fmt::format("{}; {}", error.what(), warned_consequences_.emplace_back(consequence)));
   return false;
 }
 

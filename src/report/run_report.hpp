@@ -55,7 +55,7 @@ class RunReport {
   Fp8Watch watch_;
   std::optional<EventFile> events_;
   std::vector<std::string> notices_;
-  std::vector<std::string> told_consequences_;
+  std::vector<std::string> warned_consequences_;
 };
 
 }  // namespace fp8train::report

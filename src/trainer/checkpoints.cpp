@@ -1,7 +1,9 @@
 #include "trainer/checkpoints.hpp"
+
 #include <algorithm>
 #include <charconv>
 #include <utility>
+
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
@@ -25,7 +27,9 @@ std::int64_t count_in(const JsonFields& fields, std::string_view key) {
   return count;
 }
 
-}  // namespace
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "checkpoint-";
 
 Attachments to_attachments(const SavedRun& run) {
   const Json state = {{"version", kVersion},
@@ -41,36 +45,6 @@ Attachments to_attachments(const SavedRun& run) {
                       {"global_batch_size", run.identity.global_batch_size}};
   return {{kStateFile, state.dump(2) + '\n'}, {kConfigFile, run.identity.config}};
 }
-
-SavedRun read_saved_run(const std::filesystem::path& checkpoint) {
-  const Attachments attachments = read_attachments(checkpoint);
-  for (const char* name : {kStateFile, kConfigFile}) {
-    if (!attachments.contains(name))
-      fail<InputError>("{} has no {}, so another program saved it", checkpoint.string(), name);
-  }
-  const std::string where = checkpoint / kStateFile;
-  const Json json = parse_json(attachments.at(kStateFile), where);
-  const JsonFields state(json, where);
-  if (const auto version = state.get<std::int64_t>("version"); version != kVersion)
-    fail<InputError>("{} has version {}, but this fp8train reads {}; use a newer one", where, version, kVersion);
-  return {.identity = {.config = attachments.at(kConfigFile),
-                       .model_keys = state.object("model_config").json().dump(),
-                       .data_fingerprint = state.get<std::string>("data_fingerprint"),
-                       .global_batch_size = count_in(state, "global_batch_size"),
-                       .date = state.get<std::string>("date"),
-                       .commit = state.get_or<std::string>("commit", ""),
-                       .data_rules = state.get_or<std::int64_t>("data_rules", 1)},
-          .progress = {.step = count_in(state, "step"),
-                       .skipped_steps = count_in(state, "skipped_steps"),
-                       .num_tokens = count_in(state, "num_tokens"),
-                       .seconds = state.get<double>("train_seconds")}};
-}
-
-namespace {
-
-namespace fs = std::filesystem;
-
-constexpr std::string_view kPrefix = "checkpoint-";
 
 std::string name_of(std::int64_t step) { return fmt::format("{}{}", kPrefix, step); }
 
@@ -95,6 +69,30 @@ fs::path set_aside(const fs::path& folder) {
 }
 
 }  // namespace
+
+SavedRun read_saved_run(const std::filesystem::path& checkpoint) {
+  const Attachments attachments = read_attachments(checkpoint);
+  for (const char* name : {kStateFile, kConfigFile}) {
+    if (!attachments.contains(name))
+      fail<InputError>("{} has no {}, so another program saved it", checkpoint.string(), name);
+  }
+  const std::string where = checkpoint / kStateFile;
+  const Json json = parse_json(attachments.at(kStateFile), where);
+  const JsonFields state(json, where);
+  if (const auto version = state.get<std::int64_t>("version"); version != kVersion)
+    fail<InputError>("{} has version {}, but this fp8train reads {}; use a newer one", where, version, kVersion);
+  return {.identity = {.config = attachments.at(kConfigFile),
+                       .model_keys = state.object("model_config").json().dump(),
+                       .data_fingerprint = state.get<std::string>("data_fingerprint"),
+                       .global_batch_size = count_in(state, "global_batch_size"),
+                       .date = state.get<std::string>("date"),
+                       .commit = state.get_or<std::string>("commit", ""),
+                       .data_rules = state.get_or<std::int64_t>("data_rules", 1)},
+          .progress = {.step = count_in(state, "step"),
+                       .skipped_steps = count_in(state, "skipped_steps"),
+                       .num_tokens = count_in(state, "num_tokens"),
+                       .seconds = state.get<double>("train_seconds")}};
+}
 
 std::vector<NumberedFolder> list_checkpoints(const fs::path& output_dir) {
   std::vector<NumberedFolder> folders;
@@ -129,17 +127,17 @@ std::int64_t checkpoint_bytes(const RunConfig& config, std::int64_t model_bytes)
 }
 
 // Only a warning, since room may be made in time.
-void check_room_for_checkpoints(const RunConfig& config, const Outlook& outlook, Observer& observer) {
+void check_room_for_checkpoints(const RunConfig& config, const PendingSaves& pending, Observer& observer) {
   const std::optional<std::int64_t> room = free_bytes(config.output_dir);
-  if (outlook.checkpoints == 0 || !room) return;
-  const std::int64_t each = checkpoint_bytes(config, outlook.model_bytes);
+  if (pending.checkpoints == 0 || !room) return;
+  const std::int64_t each = checkpoint_bytes(config, pending.model_bytes);
   const std::int64_t present = std::ssize(list_checkpoints(config.output_dir));
   // The oldest goes only once the newest is complete, and at the end the model too.
   const std::int64_t more = config.save_total_limit == 0
-                                ? outlook.checkpoints
-                                : std::min(outlook.checkpoints, config.save_total_limit + 1 - present);
+                                ? pending.checkpoints
+                                : std::min(pending.checkpoints, config.save_total_limit + 1 - present);
   const double needed =
-      static_cast<double>(more) * static_cast<double>(each) + static_cast<double>(outlook.model_bytes);
+      static_cast<double>(more) * static_cast<double>(each) + static_cast<double>(pending.model_bytes);
   if (needed <= static_cast<double>(*room)) return;
   observer.on_warning(fmt::format(
       "the disk of {} has {} free, which is too little for the model and checkpoints of about {} each; make room, or "
@@ -205,15 +203,15 @@ void CheckpointWriter::make_room() {
 // It counts its pauses and not the time, so that all ranks give up together.
 void CheckpointWriter::retry_on_full_disk(const std::function<void()>& save) {
   constexpr std::chrono::seconds kLongestPause{30};
-  constexpr std::chrono::minutes kPatience{10};
+  constexpr std::chrono::minutes kTimeout{10};
   for (std::chrono::seconds waited{0}, pause{1};; waited += pause, pause = std::min(2 * pause, kLongestPause)) {
     try {
       return save();
     } catch (const DiskFullError& error) {
-      if (waited >= kPatience) throw;
+      if (waited >= kTimeout) throw;
       if (waited.count() == 0) {
         observer_.on_warning(fmt::format("{}; make room on that disk: the run keeps trying for {} minutes",
-                                         error.what(), kPatience.count()));
+                                         error.what(), kTimeout.count()));
         make_room();
       }
       observer_.wait(pause);

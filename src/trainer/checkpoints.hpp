@@ -1,4 +1,4 @@
-// What the trainer adds to a checkpoint. docs/cli.md has the format.
+// A run's checkpoint-STEP folders: what the trainer adds to the Engine's files, when they are written, and which stay.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "comm/waiting.hpp"
 #include "config/config.hpp"
 #include "fp8train/engine.hpp"
@@ -29,7 +30,7 @@ inline constexpr std::int64_t kDataRules = 2;
 /// What tells one run from another. With these, the step alone gives the position in the data.
 struct RunIdentity {
   std::string config;      ///< As YAML.
-  std::string model_keys;  ///< As Task::model_keys() gives them.
+  std::string model_keys;  ///< As in ModelInfo::config_keys.
   std::string data_fingerprint;
   std::int64_t global_batch_size = 0;
   std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
@@ -42,13 +43,9 @@ struct SavedRun {
   RunProgress progress;
 };
 
-Attachments to_attachments(const SavedRun& run);
-
 /// Throws DamagedCheckpointError, or another InputError if the trainer did not write the checkpoint, or a newer one
 /// did.
 SavedRun read_saved_run(const std::filesystem::path& checkpoint);
-
-// The checkpoint-STEP folders of an output_dir: writing them, and which of them stay.
 
 struct NumberedFolder {
   std::int64_t step = 0;
@@ -63,7 +60,7 @@ std::vector<NumberedFolder> list_checkpoints(const std::filesystem::path& output
 void clear_checkpoints_after(std::int64_t step, const std::filesystem::path& output_dir, Observer& observer);
 
 /// What a run has yet to save.
-struct Outlook {
+struct PendingSaves {
   std::int64_t checkpoints = 0;
   std::int64_t model_bytes = 0;  ///< The trained parameters in save_dtype.
 };
@@ -72,7 +69,7 @@ struct Outlook {
 std::int64_t checkpoint_bytes(const RunConfig& config, std::int64_t model_bytes);
 
 /// Warns if the disk of output_dir lacks room for the most that the run will keep at once.
-void check_room_for_checkpoints(const RunConfig& config, const Outlook& outlook, Observer& observer);
+void check_room_for_checkpoints(const RunConfig& config, const PendingSaves& pending, Observer& observer);
 
 /// How long a run may train after an attempt to save, before the clock asks for another. Nothing if it never does.
 std::optional<Seconds> time_until_next_save(const RunConfig& config, Seconds attempt_took, bool attempt_failed);
@@ -83,10 +80,10 @@ enum class Retention : std::uint8_t {
   Interim,  ///< Only against a crash, so the next one replaces it.
 };
 
-/// Saves a run's checkpoints, and removes those that it has outlived. The members that are not const are collective.
+/// Saves a run's checkpoints, and removes the old ones. The members that are not const are collective.
 class CheckpointWriter {
  public:
-  /// `attachments` are the task's, and `saved_step` is that of the newest checkpoint in output_dir, or 0. What it is
+  /// `attachments` are the model's, and `saved_step` is that of the newest checkpoint in output_dir, or 0. What it is
   /// given by reference must outlive it.
   CheckpointWriter(RunConfig config, RunIdentity identity, const Attachments& attachments, std::int64_t saved_step,
                    const Runtime& runtime, Observer& observer);

@@ -12,15 +12,11 @@ namespace fp8train::trainer {
 EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size,
                           Observer& observer);
 
-/// For an Engine that only evaluates, in the config's precision.
-EngineOptions evaluation_options(const RunConfig& config);
+/// For an Engine that only evaluates.
+EngineOptions evaluation_options(const RunConfig& config, Precision precision);
 
-/// The same for a language model as it is served, which is not in FP8: casting its weights and activations can add
-/// several percent to a loss.
-EngineOptions serving_options(const RunConfig& config);
-
-/// A bound on a rank's peak with serving_options(), from its peak in training. It is the higher of the two if training
-/// kept less than the 16-bit weights, as LoRA does with an FP8 base.
+/// A bound on a rank's peak in the serving precision, from its peak in training. It is the higher of the two if
+/// training kept less than the 16-bit weights, as LoRA does with an FP8 base.
 std::int64_t serving_peak_bytes(const RunConfig& config, const ModelSummary& model, std::int64_t training_peak_bytes,
                                 int world_size);
 

@@ -30,27 +30,27 @@ StopReason RunningModel::reply(const Tokenizer& tokenizer, const std::optional<C
   return generation.stop_reason;
 }
 
-std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking) {
-  if (asking == Asking::Raw) return std::nullopt;
+std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode) {
+  if (mode == PromptMode::Raw) return std::nullopt;
   const PromptFormat format = read_prompt_format(inputs.files());
-  if (format.plain && asking == Asking::AsTrained) return std::nullopt;
+  if (format.plain && mode == PromptMode::AsTrained) return std::nullopt;
   const std::optional<ChatTemplate> chat =
       ChatTemplate::find(fetch_chat_template_files(inputs.files()), inputs.tokenizer());
   return chat ? std::optional(chat->with_variables(format.template_kwargs)) : std::nullopt;
 }
 
-StopReason generate_text(const RunConfig& config, const TextRequest& request, Asking asking, Observer& observer) {
+StopReason generate_text(const RunConfig& config, const TextRequest& request, PromptMode mode, Observer& observer) {
   const Runtime runtime = open_runtime(config.runtime, observer);
   Inputs inputs(config, observer);
   const Tokenizer& tokenizer = inputs.tokenizer();
-  if (!request.system.empty()) asking = Asking::Chat;
-  const std::optional<ChatTemplate> chat = template_to_ask_with(inputs, asking);
+  if (!request.system.empty()) mode = PromptMode::Chat;
+  const std::optional<ChatTemplate> chat = prompt_template(inputs, mode);
   if (chat) {
     observer.on_info("answering through the model's chat template; --raw continues plain text");
-  } else if (asking == Asking::Chat) {
+  } else if (mode == PromptMode::Chat) {
     fail<InputError>("{} needs a chat template, and {} has none", request.system.empty() ? "--chat" : "--system",
                      inputs.files().name());
-  } else if (asking == Asking::AsTrained && read_prompt_format(inputs.files()).plain) {
+  } else if (mode == PromptMode::AsTrained && read_prompt_format(inputs.files()).plain) {
     observer.on_info("continuing plain text, as the model was trained; --chat uses its chat template, if it has one");
   }
 

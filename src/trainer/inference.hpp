@@ -23,7 +23,7 @@ struct TextRequest {
   std::string prompt;
   std::string system;  ///< A message before the prompt, unless it is empty. It needs a chat template.
   GenerationOptions options;
-  std::function<void(std::string_view)> on_text;  ///< Gets the reply in whole characters, as they come.
+  std::function<void(std::string_view)> on_text;  ///< Gets the reply in complete characters, as they come.
 };
 
 inline TokenBatch view_of(const Batch& batch) {
@@ -56,12 +56,12 @@ class RunningModel {
 };
 
 /// How a prompt is put to a model.
-enum class Asking : std::uint8_t { AsTrained, Raw, Chat };
+enum class PromptMode : std::uint8_t { AsTrained, Raw, Chat };
 
 /// The model's own chat template, with the variables that it was trained with, or nothing if it is to continue text.
-std::optional<ChatTemplate> template_to_ask_with(Inputs& inputs, Asking asking);
+std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode);
 
 /// A reply from the config's model. It computes in the dtype of the weights' file, never in FP8.
-StopReason generate_text(const RunConfig& config, const TextRequest& request, Asking asking, Observer& observer);
+StopReason generate_text(const RunConfig& config, const TextRequest& request, PromptMode mode, Observer& observer);
 
 }  // namespace fp8train::trainer

@@ -1,9 +1,11 @@
 #include "trainer/inputs.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <numeric>
 #include <vector>
+
 #include "backend/cpu/cores.hpp"
 #include "core/check.hpp"
 #include "data/dataset.hpp"
@@ -50,6 +52,29 @@ ModelFiles open_model(const RunConfig& config, Observer& observer, const std::st
   }
 }
 
+/// As a share of the row's norm. The row of <|im_end|> is 1.4% from the nearest other in SmolLM2-135M, which never saw
+/// that token, and 14% in SmolLM2-135M-Instruct.
+constexpr double kMinRowDistance = 0.03;
+constexpr double kMinRowNorm = 1e-6;
+
+Parameter head_weight(const CausalLm& model) {
+  for (const NamedParameter& named : model.parameters()) {
+    if (std::ranges::count(model.stored_weight(named.name).names, "lm_head.weight") > 0) return named.parameter;
+  }
+  fail<UsageError>("{} has no weight that is stored as lm_head.weight", model.architecture());
+}
+
+std::vector<float> initial_row(const Parameter& matrix, std::int64_t row) {
+  std::vector<float> values(matrix.shape()[1]);
+  matrix.impl().initializer({.seed = 0, .first = row * std::ssize(values), .values = values});
+  return values;
+}
+
+double euclidean_distance(const std::vector<float>& a, const std::vector<float>& b) {
+  const auto squared_difference = [](double x, double y) { return (x - y) * (x - y); };
+  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), squared_difference));
+}
+
 }  // namespace
 
 void require_files(const RunConfig& config, Split split) {
@@ -93,7 +118,7 @@ std::vector<fs::path> Inputs::tokenizer_files() const {
       if (const auto path = files_.find_optional(name)) paths.push_back(*path);
     }
   } catch (const DownloadError&) {
-    return {};  // Rows of ids do without them. For any other row, tokenizer() meets the same fault and throws it.
+    return {};  // Rows of ids do without them. For any other row, tokenizer() gets the same error and throws it.
   }
   if (config_.chat_template_path) paths.push_back(*config_.chat_template_path);
   return paths;
@@ -138,7 +163,7 @@ Datasets Inputs::load_train_file() {
 }
 
 void Inputs::pack_if_asked(LoadedDataset& data) {
-  if (!config_.packing || config_.task != TaskKind::Sft) return;
+  if (!config_.packing || config_.task.name != "sft") return;
   constexpr double kPercent = 100;
   data.examples = pack(data.examples, max_length_);
   observer_.on_info(fmt::format("packing: {} in {} of {} tokens, {:.1f}% full", counted(data.counts.used, "example"),
@@ -156,7 +181,7 @@ LoadedDataset Inputs::load(Split split) {
        .tokenizer_files = read_by_tokenizer,
        .vocab_size = model_config_.vocab_size,
        .max_length = max_length_,
-       .join_rows = config_.task == TaskKind::Pretrain,
+       .join_rows = config_.task.joins_rows,
        .prompt_column = config_.prompt_column.value_or(""),
        .completion_column = config_.completion_column.value_or(""),
        .cache = read_by_tokenizer.empty() ? fs::path() : data::default_token_cache(),
@@ -200,7 +225,7 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
 }
 
 void Inputs::require_trained_endings(const CausalLm& model) const {
-  if (config_.lora_r == 0 || config_.task != TaskKind::Sft || !trains_on_text()) return;
+  if (config_.lora_r == 0 || config_.task.joins_rows || !trains_on_text()) return;
   const Tokenizer tokenizer = tokenizer_ ? *tokenizer_ : Tokenizer(fetch_tokenizer_files(files_));
   for (const std::optional<TokenId> end : {trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt,
                                            trains_on_plain_text_ ? tokenizer.eos_id() : std::nullopt}) {
@@ -219,45 +244,18 @@ std::unique_ptr<CausalLm> Inputs::frozen_model() const {
   return model;
 }
 
-namespace {
-
-/// As a share of the row's norm. The row of <|im_end|> is 1.4% from the nearest other in SmolLM2-135M, which never saw
-/// that token, and 14% in SmolLM2-135M-Instruct.
-constexpr double kLeastRowDistance = 0.03;
-constexpr double kLeastRowNorm = 1e-6;
-
-Parameter head_weight(const CausalLm& model) {
-  for (const NamedParameter& named : model.parameters()) {
-    if (std::ranges::count(model.stored_weight(named.name).names, "lm_head.weight") > 0) return named.parameter;
-  }
-  fail<UsageError>("{} has no weight that is stored as lm_head.weight", model.architecture());
-}
-
-std::vector<float> initial_row(const Parameter& matrix, std::int64_t row) {
-  std::vector<float> values(matrix.shape()[1]);
-  matrix.impl().initializer({.seed = 0, .first = row * std::ssize(values), .values = values});
-  return values;
-}
-
-double euclidean_distance(const std::vector<float>& a, const std::vector<float>& b) {
-  const auto squared_difference = [](double x, double y) { return (x - y) * (x - y); };
-  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), squared_difference));
-}
-
-}  // namespace
-
 bool is_untrained_token(const CausalLm& model, const Tokenizer& tokenizer, TokenId token) {
   const Parameter head = head_weight(model);
   const std::int64_t rows = model.config().vocab_size;
   if (token >= rows) return false;  // No example has it, or the data would have been refused.
   const std::vector<float> own = initial_row(head, token);
   const double norm = euclidean_distance(own, std::vector<float>(own.size()));
-  if (norm < kLeastRowNorm) return true;
+  if (norm < kMinRowNorm) return true;
 
   bool has_twin = false;
   for (TokenId other = 0; other < rows; ++other) {
     if (other == token || !(tokenizer.is_special(other) || tokenizer.bytes_of(other).empty())) continue;
-    if (!(euclidean_distance(own, initial_row(head, other)) < kLeastRowDistance * norm)) continue;
+    if (!(euclidean_distance(own, initial_row(head, other)) < kMinRowDistance * norm)) continue;
     if (other == tokenizer.eos_id()) return false;
     has_twin = true;
   }

@@ -3,17 +3,16 @@
 
 #include <memory>
 #include <optional>
+
 #include "config/config.hpp"
 #include "data/split.hpp"
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
 #include "models/causal_lm.hpp"
 #include "text/tokenizer/tokenizer.hpp"
-#include "trainer/observer.hpp"
+#include "trainer/task.hpp"
 
 namespace fp8train::trainer {
-
-enum class Split : std::uint8_t { Train, Validation };
 
 /// Throws InputError unless the config names files for the split, or for validation_split to divide, and they exist.
 /// Quick, so call it before a download.
@@ -62,8 +61,8 @@ class Inputs {
   Datasets load_train_file();
   void pack_if_asked(LoadedDataset& data);
   void check_end_of_turn() const;
-  /// Fetches all that the tokenizer and the chat template may read. Empty if the hub cannot vouch for a file: the
-  /// token cache is then not used, and a row that needs the tokenizer meets the fault.
+  /// Fetches all that the tokenizer and the chat template may read. Empty if the hub cannot confirm whether a file
+  /// exists: the token cache is then not used, and a row that needs the tokenizer gets the error.
   std::vector<std::filesystem::path> tokenizer_files() const;
 
   const RunConfig& config_;
@@ -79,9 +78,7 @@ class Inputs {
   bool trains_on_conversations_ = false;
 };
 
-// Finding a token that a model's frozen head cannot produce.
-
-/// Whether the head's row for `token` is zero, or all but equal to that of another special or unused token. Pretraining
+/// Whether the head's row for `token` is zero, or almost equal to that of another special or unused token. Pretraining
 /// moves the rows of all tokens that it never sees alike, so no hidden state tells those apart. A copy of the row of
 /// EOS is fine: either token stops a reply. Call it before an Engine takes the model.
 bool is_untrained_token(const CausalLm& model, const Tokenizer& tokenizer, TokenId token);

@@ -1,8 +1,10 @@
 #include "trainer/loop.hpp"
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <filesystem>
+
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
 #include "trainer/evaluation.hpp"
@@ -13,8 +15,8 @@
 namespace fp8train::trainer {
 namespace {
 
-/// What a rank would like to do after a step. All do the most that any asks for.
-enum class Wish : std::uint8_t { Train, Save, Stop };
+/// What a rank asks for after a step. All take the maximum over the ranks.
+enum class Next : std::uint8_t { Train, Save, Stop };
 
 }  // namespace
 
@@ -26,17 +28,17 @@ bool Loop::run() try {
   while (progress_.step < plan.total_steps) {
     const StepReport report = take_step();
     record(report);
-    const Wish mine = parts_.observer.should_stop()     ? Wish::Stop
-                      : parts_.checkpoints.is_overdue() ? Wish::Save
-                                                        : Wish::Train;
-    const Wish wish = std::ranges::max(parts_.runtime.communicator()->all_gather_value("asking whether to stop", mine));
+    const Next mine = parts_.observer.should_stop()     ? Next::Stop
+                      : parts_.checkpoints.is_overdue() ? Next::Save
+                                                        : Next::Train;
+    const Next next = std::ranges::max(parts_.runtime.communicator()->all_gather_value("asking whether to stop", mine));
     // Saving comes first, since an evaluation may outlast the notice that a scheduler gives.
-    if (wish == Wish::Stop) {
+    if (next == Next::Stop) {
       save_before_exit();
       if (!report.skipped) parts_.checkpoints.remove_older();
       return false;
     }
-    if (progress_.step < plan.total_steps) save_if_due(report, wish == Wish::Save);
+    if (progress_.step < plan.total_steps) save_if_due(report, next == Next::Save);
     if (plan.evaluates_midway(progress_.step)) evaluate();
   }
   return true;
@@ -49,9 +51,9 @@ bool Loop::run() try {
 StepReport Loop::take_step() {
   const auto start = std::chrono::steady_clock::now();
   const Selection step = parts_.sampler.step(progress_.step);
-  const BatchSize size = parts_.task.measure(Split::Train, step);
+  const BatchSize size = parts_.task.data->measure(Split::Train, step);
   for (const Selection& mine : parts_.sampler.micro_batches(progress_.step))
-    parts_.engine.backward(parts_.task.training_loss(mine, step), {.step_targets = size.targets});
+    parts_.engine.backward(parts_.task.objective->loss(mine, step), {.step_targets = size.targets});
   is_updating_ = true;
   StepReport report = parts_.engine.step();
   is_updating_ = false;
@@ -74,7 +76,7 @@ void Loop::record(const StepReport& report) {
       .seconds = progress_.seconds,
       .tokens_per_second =
           static_cast<double>(progress_.num_tokens - logged_.num_tokens) / (progress_.seconds - logged_.seconds),
-      .unit = token_unit(parts_.config),
+      .unit = parts_.config.task.unit,
       .logged = plan.logs(report.step, report.skipped),
       .printed = console_steps > 0 && (report.step % console_steps == 0 || report.step == plan.total_steps),
       .memory_bytes = parts_.runtime.device().peak_memory_bytes()};
@@ -87,9 +89,10 @@ void Loop::save_if_due(const StepReport& report, bool is_overdue) {
   if (plan.save_steps == 0) return;
   const bool is_planned = progress_.step % plan.save_steps == 0;
   // An evaluation may need more memory than any step, and a process that is killed for that saves nothing.
-  const bool is_risky = !has_evaluated_ && plan.evaluates_midway(progress_.step) && parts_.task.validation_size() > 0;
+  const bool is_risky =
+      !has_evaluated_ && plan.evaluates_midway(progress_.step) && parts_.task.data->info().validation_rows > 0;
   if (!is_planned && !is_overdue && !is_risky) return;
-  // A skipped step may be the sign of ruined weights, which must not displace the last good ones.
+  // A skipped step may be the sign of diverged weights, which must not displace the last good ones.
   if (try_to_save(is_planned ? Retention::Kept : Retention::Interim) && !report.skipped)
     parts_.checkpoints.remove_older();
 }
@@ -121,7 +124,7 @@ void Loop::save_after_failure(const std::exception& cause) try {
 }
 
 void Loop::evaluate() {
-  if (parts_.task.validation_size() == 0) return;
+  if (parts_.task.data->info().validation_rows == 0) return;
   parts_.log.add_evaluation(progress_.step,
                             trainer::evaluate(parts_.runtime, parts_.task, parts_.engine,
                                               parts_.config.per_device_train_batch_size, parts_.observer));
@@ -135,7 +138,7 @@ constexpr std::string_view kSavingResult = "saving the model";
 /// The model matters more, so the checkpoint must leave room for it.
 void save_last_checkpoint(const LoopParts& parts, Loop& loop, std::int64_t needed) {
   const std::filesystem::path folder = std::filesystem::absolute(parts.config.output_dir);
-  if (of_first_rank(parts.runtime, kSavingResult, free_bytes(folder).value_or(needed) >= needed ? 1 : 0) != 0) {
+  if (broadcast(parts.runtime, kSavingResult, free_bytes(folder).value_or(needed) >= needed ? 1 : 0) != 0) {
     loop.try_to_save(Retention::Kept);
   } else {
     parts.observer.on_warning(
@@ -150,14 +153,14 @@ void save_checkpoint_in_place(const LoopParts& parts, Loop& loop) try {
 } catch (const Error& error) {
   const std::filesystem::path beside = parts.config.output_dir / "trained";
   if (on_any_rank(parts.runtime, kSavingResult, holds_model(beside))) throw;
-  parts.task.save_model(beside);
+  parts.task.model->save(beside);
   fail<Error>("{}; so the model in output_dir stays, and the trained one is in {}", error.what(), beside.string());
 }
 
 /// On the run's first micro-batch, which needs less memory than a step did.
 bool has_finite_training_loss(const LoopParts& parts) {
   const Engine::Evaluation evaluation(parts.engine);
-  const double loss = parts.task.training_loss(parts.sampler.micro_batches(0).front(), parts.sampler.step(0)).sum();
+  const double loss = parts.task.objective->loss(parts.sampler.micro_batches(0).front(), parts.sampler.step(0)).sum();
   return !on_any_rank(parts.runtime, kSavingResult, !std::isfinite(loss));
 }
 
@@ -166,7 +169,7 @@ bool has_finite_validation_loss(const LoopParts& parts) {
       evaluate(parts.runtime, parts.task, parts.engine, parts.config.per_device_train_batch_size, parts.observer).loss);
 }
 
-/// Finite weights may still be ruined, and must then neither pass for a result nor take the place of a good model.
+/// Finite weights may still have diverged, and must then neither pass for a result nor take the place of a good model.
 void require_usable_weights(const LoopParts& parts, Loop& loop, bool evaluates) {
   bool is_on_all_ranks = parts.runtime.world_size() == 1;
   try {
@@ -184,7 +187,7 @@ void require_usable_weights(const LoopParts& parts, Loop& loop, bool evaluates) 
 
 void save_model(const LoopParts& parts, Loop& loop) try {
   parts.observer.on_progress("saving", 0, 1);
-  parts.checkpoints.retry_on_full_disk([&] { parts.task.save_model(parts.config.output_dir); });
+  parts.checkpoints.retry_on_full_disk([&] { parts.task.model->save(parts.config.output_dir); });
 } catch (const Error& error) {
   loop.save_after_failure(error);
   throw;
@@ -199,7 +202,7 @@ void save_result(const LoopParts& parts, Loop& loop, const ResultOptions& option
   const auto has_checkpoint = [&] { return parts.checkpoints.saved_step() == parts.plan.total_steps; };
   const bool keeps_checkpoint = parts.plan.save_steps > 0 || options.replaces_source || has_checkpoint();
   // A process may be killed for the memory that an evaluation takes, so the weights must be on the disk before one.
-  const bool wants_evaluation = options.replaces_model && parts.task.validation_size() > 0;
+  const bool wants_evaluation = options.replaces_model && parts.task.data->info().validation_rows > 0;
   if (options.replaces_source) {
     save_checkpoint_in_place(parts, loop);
   } else if (keeps_checkpoint || wants_evaluation) {

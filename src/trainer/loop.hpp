@@ -1,8 +1,9 @@
-// The training loop, whatever the task: steps, evaluations, checkpoints and stopping.
+// The training loop, whatever the task: steps, evaluations, checkpoints, stopping, and saving the result.
 #pragma once
 
 #include <cstdint>
 #include <exception>
+
 #include "trainer/checkpoints.hpp"
 #include "trainer/plan.hpp"
 #include "trainer/run_log.hpp"
@@ -59,8 +60,6 @@ class Loop {
   bool has_evaluated_ = false;
 };
 
-// After the last step: its checkpoint, a check that the weights are of use, and then the model.
-
 /// All ranks must agree on the two flags.
 struct ResultOptions {
   bool replaces_model = false;   ///< output_dir holds one.
@@ -68,7 +67,8 @@ struct ResultOptions {
   std::int64_t bytes_with_checkpoint = 0;
 };
 
-/// Collective. Throws DivergenceError, and leaves any model in output_dir as it is, if the weights are ruined.
+/// Collective, after the last step: saves its checkpoint, checks the weights, and saves the model. If they have
+/// diverged, it throws DivergenceError and leaves any model in output_dir as it is.
 void save_result(const LoopParts& parts, Loop& loop, const ResultOptions& options);
 
 }  // namespace fp8train::trainer

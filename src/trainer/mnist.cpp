@@ -1,14 +1,15 @@
-#include "trainer/task.hpp"
-
+// `task: mnist`: a small convolutional network that classifies digits. An image counts as one token.
+#include "data/mnist.hpp"
 #include "core/check.hpp"
 #include "data/hash.hpp"
-#include "data/mnist.hpp"
+#include "hub/export_folder.hpp"
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
 #include "hub/weight_rounding.hpp"
 #include "models/digit_net.hpp"
 #include "trainer/format.hpp"
 #include "trainer/runtime.hpp"
+#include "trainer/task.hpp"
 
 namespace fp8train::trainer {
 namespace {
@@ -22,103 +23,113 @@ Mnist read_images(const RunConfig& config, Observer& observer) {
   }
 }
 
-ExampleCounts counts_of(const Digits& digits) { return {.read = digits.size(), .used = digits.size()}; }
-
-/// An image counts as one token.
-class MnistTask final : public Task {
+class DigitData final : public Data {
  public:
-  MnistTask(const RunConfig& config, Use use, const Runtime& runtime, Observer& observer)
-      : config_(config), use_(use), runtime_(runtime), observer_(observer), data_(read_images(config, observer)) {}
+  explicit DigitData(const TaskContext& context) : mnist_(read_images(context.config, context.observer)) {
+    const auto counts = [](const Digits& all) { return ExampleCounts{.read = all.size(), .used = all.size()}; };
+    info_ = {.validation_rows = mnist_.test.size(), .validation = counts(mnist_.test)};
+    if (!context.options.training) return;
+    const Digits& train = mnist_.train;
+    info_.training_rows = train.size();
+    info_.fingerprint = fmt::format("{:016x}", data::hash_after(data::hash_after(0, train.pixels), train.classes));
+    info_.description = counted(train.size(), "image");
+    info_.training = counts(train);
+  }
 
-  std::int64_t training_size() const override { return use_ == Use::Training ? data_.train.size() : 0; }
-  std::int64_t validation_size() const override { return data_.test.size(); }
+  const Digits& digits(Split split) const { return split == Split::Train ? mnist_.train : mnist_.test; }
 
   BatchSize measure(Split /*split*/, const Selection& rows) const override {
     return {.tokens = std::ssize(rows.examples), .targets = std::ssize(rows.examples)};
   }
 
-  std::string fingerprint() const override {
-    return fmt::format("{:016x}", data::hash_after(data::hash_after(0, data_.train.pixels), data_.train.classes));
+ private:
+  Mnist mnist_;
+};
+
+class DigitModel final : public Model {
+ public:
+  explicit DigitModel(const TaskContext& context)
+      : context_(context), file_(std::filesystem::absolute(context.config.output_dir) / kWeightsFile) {
+    info_ = {.description = context.options.training ? "the MNIST network from scratch" : file_.string(),
+             .save_dtype = context.config.save_dtype.value_or(DType::F32),
+             .serving_precision = context.config.engine.precision};
   }
 
-  std::string describe_data() const override { return counted(data_.train.size(), "image"); }
-  DataCounts counts() const override {
-    return {.training = counts_of(data_.train), .validation = counts_of(data_.test)};
-  }
-  void resolve(RunConfig& config) const override { config.save_dtype = save_dtype(); }
+  DigitNet& network() { return *network_; }
+  Engine& load(const EngineOptions& options) override { return build(options, !context_.options.training); }
+  Engine& load_saved(const EngineOptions& options) override { return build(options, /*from_file=*/true); }
 
-  std::string describe_model() const override {
-    return use_ == Use::Training ? "the MNIST network from scratch" : weights_file().string();
-  }
-
-  Engine& load_model(const EngineOptions& options) override { return load(options, use_); }
-  Engine& load_saved_model(const EngineOptions& options) override { return load(options, Use::Evaluation); }
-
-  Loss training_loss(const Selection& selection, const Selection& /*step*/) override {
-    return cross_entropy(logits(data_.train, selection), data_.train.labels(runtime_.device(), selection.examples));
-  }
-
-  Score validate(const Selection& selection) override {
-    const Tensor answers = logits(data_.test, selection);
-    return {.loss = cross_entropy(answers, data_.test.labels(runtime_.device(), selection.examples)),
-            .count_correct = [this, answers, batch = selection.examples] {
-              return data_.test.count_correct(answers, batch);
-            }};
-  }
-
-  const Attachments& attachments() const override { return attachments_; }
-
-  std::int64_t model_bytes() const override { return engine_->summary().parameters * size_of(save_dtype()); }
-
-  void save_model(const std::filesystem::path& folder) override {
+  void save(const std::filesystem::path& folder) override {
+    const DType dtype = *info_.save_dtype;
     std::vector<TensorDescription> tensors;
     std::vector<float> values;
-    for (const auto& [name, parameter] : net_->parameters()) {
-      tensors.push_back({.name = name, .shape = parameter.shape(), .dtype = save_dtype()});
+    for (const auto& [name, parameter] : network_->parameters()) {
+      tensors.push_back({.name = name, .shape = parameter.shape(), .dtype = dtype});
       values.resize(values.size() + parameter.numel());
       const std::span<float> own = std::span(values).last(parameter.numel());
       engine_->read(parameter, own);
-      WeightRounding(name, save_dtype()).round(0, own);
+      WeightRounding(name, dtype).round(0, own);
     }
-    on_first_rank(runtime_, "saving the model", [&] {
-      SafetensorsWriter writer(std::filesystem::absolute(folder) / kWeightsFile, tensors);
+    on_first_rank(context_.runtime, "saving the model", [&] {
+      StagedExport staged(std::filesystem::absolute(folder));
+      SafetensorsWriter writer(staged.add(kWeightsFile), tensors);
       writer.write(values);
       writer.commit();
+      staged.commit();
     });
-    observer_.on_info(fmt::format("saved the model in {} to {}", to_string(save_dtype()), weights_file().string()));
+    context_.observer.on_info(fmt::format("saved the model in {} to {}", to_string(dtype), file_.string()));
   }
 
  private:
-  Engine& load(const EngineOptions& options, Use use) {
+  Engine& build(const EngineOptions& options, bool from_file) {
     engine_.reset();
-    net_.emplace(config_.dropout);
-    if (use == Use::Evaluation)
-      runtime_.communicator()->together("opening the model", [&] { net_->freeze_at(weights_file()); });
-    return engine_.emplace(runtime_, *net_, options);
+    network_.emplace(context_.config.dropout);
+    if (from_file) context_.runtime.communicator()->together("opening the model", [&] { network_->freeze_at(file_); });
+    engine_.emplace(context_.runtime, *network_, options);
+    info_.saved_bytes = engine_->summary().parameters * size_of(*info_.save_dtype);
+    return *engine_;
   }
 
-  DType save_dtype() const { return config_.save_dtype.value_or(DType::F32); }
-  std::filesystem::path weights_file() const { return std::filesystem::absolute(config_.output_dir) / kWeightsFile; }
-
-  Tensor logits(const Digits& digits, const Selection& selection) {
-    return (*net_)(digits.images(runtime_.device(), selection.examples), selection.first_example);
-  }
-
-  const RunConfig& config_;
-  Use use_;
-  const Runtime& runtime_;
-  Observer& observer_;
-  Mnist data_;
-  std::optional<DigitNet> net_;
+  TaskContext context_;
+  std::filesystem::path file_;
+  std::optional<DigitNet> network_;
   std::optional<Engine> engine_;
-  Attachments attachments_;  ///< None: `export` is for language models.
+};
+
+class DigitObjective final : public Objective {
+ public:
+  DigitObjective(const DigitData& data, DigitModel& model, const Runtime& runtime)
+      : data_(data), model_(model), runtime_(runtime) {}
+
+  Loss loss(const Selection& rows, const Selection& /*step*/) override {
+    const Digits& digits = data_.digits(Split::Train);
+    return cross_entropy(logits_of(digits, rows), digits.labels(runtime_.device(), rows.examples));
+  }
+
+  Score score(const Selection& rows) override {
+    const Digits& digits = data_.digits(Split::Validation);
+    const Tensor logits = logits_of(digits, rows);
+    return {.loss = cross_entropy(logits, digits.labels(runtime_.device(), rows.examples)),
+            .count_correct = [&digits, logits, rows] { return digits.count_correct(logits, rows.examples); }};
+  }
+
+ private:
+  Tensor logits_of(const Digits& digits, const Selection& rows) {
+    return model_.network()(digits.images(runtime_.device(), rows.examples), rows.first_example);
+  }
+
+  const DigitData& data_;
+  DigitModel& model_;
+  const Runtime& runtime_;
 };
 
 }  // namespace
 
-std::unique_ptr<Task> make_mnist_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
-                                      Observer& observer) {
-  return std::make_unique<MnistTask>(config, options.use, runtime, observer);
+Task open_mnist_task(const TaskContext& context) {
+  auto data = std::make_unique<DigitData>(context);
+  auto model = std::make_unique<DigitModel>(context);
+  auto objective = std::make_unique<DigitObjective>(*data, *model, context.runtime);
+  return {std::move(data), std::move(model), std::move(objective)};
 }
 
 }  // namespace fp8train::trainer

@@ -1,4 +1,4 @@
-// How a job tells of its progress, since the library never prints.
+// How a run reports its progress, since the library never prints.
 #pragma once
 
 #include <chrono>
@@ -21,7 +21,7 @@ struct StepRecord {
   std::int64_t num_tokens = 0;    ///< So far, supervised or not.
   double seconds = 0;             ///< Spent in steps so far.
   double tokens_per_second = 0;   ///< Of the steps since the last logged one.
-  std::string_view unit;          ///< What a token is: see token_unit().
+  std::string_view unit;          ///< As in TaskKind.
   bool logged = false;            ///< Whether metrics.jsonl has a line for this step.
   bool printed = false;           ///< Whether the console should have one.
   std::int64_t memory_bytes = 0;  ///< The most that this rank's tensors have held at once.

@@ -26,7 +26,7 @@ constexpr std::string_view kResolvedConfigFile = "resolved_config.yaml";
 constexpr std::array kWeightFiles = {kWeightsFile, kWeightsIndexFile, kPickledWeightsFile, kPickledWeightsIndexFile,
                                      kAdapterWeightsFile};
 /// More than any summary has.
-constexpr std::int64_t kTellingBytes = 16 << 20;
+constexpr std::int64_t kMaxReportBytes = 16 << 20;
 
 /// A file that every run replaces, under a name that a user may have chosen too.
 struct ReportFile {
@@ -41,16 +41,11 @@ constexpr std::array kReportFiles = {
                [](std::string_view text) { return text.starts_with("# Every setting of the run"); }},
     ReportFile{report::kPageFile, report::is_page}};
 
-bool is_same_file(const fs::path& first, const fs::path& second) {
-  std::error_code ignored;
-  return fs::equivalent(first, second, ignored);
-}
-
 bool takes_weights_from(const fs::path& folder, const RunConfig& config) {
-  return config.task != TaskKind::Mnist && !config.from_scratch && is_same_file(config.model_name_or_path, folder);
+  return config.task.is_language_model && !config.from_scratch && is_same_file(config.model_name_or_path, folder);
 }
 
-FoundCheckpoint examine(const fs::path& checkpoint, const fs::path& output_dir) {
+FoundCheckpoint inspect_checkpoint(const fs::path& checkpoint, const fs::path& output_dir) {
   using enum FoundCheckpoint::Condition;
   FoundCheckpoint found = {.folder = checkpoint};
   try {
@@ -67,6 +62,11 @@ FoundCheckpoint examine(const fs::path& checkpoint, const fs::path& output_dir) 
 }
 
 }  // namespace
+
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  std::error_code ignored;
+  return fs::equivalent(first, second, ignored);
+}
 
 bool holds_model(const fs::path& folder) {
   std::error_code ignored;
@@ -109,23 +109,23 @@ void OutputDir::refuse_other_files(const RunConfig& config) const {
                        file.string());
   }
   for (const auto& [name, is_ours] : kReportFiles) {
-    if (const fs::path file = path() / name; is_file(file) && !is_ours(read_start(file, kTellingBytes)))
+    if (const fs::path file = path() / name; is_file(file) && !is_ours(read_start(file, kMaxReportBytes)))
       fail<InputError>("{}: the run would replace {}, which fp8train did not write; rename it or choose another folder",
                        where_, file.string());
   }
 }
 
-FolderState OutputDir::survey(const RunConfig& config) const {
+FolderState OutputDir::read_state(const RunConfig& config) const {
   FolderState state = {
       .path = path(), .holds_model = holds_model(path()), .holds_source_model = takes_weights_from(path(), config)};
   for (const NumberedFolder& folder : list_checkpoints(path()))
-    state.checkpoints.push_back(examine(folder.path, path()));
+    state.checkpoints.push_back(inspect_checkpoint(folder.path, path()));
   if (const Resume& resume = config.resume_from_checkpoint; resume.enabled && resume.path) {
-    state.named = examine(*resume.path, path());
+    state.named = inspect_checkpoint(*resume.path, path());
     state.named->is_in_output_dir = is_same_file(*resume.path / "..", path());
   }
   if (state.holds_model && is_file(path() / kSummaryFile))
-    state.finished = read_summary(read_start(path() / kSummaryFile, kTellingBytes));
+    state.finished = read_summary(read_start(path() / kSummaryFile, kMaxReportBytes));
   if (const std::vector<fs::path> files = files_replaced_by_export(path()); !files.empty())
     state.model_file = files.front();
   return state;

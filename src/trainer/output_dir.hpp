@@ -13,6 +13,9 @@
 
 namespace fp8train::trainer {
 
+/// False if either is absent.
+bool is_same_file(const std::filesystem::path& first, const std::filesystem::path& second);
+
 /// Whether a folder has a model's weights.
 bool holds_model(const std::filesystem::path& folder);
 
@@ -30,8 +33,8 @@ class OutputDir {
   std::filesystem::path metrics_file() const;
   const FolderLock& lock() const { return *lock_; }
 
-  /// Looks at what the folder holds, and at any checkpoint that the config names.
-  FolderState survey(const RunConfig& config) const;
+  /// What the folder holds, and any checkpoint that the config names. It changes nothing.
+  FolderState read_state(const RunConfig& config) const;
 
   /// Throws InputError if the disk lacks room for a model of this size.
   void require_room(std::int64_t bytes) const;

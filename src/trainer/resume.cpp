@@ -15,7 +15,7 @@ using Action = Decision::Action;
 using Condition = FoundCheckpoint::Condition;
 
 constexpr std::string_view kHowToStartOver = "to start over, choose another output_dir or pass --overwrite_output_dir";
-constexpr std::string_view kHowToInsist =
+constexpr std::string_view kHowToForceStartOver =
     "to start over, choose another output_dir or pass --overwrite_output_dir --resume_from_checkpoint false";
 
 struct Request {
@@ -38,7 +38,7 @@ bool repeats_finished_run(const FolderState& folder, const RunConfig& config) {
 /// Whether the examples differ, but perhaps only because an earlier release made them.
 bool may_be_same_rows(const SavedRun& saved, const Request& request) {
   return saved.identity.data_fingerprint != request.identity.data_fingerprint &&
-         saved.identity.data_rules != request.identity.data_rules && request.config.task != TaskKind::Mnist;
+         saved.identity.data_rules != request.identity.data_rules && request.config.task.is_language_model;
 }
 
 std::vector<std::string> differences(const SavedRun& saved, const Request& request) {
@@ -55,8 +55,7 @@ std::vector<std::string> differences(const SavedRun& saved, const Request& reque
   }
   if (changes.empty() && saved.identity.data_fingerprint != identity.data_fingerprint &&
       !may_be_same_rows(saved, request))
-    changes.push_back(
-        fmt::format("{} gives other examples than it did", config.task == TaskKind::Mnist ? "data_dir" : "train_file"));
+    changes.push_back(fmt::format("{} gives other examples than it did", config.task.data_key));
   if (saved.progress.step > total_steps)
     changes.push_back(fmt::format("{} ends the run before it, at step {}",
                                   config.max_steps ? "max_steps" : "num_train_epochs", total_steps));
@@ -82,8 +81,8 @@ bool is_on_other_ranks(const SavedRun& saved, const Request& request) {
          batch_of_rank(config::saved_config(saved.identity.config)) == batch_of_rank(request.config);
 }
 
-Decision begin_anew(const Request& request) {
-  if (const auto obstacle = obstacle_to_new_run(request.folder, request.config)) return refuse("{}", *obstacle);
+Decision start_new_run(const Request& request) {
+  if (const auto refusal = new_run_refusal(request.folder, request.config)) return refuse("{}", *refusal);
   return {.action = Action::Begin};
 }
 
@@ -91,7 +90,7 @@ Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) 
   const auto& [folder, config, identity, total_steps] = request;
   const RunProgress& progress = checkpoint.run.progress;
   if (!checkpoint.is_in_output_dir) {
-    if (const auto obstacle = obstacle_to_new_run(folder, config)) return refuse("{}", *obstacle);
+    if (const auto refusal = new_run_refusal(folder, config)) return refuse("{}", *refusal);
   } else if (folder.finished && folder.finished->step > total_steps && !config.overwrite_output_dir) {
     return refuse(
         "{}: {} already holds a model of {} steps, and this run ends at step {}; choose another folder, or pass "
@@ -123,7 +122,7 @@ Decision resume_named(const Request& request) {
   const std::string where = request.config.where("resume_from_checkpoint");
   if (checkpoint.condition != Condition::Intact)
     return &checkpoint == &*request.folder.named ? refuse("{}: {}", where, checkpoint.problem)
-                                                 : refuse("{}; {}", checkpoint.problem, kHowToInsist);
+                                                 : refuse("{}; {}", checkpoint.problem, kHowToForceStartOver);
   if (const auto changes = differences(checkpoint.run, request); !changes.empty())
     return refuse("{}: {}", where, cannot_resume(checkpoint, changes));
   Decision decision = resume_from(checkpoint, request);
@@ -133,12 +132,12 @@ Decision resume_named(const Request& request) {
   return decision;
 }
 
-Decision find_nothing_to_do(const FoundCheckpoint& checkpoint, const Request& request) {
+Decision decide_for_finished_run(const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
   const std::optional<DType> saved = config::saved_config(checkpoint.run.identity.config).save_dtype;
   if (!config.save_dtype || !saved || config.save_dtype == saved)
     return {.action = Action::AlreadyFinished, .start = {.progress = *folder.finished}};
-  if (config.task == TaskKind::Mnist) return resume_from(checkpoint, request);
+  if (!config.task.is_language_model) return resume_from(checkpoint, request);  // `export` takes no other.
   return refuse(
       "{}: {} holds this run's model in {}; for another, run 'fp8train export --from {} --to FOLDER --dtype {}'",
       config.where("save_dtype"), folder.path.string(), to_string(*saved), checkpoint.folder.string(),
@@ -148,22 +147,22 @@ Decision find_nothing_to_do(const FoundCheckpoint& checkpoint, const Request& re
 /// Only another run's checkpoint gives way to overwrite_output_dir. Other obstacles may pass, and must not cost it.
 Decision resume_newest(const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
-  if (checkpoint.condition != Condition::Intact) return refuse("{}; {}", checkpoint.problem, kHowToInsist);
+  if (checkpoint.condition != Condition::Intact) return refuse("{}; {}", checkpoint.problem, kHowToForceStartOver);
   const std::vector<std::string> changes = differences(checkpoint.run, request);
   if (changes.empty() && may_be_same_rows(checkpoint.run, request))
     return refuse("{}; if the file is the same, go on with --resume_from_checkpoint {}; {}", other_rules(checkpoint),
-                  checkpoint.folder.string(), kHowToInsist);
+                  checkpoint.folder.string(), kHowToForceStartOver);
   if (changes.empty()) {
     const bool is_finished = folder.finished && folder.finished->step == total_steps;
-    return is_finished ? find_nothing_to_do(checkpoint, request) : resume_from(checkpoint, request);
+    return is_finished ? decide_for_finished_run(checkpoint, request) : resume_from(checkpoint, request);
   }
   const std::string problem = cannot_resume(checkpoint, changes);
   // An upgrade may change a default under an unchanged command.
   const bool is_of_other_release = checkpoint.run.identity.data_rules != identity.data_rules;
   if (is_of_other_release || (changes.size() == 1 && is_on_other_ranks(checkpoint.run, request)))
-    return refuse("{}; {}", problem, kHowToInsist);
+    return refuse("{}; {}", problem, kHowToForceStartOver);
   if (!config.overwrite_output_dir) return refuse("{}; {}", problem, kHowToStartOver);
-  Decision decision = begin_anew(request);
+  Decision decision = start_new_run(request);
   if (decision.action == Action::Begin) decision.warnings.push_back(problem + "; starting over");
   return decision;
 }
@@ -185,20 +184,20 @@ Decision decide_start(const FolderState& folder, const RunConfig& config, const 
   const Request request = {folder, config, identity, total_steps};
   if (folder.named) return resume_named(request);
   if (!config.resume_from_checkpoint.enabled || folder.checkpoints.empty() || repeats_finished_run(folder, config))
-    return begin_anew(request);
+    return start_new_run(request);
 
   const auto newest = std::ranges::find_if(
       folder.checkpoints, [](const FoundCheckpoint& checkpoint) { return checkpoint.condition != Condition::Damaged; });
   Decision decision = newest != folder.checkpoints.end() ? resume_newest(*newest, request)
                       : config.overwrite_output_dir
-                          ? begin_anew(request)
-                          : refuse("no checkpoint in {} is whole; {}", folder.path.string(), kHowToStartOver);
+                          ? start_new_run(request)
+                          : refuse("no checkpoint in {} is intact; {}", folder.path.string(), kHowToStartOver);
   for (auto damaged = newest; damaged != folder.checkpoints.begin();)
     decision.warnings.insert(decision.warnings.begin(), (--damaged)->problem);
   return decision;
 }
 
-std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const RunConfig& config) {
+std::optional<std::string> new_run_refusal(const FolderState& folder, const RunConfig& config) {
   const std::string where = config.where("output_dir");
   for (const FoundCheckpoint& checkpoint : folder.checkpoints) {
     const bool may_have_replaced_it = checkpoint.condition != Condition::Intact || checkpoint.began_from_output_dir;

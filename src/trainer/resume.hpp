@@ -1,5 +1,5 @@
 // Where a run starts: at its first step, from a checkpoint, or not at all. These functions are pure: they touch no
-// file and no other rank. docs/cli.md has their rules as a table.
+// file and no other rank.
 #pragma once
 
 #include <cstdint>
@@ -39,7 +39,7 @@ struct FolderState {
   bool holds_source_model = false;                  ///< That model is the one which this run would start from.
   std::optional<std::filesystem::path> model_file;  ///< One that saving a model would replace or remove.
 
-  /// Notes what loading a checkpoint has shown.
+  /// Records what loading a checkpoint has shown.
   void rule_out(const std::filesystem::path& checkpoint, FoundCheckpoint::Condition condition,
                 const std::string& problem);
 };
@@ -65,7 +65,7 @@ Decision decide_start(const FolderState& folder, const RunConfig& config, const 
                       std::int64_t total_steps);
 
 /// Why a run may not write a new history into the folder, if it may not. It needs neither the data nor the model.
-std::optional<std::string> obstacle_to_new_run(const FolderState& folder, const RunConfig& config);
+std::optional<std::string> new_run_refusal(const FolderState& folder, const RunConfig& config);
 
 /// The run that `config` would continue, if any, as far as that can be told without the data.
 std::optional<RunIdentity> run_to_continue(const FolderState& folder, const RunConfig& config);

@@ -1,14 +1,17 @@
 #include "trainer/run_log.hpp"
+
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
 #include <utility>
+
 #include "config/keys.hpp"
 #include "core/check.hpp"
 #include "fp8train/error.hpp"
@@ -33,8 +36,6 @@ Object object_of(const EvaluationResult& result) {
   return object;
 }
 
-}  // namespace
-
 std::string metrics_line(const StepRecord& record) {
   const StepReport& report = record.report;
   return Object{{"step", report.step},
@@ -58,6 +59,12 @@ std::string metrics_line(std::int64_t step, const EvaluationResult& result) {
   return line.dump();
 }
 
+struct LoggedStep {
+  std::int64_t step = 0;
+  bool is_evaluation = false;
+};
+
+/// Nothing for a line that metrics_line() cannot have given, such as a truncated one.
 std::optional<LoggedStep> read_metrics_line(std::string_view line) try {
   const Json json = parse_json(line, "");
   const JsonFields fields(json, "");
@@ -65,6 +72,22 @@ std::optional<LoggedStep> read_metrics_line(std::string_view line) try {
 } catch (const InputError&) {
   return std::nullopt;
 }
+
+std::string cannot_write(const std::filesystem::path& file) {
+  const std::string reason = std::generic_category().message(errno);
+  return fmt::format("cannot write {}: {}", file.string(), reason);
+}
+
+constexpr auto kMainKeys = std::to_array<std::string_view>(
+    {"task", "seed", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "lr_scheduler_type",
+     "precision", "fp8.opt_level", "fp8.recipe", "fp8.exclude"});
+
+/// A path may end in a slash or a dot.
+std::string last_part(const std::filesystem::path& folder) {
+  return (folder / "").lexically_normal().parent_path().filename().string();
+}
+
+}  // namespace
 
 bool is_metrics_log(std::string_view start) {
   const std::string_view line = start.substr(0, start.find('\n'));
@@ -91,9 +114,9 @@ std::string summary_json(const RunConfig& config, const RunSummary& summary) {
                    {"state_bytes", summary.model.state_bytes},
                    {"peak_memory_bytes", summary.peak_memory_bytes},
                    {"sent_bytes_per_step", summary.sent_bytes_per_step},
-                   {"examples", object_of(summary.examples.training)}};
-  if (summary.examples.validation) object["validation_examples"] = object_of(*summary.examples.validation);
-  if (const auto share = summary.examples.packing_efficiency) object["packing_efficiency"] = *share;
+                   {"examples", object_of(summary.data.training)}};
+  if (summary.data.validation) object["validation_examples"] = object_of(*summary.data.validation);
+  if (const auto share = summary.data.packing_efficiency) object["packing_efficiency"] = *share;
   if (summary.evaluation) object.update(object_of(*summary.evaluation));
   object["fp8_layers"] = summary.model.fp8_layers;
   object["other_layers"] = summary.model.other_layers;
@@ -116,20 +139,6 @@ std::string to_json(const EvaluationResult& result) {
   object.update({{"perplexity", result.perplexity()}, {"examples", result.examples}, {"targets", result.targets}});
   return object.dump();
 }
-
-std::string to_json(const Example& example) {
-  return fmt::format(R"({{"input_ids": [{}], "labels": [{}]}})", fmt::join(example.input_ids, ", "),
-                     fmt::join(example.labels, ", "));
-}
-
-namespace {
-
-std::string cannot_write(const std::filesystem::path& file) {
-  const std::string reason = std::generic_category().message(errno);
-  return fmt::format("cannot write {}: {}", file.string(), reason);
-}
-
-}  // namespace
 
 MetricsLog::MetricsLog(std::filesystem::path path, const KeptLines& kept,
                        std::function<void(const std::string&)> on_warning)
@@ -210,19 +219,6 @@ void RunLog::add_line(const std::string& line) {
   if (report_) report_->add_metrics(line);
 }
 
-namespace {
-
-constexpr auto kMainKeys = std::to_array<std::string_view>(
-    {"task", "seed", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "lr_scheduler_type",
-     "precision", "fp8.opt_level", "fp8.recipe", "fp8.exclude"});
-
-/// A path may end in a slash or a dot.
-std::string last_part(const std::filesystem::path& folder) {
-  return (folder / "").lexically_normal().parent_path().filename().string();
-}
-
-}  // namespace
-
 report::RunDescription describe_run(RunConfig resolved, const RunPlan& plan, const Runtime& runtime,
                                     const ModelSummary& model) {
   report::RunDescription run = {
@@ -230,7 +226,7 @@ report::RunDescription describe_run(RunConfig resolved, const RunPlan& plan, con
       .subtitle = fmt::format("{} parameters, {} in FP8, {} on {}", report::grouped(model.parameters),
                               counted(std::ssize(model.fp8_layers), "linear layer"),
                               counted(runtime.world_size(), "rank"), runtime.device().name()),
-      .unit = std::string(token_unit(resolved)),
+      .unit = std::string(resolved.task.unit),
       .total_steps = plan.total_steps};
   RunConfig defaults;
   const std::vector<config::Key> default_keys = config::all_keys(defaults);
@@ -238,7 +234,7 @@ report::RunDescription describe_run(RunConfig resolved, const RunPlan& plan, con
   for (const config::Key& key : config::all_keys(resolved)) {
     const std::vector<std::string> items = key.field.write();
     const bool is_default = items == (default_key++)->field.write();
-    if (key.idle_because.empty() && (!is_default || std::ranges::count(kMainKeys, key.name) > 0))
+    if (key.unused_because.empty() && (!is_default || std::ranges::count(kMainKeys, key.name) > 0))
       run.settings.emplace_back(key.name, fmt::format("{}", fmt::join(items, ", ")));
   }
   return run;

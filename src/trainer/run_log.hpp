@@ -1,4 +1,5 @@
-// Results as JSON, in which a number that is not finite is null. docs/cli.md lists the fields.
+// What a run records as it goes: metrics.jsonl, summary.json, the reports, and what its Observer is told. In JSON, a
+// number that is not finite is null.
 #pragma once
 
 #include <cstdint>
@@ -7,21 +8,14 @@
 #include <optional>
 #include <string>
 #include <string_view>
+
 #include "config/config.hpp"
-#include "data/load_dataset.hpp"
-#include "report/page.hpp"
 #include "report/run_report.hpp"
 #include "trainer/checkpoints.hpp"
-#include "trainer/observer.hpp"
 #include "trainer/plan.hpp"
+#include "trainer/task.hpp"
 
 namespace fp8train::trainer {
-
-struct DataCounts {
-  ExampleCounts training;
-  std::optional<ExampleCounts> validation;
-  std::optional<double> packing_efficiency;  ///< The share of the packed rows that tokens fill.
-};
 
 struct RunSummary {
   std::string device;
@@ -30,32 +24,19 @@ struct RunSummary {
   std::int64_t peak_memory_bytes = 0;
   std::int64_t sent_bytes_per_step = 0;
   ModelSummary model;
-  DataCounts examples;
+  DataInfo data;
   std::optional<EvaluationResult> evaluation;
 };
 
-/// The lines of metrics.jsonl.
-std::string metrics_line(const StepRecord& record);
-std::string metrics_line(std::int64_t step, const EvaluationResult& result);
-
-struct LoggedStep {
-  std::int64_t step = 0;
-  bool is_evaluation = false;
-};
-
-/// Nothing for a line that metrics_line() cannot have given, such as a torn one.
-std::optional<LoggedStep> read_metrics_line(std::string_view line);
-
-/// Whether a file that starts with this text is such a log, be it empty or torn.
+/// Whether a file that starts with this text is a metrics.jsonl, even an empty or truncated one.
 bool is_metrics_log(std::string_view start);
 
 std::string summary_json(const RunConfig& config, const RunSummary& summary);
 /// How far the run of a summary_json() got. Nothing for any other text.
 std::optional<RunProgress> read_summary(std::string_view text);
 
-/// One line each, for `eval --json` and `preview --json`.
+/// One line, for `eval --json`.
 std::string to_json(const EvaluationResult& result);
-std::string to_json(const Example& example);
 
 /// The last steps whose lines a resumed run keeps.
 struct KeptLines {
@@ -66,8 +47,8 @@ struct KeptLines {
 /// metrics.jsonl. Each line is written at once. What the disk does not take waits in memory until it does.
 class MetricsLog {
  public:
-  /// Drops torn lines, and those that are not to be kept. Throws Error if the file cannot be opened. Later failures go
-  /// to `on_warning`, once until writing works again.
+  /// Drops truncated lines, and those that are not to be kept. Throws Error if the file cannot be opened. Later
+  /// failures go to `on_warning`, once until writing works again.
   MetricsLog(std::filesystem::path path, const KeptLines& kept, std::function<void(const std::string&)> on_warning);
   ~MetricsLog();
   MetricsLog(const MetricsLog&) = delete;
@@ -92,8 +73,6 @@ class MetricsLog {
   std::string backlog_;
   bool is_failing_ = false;
 };
-
-// What a run records of itself as it goes: metrics.jsonl, the reports, and what its Observer is told.
 
 /// Every rank has one. A file that cannot be written costs a warning, and never the run.
 class RunLog {

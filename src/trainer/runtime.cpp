@@ -1,6 +1,7 @@
 #include "trainer/runtime.hpp"
 
 #include "backend/cuda/cuda_backend.hpp"
+#include "core/check.hpp"
 
 namespace fp8train::trainer {
 
@@ -18,6 +19,18 @@ Runtime open_runtime(const RuntimeOptions& options, Observer& observer) {
 
 RunConfig fitted_to(const Runtime& runtime, const RunConfig& config) {
   return config::fitted_to_job(config, runtime.world_size(), runtime.device().name() == "cpu");
+}
+
+std::optional<int> first_differing_rank(const Runtime& runtime, std::string_view purpose, std::string_view text) {
+  const std::vector<std::string> all = runtime.communicator()->all_gather(purpose, text);
+  const auto other = std::ranges::find_if(all, [&](const std::string& theirs) { return theirs != all.front(); });
+  return other == all.end() ? std::nullopt : std::optional(static_cast<int>(other - all.begin()));
+}
+
+void require_equal_data(const Runtime& runtime, std::string_view fingerprint, std::int64_t validation_rows) {
+  const std::string mine = fmt::format("{} {}", fingerprint, validation_rows);
+  if (const auto rank = first_differing_rank(runtime, "comparing the data", mine))
+    fail<InputError>("rank {} has read other examples than rank 0; give every rank the same files", *rank);
 }
 
 }  // namespace fp8train::trainer

@@ -1,4 +1,5 @@
-// What the training loop needs to know of a model and its data.
+// What a run trains, in three parts: data, a model, and the objective that makes a loss of the two. Every rank has all
+// three. The members that are not const are collective.
 #pragma once
 
 #include <cstdint>
@@ -7,112 +8,125 @@
 #include <memory>
 #include <optional>
 #include <string>
+
 #include "config/config.hpp"
+#include "data/dataset.hpp"
 #include "fp8train/engine.hpp"
 #include "fp8train/sampler.hpp"
-#include "trainer/inputs.hpp"
 #include "trainer/observer.hpp"
-#include "trainer/run_log.hpp"
 
 namespace fp8train::trainer {
+
+// ---- Data
+
+enum class Split : std::uint8_t { Train, Validation };
+
+struct DataInfo {
+  std::int64_t training_rows = 0;  ///< What a Sampler chooses from. A packed row holds several examples.
+  std::int64_t validation_rows = 0;
+  std::string fingerprint;  ///< Changes whenever the training rows or their order do.
+  std::string description;  ///< Such as "10 examples, 65 tokens".
+  ExampleCounts training;
+  std::optional<ExampleCounts> validation;
+  std::optional<double> packing_efficiency;  ///< The share of the packed rows that tokens fill.
+};
 
 struct BatchSize {
   std::int64_t tokens = 0;   ///< Supervised or not.
   std::int64_t targets = 0;  ///< What the loss is a mean over.
 };
 
+class Data {
+ public:
+  virtual ~Data() = default;
+
+  const DataInfo& info() const { return info_; }
+  virtual BatchSize measure(Split split, const Selection& rows) const = 0;
+
+ protected:
+  DataInfo info_;
+};
+
+// ---- Model
+
+struct ModelInfo {
+  std::string description;                        ///< Such as "gpt2 from scratch".
+  std::string config_keys = "{}";                 ///< Those of its config.json that may not change when a run resumes.
+  std::string commit;                             ///< Of a model on the hub, or else empty.
+  std::optional<std::int64_t> max_length;         ///< The config's, or the model's default for it.
+  std::optional<DType> save_dtype;                ///< The same. The default may be known only after load().
+  Precision serving_precision = Precision::FP32;  ///< What the saved model is evaluated in.
+  // Set by load(), for training:
+  std::int64_t saved_bytes = 0;  ///< About what save() writes.
+  Attachments attachments;       ///< On rank 0: the files that turn a checkpoint into a model.
+};
+
+/// It reads the weights only in load(), so that a mistake in the data costs no download of them.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  const ModelInfo& info() const { return info_; }
+  /// Call it before the members below and before the Objective's. The Engine lives until the next load.
+  virtual Engine& load(const EngineOptions& options) = 0;
+  virtual void save(const std::filesystem::path& folder) = 0;
+  /// Replaces the weights by those that were saved in output_dir, frozen.
+  virtual Engine& load_saved(const EngineOptions& options) = 0;
+  /// Reports the answers to sample_prompts, if the model generates text. Called before training and after it.
+  virtual void answer_sample_prompts() {}
+
+ protected:
+  ModelInfo info_;
+};
+
+// ---- Objective
+
 struct Score {
   Loss loss;
-  std::function<std::int64_t()> count_correct;  ///< Among the loss's targets. Empty if the task has no accuracy.
+  std::function<std::int64_t()> count_correct;  ///< Among the loss's targets. Empty if there is no accuracy.
 };
 
-/// Every rank has one, with all of the data. It reads the weights only in load_model(), so that a mistake in the data
-/// costs no download of them. The members that are not const are collective.
-class Task {
+class Objective {
  public:
-  virtual ~Task() = default;
+  virtual ~Objective() = default;
 
-  // ---- The data
-
-  /// The rows that a Sampler chooses from, or 0.
-  virtual std::int64_t training_size() const = 0;
-  virtual std::int64_t validation_size() const = 0;
-  virtual BatchSize measure(Split split, const Selection& rows) const = 0;
-  /// Changes whenever the training rows or their order do.
-  virtual std::string fingerprint() const = 0;
-  /// Such as "10 examples, 65 tokens".
-  virtual std::string describe_data() const = 0;
-  virtual DataCounts counts() const = 0;
-  /// Fills in the defaults that the model gives, as far as they are known yet.
-  virtual void resolve(RunConfig& config) const = 0;
-
-  // ---- The model
-
-  /// Such as "gpt2 from scratch".
-  virtual std::string describe_model() const = 0;
-  /// The model's defining_keys(), of which there are none if no file describes it.
-  virtual std::string model_keys() const { return "{}"; }
-  /// That of a model on the hub, or else empty.
-  virtual std::string commit() const { return {}; }
-  /// Call it before the members below. The Engine lives as long as the Task.
-  virtual Engine& load_model(const EngineOptions& options) = 0;
-  /// Of a part of a step's rows, which may be empty.
-  virtual Loss training_loss(const Selection& selection, const Selection& step) = 0;
-  virtual Score validate(const Selection& selection) = 0;
-
-  /// The files that turn a checkpoint into a model. Rank 0's count.
-  virtual const Attachments& attachments() const = 0;
-  /// About what save_model() writes.
-  virtual std::int64_t model_bytes() const = 0;
-  virtual void save_model(const std::filesystem::path& folder) = 0;
-  /// Goes on with the weights that were saved in output_dir, to evaluate them and no longer to train. The Engine that
-  /// it returns takes the place of the earlier one.
-  virtual Engine& load_saved_model(const EngineOptions& options) = 0;
-
-  /// The model has the weights that it came with, even if the run then resumes. Nothing has been written yet.
-  virtual void before_training() {}
-  /// The model and the reports have been saved.
-  virtual void after_training() {}
+  /// Called while the model has its initial weights, even if the run then resumes: the place to compute what the loss
+  /// needs of a reference model. A dry run does not call it.
+  virtual void prepare(Engine& /*engine*/) {}
+  /// Of some of a step's training rows, which may be none.
+  virtual Loss loss(const Selection& rows, const Selection& step) = 0;
+  /// Of some validation rows.
+  virtual Score score(const Selection& rows) = 0;
 };
 
-/// What the reports count as a token, in the plural.
-inline std::string_view token_unit(const RunConfig& config) {
-  return config.task == TaskKind::Mnist ? "images" : "tokens";
-}
+// ---- The three together
 
-enum class Use : std::uint8_t {
-  Training,
-  /// Without training data, and with the files' weights, frozen.
-  Evaluation,
+struct Task {
+  std::unique_ptr<Data> data;
+  std::unique_ptr<Model> model;
+  std::unique_ptr<Objective> objective;
 };
 
 struct TaskOptions {
-  Use use = Use::Training;
+  bool training = true;             ///< If not, there is no training data, and the weights are the files', frozen.
+  bool shapes_only = false;         ///< For a dry run, which reads no weights and saves none.
   std::optional<std::string> date;  ///< What a chat template takes for today, as YYYY-MM-DD.
   std::string commit;               ///< Unless it is empty, it takes the place of model_revision.
-  bool shapes_only = false;         ///< For a plan, which reads no weights and saves none.
 };
 
-/// Collective. Each node may have its own copy of a file, and ranks that differed would train on some examples twice.
-void require_equal_data(const Runtime& runtime, std::string_view fingerprint, std::int64_t validation_size);
+/// What the parts are made from. What it refers to must outlive them.
+struct TaskContext {
+  const RunConfig& config;
+  const Runtime& runtime;
+  Observer& observer;
+  TaskOptions options;
+};
 
-/// Collective: the same for a model's weights, of which the ranks would otherwise train a mixture.
-void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name);
+/// Collective: the config's task, with its data read.
+Task open_task(const TaskContext& context);
 
-/// Collective: the config's task, with its data read. The arguments must outlive the result.
-std::unique_ptr<Task> open_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
-                                Observer& observer);
-
-// Predicting the next token: `task: sft` and `task: pretrain`.
-
-/// Reads the model's config and the data. Not collective. The arguments must outlive the result.
-std::unique_ptr<Task> make_language_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
-                                         Observer& observer);
-
-// Training a small convolutional network on the MNIST digits.
-
-/// As open_task(), but on this rank alone.
-std::unique_ptr<Task> make_mnist_task(const RunConfig& config, const TaskOptions& options, const Runtime& runtime,
-                                      Observer& observer);
+// The rows of open_task()'s table, each in a file of its own. Not collective.
+Task open_next_token_task(const TaskContext& context);
+Task open_mnist_task(const TaskContext& context);
 
 }  // namespace fp8train::trainer

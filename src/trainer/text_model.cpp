@@ -1,9 +1,31 @@
 #include "trainer/text_model.hpp"
+
 #include "core/check.hpp"
 #include "core/range_error.hpp"
+#include "hub/load.hpp"
+#include "trainer/output_dir.hpp"
 #include "trainer/runtime.hpp"
 
 namespace fp8train::trainer {
+
+namespace {
+
+/// The one that `generate` will use on the saved model. Rows of ids leave a model's format as it was.
+std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
+  if (inputs.trains_on_conversations()) return inputs.used_chat_template();
+  return prompt_template(inputs, inputs.trains_on_plain_text() ? PromptMode::Raw : PromptMode::AsTrained);
+}
+
+}  // namespace
+
+void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name) {
+  if (runtime.world_size() == 1) return;
+  std::string mine;
+  runtime.communicator()->together(
+      "sampling the weights", [&] { mine = defining_keys(model.config()) + base_fingerprint(model).begin()->second; });
+  if (const auto rank = first_differing_rank(runtime, "comparing the weights", mine))
+    fail<InputError>("rank {} finds another model at {} than rank 0; give every rank the same files", *rank, name);
+}
 
 ModelSaver::ModelSaver(const RunConfig& config, Inputs& inputs, const CausalLm& model, Observer& observer)
     : config_(config),
@@ -55,50 +77,101 @@ ExportOptions ModelSaver::options(const std::filesystem::path& folder) const {
   return result;
 }
 
-namespace {
-
-/// The one that generate will use on the saved model. Rows of ids leave a model's format as it was.
-std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
-  if (inputs.trains_on_conversations()) return inputs.used_chat_template();
-  return template_to_ask_with(inputs, inputs.trains_on_plain_text() ? Asking::Raw : Asking::AsTrained);
+std::unique_ptr<TextModel> open_text_model(const TaskContext& context) {
+  const bool training = context.options.training;
+  if (training) require_files(context.config, Split::Train);
+  if (!training || !context.config.validation_file.empty()) require_files(context.config, Split::Validation);
+  return std::make_unique<TextModel>(context);
 }
 
-}  // namespace
+TextModel::TextModel(const TaskContext& context)
+    : context_(context), inputs_(context.config, context.observer, context.options.commit) {
+  const auto& [config, runtime, observer, options] = context;
+  if (options.date) inputs_.set_chat_date(*options.date);
+  const EngineOptions& engine = config.engine;
+  info_ = {.description = config.model_name_or_path + (options.training && config.from_scratch ? " from scratch" : ""),
+           .config_keys = defining_keys(inputs_.model_config()),
+           .commit = inputs_.files().commit().value_or(""),
+           .max_length = inputs_.max_length(),
+           .save_dtype = config.save_dtype,
+           // It is not served in FP8, whose casts can add several percent to a loss.
+           .serving_precision =
+               engine.precision == Precision::FP8 ? precision_of(engine.fp8.compute_dtype) : engine.precision};
+}
 
-void SampleAnswers::answer(RunningModel& model, Inputs& inputs) {
-  const std::vector<std::string>& prompts = config_.sample_prompts;
+Engine& TextModel::load(const EngineOptions& options) {
+  const RunConfig& config = context_.config;
+  const bool shapes_only = context_.options.shapes_only;
+  std::unique_ptr<CausalLm> model;
+  context_.runtime.communicator()->together("opening the model", [&] {
+    if (!context_.options.training) {
+      if (holds_model(config.output_dir) && !is_same_file(config.model_name_or_path, config.output_dir))
+        context_.observer.on_info("for the trained model, add --model_name_or_path " + config.output_dir.string());
+      model = inputs_.frozen_model();
+      return;
+    }
+    if (config.lora_r > 0) check_adapter_folder(config.output_dir, inputs_.files());
+    if (const ModelFiles* base = inputs_.files().base()) check_adapter_folder(config.output_dir, *base);
+    model = inputs_.trainable_model({.shapes_only = shapes_only});
+    if (shapes_only) return;
+    saver_.emplace(config, inputs_, *model, context_.observer);
+    info_.save_dtype = saver_->dtype();
+    info_.saved_bytes = saver_->bytes();
+    if (context_.runtime.rank() == 0) info_.attachments = saver_->attachments();
+  });
+  if (!shapes_only) require_equal_weights(context_.runtime, *model, config.model_name_or_path);
+  return running_.emplace(context_.runtime, std::move(model), options).engine();
+}
+
+Engine& TextModel::load_saved(const EngineOptions& options) {
+  const RunConfig& config = context_.config;
+  // An FP32 file holds exactly the values that the Engine has.
+  if (saver_->dtype() == DType::F32 && options.precision == config.engine.precision) return running_->engine();
+  saver_.reset();
+  running_.reset();
+  std::unique_ptr<CausalLm> model;
+  context_.runtime.communicator()->together("opening the saved model", [&] {
+    model = load_model(ModelFiles(std::filesystem::absolute(config.output_dir), hub_options(context_.observer)));
+  });
+  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+  return running_.emplace(context_.runtime, std::move(model), options).engine();
+}
+
+void TextModel::answer_sample_prompts() {
+  const std::vector<std::string>& prompts = context_.config.sample_prompts;
   if (prompts.empty()) return;
   std::string problem;
   {
-    const Engine::Evaluation evaluation(model.engine());  // The other ranks wait at its end, and lend their weights.
-    for (std::size_t index = 0; runtime_.rank() == 0 && index < prompts.size() && problem.empty(); ++index) {
+    // The other ranks wait at its end, and meanwhile take part in gathering the weights.
+    const Engine::Evaluation evaluation(running_->engine());
+    for (std::size_t index = 0; context_.runtime.rank() == 0 && index < prompts.size() && problem.empty(); ++index) {
       try {
-        if (samples_.empty()) chat_ = template_of_run(inputs);
-        Answer reply = answer_prompt(index, model, inputs);
+        if (samples_.empty()) sample_template_ = template_of_run(inputs_);
         if (index < samples_.size()) {
-          samples_[index].after = std::move(reply);
+          samples_[index].after = answer(index);
         } else {
-          samples_.push_back({.prompt = prompts[index], .before = std::move(reply)});
+          samples_.push_back({.prompt = prompts[index], .before = answer(index)});
         }
       } catch (const InputError& error) {
-        problem = fmt::format("{}, item {}: {}", config_.where("sample_prompts"), index + 1, error.what());
+        problem = fmt::format("{}, item {}: {}", context_.config.where("sample_prompts"), index + 1, error.what());
       }
     }
   }
-  on_first_rank(runtime_, "answering sample_prompts", [&] {
+  on_first_rank(context_.runtime, "answering sample_prompts", [&] {
     if (!problem.empty()) throw InputError(problem);
-    observer_.on_samples(samples_);
+    context_.observer.on_samples(samples_);
   });
 }
 
-Answer SampleAnswers::answer_prompt(std::size_t index, RunningModel& model, Inputs& inputs) const {
-  observer_.on_progress("answering sample_prompts", static_cast<std::int64_t>(index),
-                        std::ssize(config_.sample_prompts));
+Answer TextModel::answer(std::size_t prompt) {
+  const RunConfig& config = context_.config;
+  context_.observer.on_progress("answering sample_prompts", static_cast<std::int64_t>(prompt),
+                                std::ssize(config.sample_prompts));
   std::string text;
-  const StopReason reason = model.reply(inputs.tokenizer(), chat_,
-                                        {.prompt = config_.sample_prompts[index],
-                                         .options = {.max_new_tokens = config_.sample_max_new_tokens},
-                                         .on_text = [&](std::string_view piece) { text += piece; }});
+  const StopReason reason = running_->reply(inputs_.tokenizer(), sample_template_,
+                                            {.prompt = config.sample_prompts[prompt],
+                                             .options = {.max_new_tokens = config.sample_max_new_tokens},
+                                             .on_text = [&](std::string_view piece) { text += piece; }});
   return {.text = std::move(text), .cut_short = reason != StopReason::EndOfText};
 }
 

@@ -1,14 +1,21 @@
-// Saving a language model as a config asks.
+// A config's language model in a run: loading it, saving it, and its answers to sample_prompts.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
+
 #include "hub/export.hpp"
 #include "trainer/inference.hpp"
 #include "trainer/inputs.hpp"
+#include "trainer/task.hpp"
 
 namespace fp8train::trainer {
 
+/// Collective. Each node may have its own copy of the files, and the ranks would otherwise train a mixture of models.
+void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name);
+
+/// Saves a language model as a config asks.
 class ModelSaver {
  public:
   /// Reads all that saving needs but the weights, and touches the model's files no more. The arguments but `inputs`
@@ -37,23 +44,37 @@ class ModelSaver {
   ExportOptions of_data_;
 };
 
-/// What a model makes of sample_prompts before training, and after it. The arguments must outlive it.
-class SampleAnswers {
+/// The Model of every task that trains a language model.
+class TextModel final : public Model {
  public:
-  SampleAnswers(const RunConfig& config, const Runtime& runtime, Observer& observer)
-      : config_(config), runtime_(runtime), observer_(observer) {}
+  explicit TextModel(const TaskContext& context);
 
-  /// Collective, though rank 0 alone generates. It reports the answers, and on a second call both sets.
-  void answer(RunningModel& model, Inputs& inputs);
+  /// Read the data through this, before load(): the saved model takes its chat template and stop tokens from there.
+  Inputs& inputs() { return inputs_; }
+  /// Another one after each load.
+  CausalLm& network() { return running_->model(); }
+  const Device& device() const { return running_->device(); }
+
+  Engine& load(const EngineOptions& options) override;
+  void save(const std::filesystem::path& folder) override {
+    saver_->save(context_.runtime, running_->engine(), folder);
+  }
+  Engine& load_saved(const EngineOptions& options) override;
+  /// Rank 0 alone generates. A second call reports both sets of answers.
+  void answer_sample_prompts() override;
 
  private:
-  Answer answer_prompt(std::size_t index, RunningModel& model, Inputs& inputs) const;
+  Answer answer(std::size_t prompt);
 
-  const RunConfig& config_;
-  const Runtime& runtime_;
-  Observer& observer_;
-  std::optional<ChatTemplate> chat_;  ///< Chosen before training.
+  TaskContext context_;
+  Inputs inputs_;
+  std::optional<RunningModel> running_;
+  std::optional<ModelSaver> saver_;
+  std::optional<ChatTemplate> sample_template_;  ///< Chosen before training.
   std::vector<Sample> samples_;
 };
+
+/// Checks that the data files exist, since opening the model may mean a download, and then reads its config.json.
+std::unique_ptr<TextModel> open_text_model(const TaskContext& context);
 
 }  // namespace fp8train::trainer

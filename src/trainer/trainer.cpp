@@ -1,8 +1,12 @@
+// What a run checks, what it writes when, and on which rank.
 #include "trainer/trainer.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
+
 #include "backend/backend.hpp"
 #include "comm/communicator.hpp"
 #include "config/keys.hpp"
@@ -22,36 +26,12 @@
 namespace fp8train::trainer {
 namespace {
 
-constexpr double kMillion = 1e6;
-
 std::string describe_precision(const RunConfig& config, const ModelSummary& model) {
   if (config.engine.precision != Precision::FP8) return config::value_of(config, "precision");
   return fmt::format("{} linear layers in FP8 at {} with {} scaling; left out: {}", model.fp8_layers.size(),
                      config::value_of(config, "fp8.opt_level"), config::value_of(config, "fp8.recipe"),
                      model.other_layers.empty() ? "none" : fmt::format("{}", fmt::join(model.other_layers, ", ")));
 }
-
-}  // namespace
-
-void announce(const RunConfig& config, const RunPlan& plan, const Runtime& runtime, const Task& task,
-              const ModelSummary& model, Observer& observer) {
-  const bool is_alone = runtime.world_size() == 1;
-  observer.on_info(fmt::format("device: {}", backend_of(runtime.device()).description()));
-  if (!is_alone)
-    observer.on_info(fmt::format("ranks: {} at ZeRO stage {}, over {}", runtime.world_size(), config.engine.zero_stage,
-                                 runtime.communicator()->description()));
-  observer.on_info(fmt::format("model: {}, {:.2f}M parameters, {} of training state{}", task.describe_model(),
-                               static_cast<double>(model.parameters) / kMillion, byte_size(model.state_bytes),
-                               is_alone ? "" : " on this rank"));
-  observer.on_info("precision: " + describe_precision(config, model));
-  observer.on_info(fmt::format("data: {}; {}, {} per epoch", task.describe_data(), counted(plan.total_steps, "step"),
-                               plan.steps_per_epoch));
-  for (const std::string& warning : plan_warnings(config, plan)) observer.on_warning(warning);
-}
-
-// A job from start to end: what is checked, what is written when, and by which rank.
-
-namespace {
 
 /// What a rank's share of the job took.
 struct Footprint {
@@ -61,12 +41,17 @@ struct Footprint {
 };
 
 /// The rank with the most state, but the highest peak of any.
-Footprint fullest_rank(const Runtime& runtime, const Footprint& mine) {
+Footprint largest_footprint(const Runtime& runtime, const Footprint& mine) {
   const std::vector<Footprint> all = runtime.communicator()->all_gather_value("summing up the run", mine);
-  Footprint fullest = std::ranges::max(all, {}, &Footprint::state_bytes);
-  fullest.peak_memory_bytes = std::ranges::max(all, {}, &Footprint::peak_memory_bytes).peak_memory_bytes;
-  return fullest;
+  Footprint largest = std::ranges::max(all, {}, &Footprint::state_bytes);
+  largest.peak_memory_bytes = std::ranges::max(all, {}, &Footprint::peak_memory_bytes).peak_memory_bytes;
+  return largest;
 }
+
+struct CheckpointDefect {
+  FoundCheckpoint::Condition condition;
+  std::string problem;
+};
 
 class Trainer {
  public:
@@ -77,8 +62,8 @@ class Trainer {
         observer_(observer),
         log_(observer),
         task_options_(open_output_dir()),
-        task_(open_task(config, task_options_, runtime, observer)),
-        sampler_(runtime, task_->training_size(), sampler_options(config)),
+        task_(open_task({config, runtime, observer, task_options_})),
+        sampler_(runtime, data().training_rows, sampler_options(config)),
         plan_(make_plan(config, sampler_.steps_per_epoch())) {}
 
   RunResult run() try {
@@ -86,18 +71,19 @@ class Trainer {
     if (decision.action == Decision::Action::AlreadyFinished)
       return {.ending = Ending::FinishedEarlier, .progress = decision.start.progress};
 
-    Engine& engine = task_->load_model(engine_options(config_, plan_));
+    Engine& engine = task_.model->load(engine_options(config_, plan_));
     on_first_rank(runtime_, "checking the disk", [&] {
-      output_->require_room(found_.holds_source_model ? bytes_with_checkpoint() : task_->model_bytes());
+      output_->require_room(found_.holds_source_model ? bytes_with_checkpoint() : model().saved_bytes);
     });
-    announce(config_, plan_, runtime_, *task_, engine.summary(), observer_);
-    task_->before_training();
+    log_setup(engine.summary());
+    task_.model->answer_sample_prompts();
+    task_.objective->prepare(engine);
     const Start start = load_checkpoint(engine, decision);
 
     RunSummary summary = {.device = runtime_.device().name(),
                           .world_size = runtime_.world_size(),
                           .model = engine.summary(),
-                          .examples = task_->counts()};
+                          .data = data()};
     if (train_and_save(engine, start, summary)) return finish(summary);
     log_.flush(report::RunState::Stopped);
     return {.ending = Ending::Stopped, .progress = summary.progress};
@@ -107,22 +93,41 @@ class Trainer {
   }
 
  private:
+  const DataInfo& data() const { return task_.data->info(); }
+  const ModelInfo& model() const { return task_.model->info(); }
   std::filesystem::path folder() const { return std::filesystem::absolute(config_.output_dir); }
 
   RunConfig resolved_config() const {
     RunConfig resolved = config_;
-    task_->resolve(resolved);
+    if (model().max_length) resolved.max_length = model().max_length;
+    resolved.save_dtype = model().save_dtype;
     resolved.output_dir = folder();
     return resolved;
   }
 
   RunIdentity identity() const {
     return {.config = config::to_yaml(resolved_config()),
-            .model_keys = task_->model_keys(),
-            .data_fingerprint = task_->fingerprint(),
+            .model_keys = model().config_keys,
+            .data_fingerprint = data().fingerprint,
             .global_batch_size = sampler_.step_size(),
             .date = *task_options_.date,
-            .commit = task_->commit()};
+            .commit = model().commit};
+  }
+
+  void log_setup(const ModelSummary& summary) const {
+    constexpr double kMillion = 1e6;
+    const bool is_alone = runtime_.world_size() == 1;
+    observer_.on_info(fmt::format("device: {}", backend_of(runtime_.device()).description()));
+    if (!is_alone)
+      observer_.on_info(fmt::format("ranks: {} at ZeRO stage {}, over {}", runtime_.world_size(),
+                                    config_.engine.zero_stage, runtime_.communicator()->description()));
+    observer_.on_info(fmt::format("model: {}, {:.2f}M parameters, {} of training state{}", model().description,
+                                  static_cast<double>(summary.parameters) / kMillion, byte_size(summary.state_bytes),
+                                  is_alone ? "" : " on this rank"));
+    observer_.on_info("precision: " + describe_precision(config_, summary));
+    observer_.on_info(fmt::format("data: {}; {}, {} per epoch", data().description, counted(plan_.total_steps, "step"),
+                                  plan_.steps_per_epoch));
+    for (const std::string& warning : plan_warnings(config_, plan_)) observer_.on_warning(warning);
   }
 
   // ---- Where to start. Rank 0 reads the folder and decides, and all ranks get its answers and errors.
@@ -131,20 +136,20 @@ class Trainer {
   TaskOptions open_output_dir() {
     constexpr std::string_view kPurpose = "opening output_dir";
     on_first_rank(runtime_, kPurpose, [&] {
-      found_ = output_.emplace(config_).survey(config_);
+      found_ = output_.emplace(config_).read_state(config_);
       if (!found_.checkpoints.empty()) return;
-      if (const auto obstacle = obstacle_to_new_run(found_, config_)) throw InputError(*obstacle);
+      if (const auto refusal = new_run_refusal(found_, config_)) throw InputError(*refusal);
     });
-    const std::string lock = of_first_rank(runtime_, kPurpose, output_ ? output_->lock().id() : std::string());
+    const std::string lock = broadcast(runtime_, kPurpose, output_ ? output_->lock().id() : std::string());
     runtime_.communicator()->together(kPurpose, [&] {
       if (!FolderLock::is_seen_in(folder(), lock))
         fail<InputError>("{}: {} is not the folder that rank 0 writes to; choose one that all ranks share",
                          config_.where("output_dir"), folder().string());
     });
     const std::optional<RunIdentity> earlier = run_to_continue(found_, config_);
-    return {.date = of_first_rank(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
-            .commit = of_first_rank(runtime_, kPurpose,
-                                    earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
+    return {
+        .date = broadcast(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
+        .commit = broadcast(runtime_, kPurpose, earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
   }
 
   bool has_same_model(const RunIdentity& earlier) const {
@@ -158,59 +163,61 @@ class Trainer {
     on_first_rank(runtime_, kPurpose, [&] {
       decision = decide_start(found_, resolved_config(), identity(), plan_.total_steps);
       for (const std::string& warning : decision.warnings)
-        if (told_.insert(warning).second) observer_.on_warning(warning);
+        if (warned_.insert(warning).second) observer_.on_warning(warning);
       if (decision.action == Decision::Action::Refuse) throw InputError(decision.refusal);
     });
-    return {.action = of_first_rank(runtime_, kPurpose, decision.action),
-            .checkpoint = of_first_rank(runtime_, kPurpose, decision.checkpoint.string()),
-            .start = of_first_rank(runtime_, kPurpose, decision.start)};
+    return {.action = broadcast(runtime_, kPurpose, decision.action),
+            .checkpoint = broadcast(runtime_, kPurpose, decision.checkpoint.string()),
+            .start = broadcast(runtime_, kPurpose, decision.start)};
   }
 
-  /// Decides again whenever the checkpoint turns out to be of no use.
+  /// Only loading a checkpoint verifies its weights. One that fails is recorded in found_, and the run decides again.
   Start load_checkpoint(Engine& engine, Decision decision) {
-    using enum FoundCheckpoint::Condition;
-    for (; decision.action == Decision::Action::Resume; decision = decide()) {
-      const std::string checkpoint = decision.checkpoint;
-      try {
-        if (!on_any_rank(runtime_, "comparing the base",
-                         has_other_base(engine.load(checkpoint), task_->attachments()))) {
-          observer_.on_info(fmt::format("resuming from {}", checkpoint));
-          break;
-        }
-        found_.rule_out(checkpoint, Unusable,
-                        fmt::format("cannot resume from {}: {} has other weights than those that the adapter was "
-                                    "trained on",
-                                    checkpoint, config_.model_name_or_path));
-      } catch (const DamagedCheckpointError& error) {
-        found_.rule_out(checkpoint, Damaged, error.what());
+    while (decision.action == Decision::Action::Resume) {
+      const std::optional<CheckpointDefect> defect = try_load(engine, decision.checkpoint);
+      if (!defect) {
+        observer_.on_info(fmt::format("resuming from {}", decision.checkpoint.string()));
+        break;
       }
+      found_.rule_out(decision.checkpoint, defect->condition, defect->problem);
+      decision = decide();
     }
     return decision.start;
+  }
+
+  std::optional<CheckpointDefect> try_load(Engine& engine, const std::filesystem::path& checkpoint) try {
+    const bool is_other = has_other_base(engine.load(checkpoint), model().attachments);
+    if (!on_any_rank(runtime_, "comparing the base", is_other)) return std::nullopt;
+    return CheckpointDefect{
+        FoundCheckpoint::Condition::Unusable,
+        fmt::format("cannot resume from {}: {} has other weights than those that the adapter was trained on",
+                    checkpoint.string(), config_.model_name_or_path)};
+  } catch (const DamagedCheckpointError& error) {
+    return CheckpointDefect{FoundCheckpoint::Condition::Damaged, error.what()};
   }
 
   // ---- The steps
 
   /// Until here output_dir is as it was. Returns whether the run had stopped short of its last step's evaluation.
-  bool begin_writing(const Start& start, const ModelSummary& model) {
+  bool begin_writing(const Start& start, const ModelSummary& summary) {
     const std::int64_t steps = start.steps_in_folder;
     on_first_rank(runtime_, "preparing output_dir", [&] {
       const RunConfig resolved = resolved_config();
       clear_checkpoints_after(steps, folder(), observer_);
       check_room_for_checkpoints(
-          resolved, {.checkpoints = checkpoints_after(start.progress.step), .model_bytes = task_->model_bytes()},
+          resolved, {.checkpoints = checkpoints_after(start.progress.step), .model_bytes = model().saved_bytes},
           observer_);
       output_->begin(resolved);
       log_.open_files({.folder = folder(),
                        .metrics_file = output_->metrics_file(),
                        .step = start.progress.step,
                        .continues_folder = steps > 0,
-                       .run = describe_run(resolved, plan_, runtime_, model),
-                       .fp8_layers = model.fp8_layers,
+                       .run = describe_run(resolved, plan_, runtime_, summary),
+                       .fp8_layers = summary.fp8_layers,
                        .fp8 = config_.engine.fp8},
                       {.steps = steps, .evaluations = std::min(steps, plan_.total_steps - 1)});
     });
-    return of_first_rank(runtime_, "preparing output_dir", log_.last_evaluated()) < steps &&
-           plan_.evaluates_midway(steps);
+    return broadcast(runtime_, "preparing output_dir", log_.last_evaluated()) < steps && plan_.evaluates_midway(steps);
   }
 
   std::int64_t checkpoints_after(std::int64_t step) const {
@@ -221,9 +228,9 @@ class Trainer {
   /// Returns false if the run was stopped.
   bool train_and_save(Engine& engine, const Start& start, RunSummary& summary) {
     const bool owes_evaluation = begin_writing(start, summary.model);
-    CheckpointWriter checkpoints(resolved_config(), identity(), task_->attachments(), start.steps_in_folder, runtime_,
+    CheckpointWriter checkpoints(resolved_config(), identity(), model().attachments, start.steps_in_folder, runtime_,
                                  observer_);
-    const LoopParts parts = {config_, plan_, runtime_, *task_, engine, sampler_, checkpoints, log_, observer_};
+    const LoopParts parts = {config_, plan_, runtime_, task_, engine, sampler_, checkpoints, log_, observer_};
     Loop loop(parts, start.progress);
     if (owes_evaluation) loop.evaluate();
     const bool finished = loop.run();
@@ -239,56 +246,56 @@ class Trainer {
   }
 
   std::int64_t bytes_with_checkpoint() const {
-    return task_->model_bytes() + checkpoint_bytes(resolved_config(), task_->model_bytes());
+    return model().saved_bytes + checkpoint_bytes(resolved_config(), model().saved_bytes);
   }
 
   // ---- The end
 
   /// As it is served, if every rank has room for that.
-  EngineOptions options_for_saved_model(const ModelSummary& model) {
-    EngineOptions served = serving_options(config_);
+  EngineOptions options_for_saved_model(const ModelSummary& summary) {
+    EngineOptions served = evaluation_options(config_, model().serving_precision);
     if (served.precision == config_.engine.precision) return served;
     const std::int64_t peak = runtime_.device().peak_memory_bytes();
     const auto available = available_bytes(runtime_.device().name() != "cpu", {.world_size = runtime_.world_size()});
     const bool fits =
-        serving_peak_bytes(config_, model, peak, runtime_.world_size()) <= std::max(peak, available.value_or(0));
+        serving_peak_bytes(config_, summary, peak, runtime_.world_size()) <= std::max(peak, available.value_or(0));
     if (!on_any_rank(runtime_, "opening the saved model", !fits)) return served;
     observer_.on_warning(
         "there is no room to run the saved model as it will be served, so it runs in FP8, where its loss may be "
         "several percent higher");
-    return evaluation_options(config_);
+    return evaluation_options(config_, config_.engine.precision);
   }
 
   /// Null if it cannot be read, as when an adapter's base has moved during the run.
-  Engine* load_saved_model(const ModelSummary& model) try {
-    return &task_->load_saved_model(options_for_saved_model(model));
+  Engine* load_saved_model(const ModelSummary& summary) try {
+    return &task_.model->load_saved(options_for_saved_model(summary));
   } catch (const InputError& error) {
-    observer_.on_warning(fmt::format("the result is saved, but cannot be tried out: {}", error.what()));
+    observer_.on_warning(fmt::format("the result is saved, but cannot be loaded: {}", error.what()));
     return nullptr;
   }
 
   /// From here on the model is the one in the file, rounded as it will be served.
   RunResult finish(RunSummary summary) {
     Engine* saved =
-        task_->validation_size() > 0 || !config_.sample_prompts.empty() ? load_saved_model(summary.model) : nullptr;
-    if (saved != nullptr && task_->validation_size() > 0) {
-      summary.evaluation = evaluate(runtime_, *task_, *saved, config_.per_device_train_batch_size, observer_);
+        data().validation_rows > 0 || !config_.sample_prompts.empty() ? load_saved_model(summary.model) : nullptr;
+    if (saved != nullptr && data().validation_rows > 0) {
+      summary.evaluation = evaluate(runtime_, task_, *saved, config_.per_device_train_batch_size, observer_);
       log_.add_evaluation(summary.progress.step, *summary.evaluation);
       require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
     }
-    const Footprint fullest = fullest_rank(runtime_, {.state_bytes = summary.model.state_bytes,
-                                                      .peak_memory_bytes = runtime_.device().peak_memory_bytes(),
-                                                      .sent_bytes = summary.sent_bytes_per_step});
-    summary.model.state_bytes = fullest.state_bytes;
-    summary.peak_memory_bytes = fullest.peak_memory_bytes;
-    summary.sent_bytes_per_step = fullest.sent_bytes;
+    const Footprint largest = largest_footprint(runtime_, {.state_bytes = summary.model.state_bytes,
+                                                           .peak_memory_bytes = runtime_.device().peak_memory_bytes(),
+                                                           .sent_bytes = summary.sent_bytes_per_step});
+    summary.model.state_bytes = largest.state_bytes;
+    summary.peak_memory_bytes = largest.peak_memory_bytes;
+    summary.sent_bytes_per_step = largest.sent_bytes;
     log_.flush(report::RunState::Finished);
     try {
       if (output_) output_->write_summary(summary_json(config_, summary));
     } catch (const Error& error) {
       observer_.on_warning(fmt::format("{}; the model is saved all the same", error.what()));
     }
-    if (saved != nullptr) task_->after_training();
+    if (saved != nullptr) task_.model->answer_sample_prompts();
     return {
         .progress = summary.progress, .peak_memory_bytes = summary.peak_memory_bytes, .evaluation = summary.evaluation};
   }
@@ -298,10 +305,10 @@ class Trainer {
   Observer& observer_;
   std::optional<OutputDir> output_;  ///< On rank 0 alone, as is what found_ says.
   FolderState found_;
-  std::set<std::string> told_;  ///< Warnings, which a second decision would repeat.
+  std::set<std::string> warned_;  ///< Warnings, which a second decision would repeat.
   RunLog log_;
   TaskOptions task_options_;
-  std::unique_ptr<Task> task_;
+  Task task_;
   Sampler sampler_;
   RunPlan plan_;
 };

@@ -1,17 +1,13 @@
+// A training run from start to end.
 #pragma once
 
 #include <optional>
+
 #include "config/config.hpp"
 #include "trainer/checkpoints.hpp"
 #include "trainer/observer.hpp"
-#include "trainer/plan.hpp"
-#include "trainer/task.hpp"
 
 namespace fp8train::trainer {
-
-/// Tells what a run is about to do, and warns of the settings that its length makes pointless.
-void announce(const RunConfig& config, const RunPlan& plan, const Runtime& runtime, const Task& task,
-              const ModelSummary& model, Observer& observer);
 
 enum class Ending : std::uint8_t {
   Finished,
@@ -24,11 +20,11 @@ enum class Ending : std::uint8_t {
 struct RunResult {
   Ending ending = Ending::Finished;
   RunProgress progress;
-  std::int64_t peak_memory_bytes = 0;          ///< Of the fullest rank.
+  std::int64_t peak_memory_bytes = 0;          ///< The highest of any rank.
   std::optional<EvaluationResult> evaluation;  ///< Of the model as it was saved.
 };
 
-/// Collective: runs a whole job, or what is left of it, and writes the model and its reports to output_dir.
+/// Collective: runs a job, or what is left of it, and writes the model and its reports to output_dir.
 /// Whatever is wrong with the config or its files throws InputError before any step, and before a file is replaced.
 RunResult train(const RunConfig& config, Observer& observer);
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "config/faults.hpp"
+#include "config/errors.hpp"
 #include "config/keys.hpp"
 #include "fp8train/error.hpp"
 #include "io/files.hpp"
@@ -91,10 +91,10 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"learning_rate:", "run.yaml:2: learning_rate has no value"},
       {"learning_rate: [1]", "run.yaml:2: learning_rate must be a number above 0, not a list"},
       {"adam_beta2: 1", "run.yaml:2: adam_beta2 must be a number from 0 to below 1"},
-      {"max_steps: -2", "run.yaml:2: max_steps must be a whole number from 1"},
-      {"max_steps: 2.5", "run.yaml:2: max_steps must be a whole number"},
+      {"max_steps: -2", "run.yaml:2: max_steps must be an integer from 1"},
+      {"max_steps: 2.5", "run.yaml:2: max_steps must be an integer"},
       {"max_steps: 1e30", "run.yaml:2: max_steps must be at most"},
-      {"zero_stage: 4", "run.yaml:2: zero_stage must be a whole number from 0 to 3"},
+      {"zero_stage: 4", "run.yaml:2: zero_stage must be an integer from 0 to 3"},
       {"shuffle: maybe", "run.yaml:2: shuffle must be true or false"},
       {"precision: int8", "run.yaml:2: precision must be fp8, bf16, fp16 or fp32, not 'int8'"},
       {"fp8: {margin: hybrid}", "run.yaml:2: fp8.margin must be"},
@@ -113,7 +113,7 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"validation_split: 0.1\nvalidation_file: a", "run.yaml:2: validation_split and validation_file ("},
       {"task: dpo", "run.yaml:2: task must be sft, pretrain or mnist"},
       {"validation_split: 1", "run.yaml:2: validation_split must be a number from 0 to below 1"},
-      {"reduce_bucket_size: 0", "run.yaml:2: reduce_bucket_size must be a whole number from 1"},
+      {"reduce_bucket_size: 0", "run.yaml:2: reduce_bucket_size must be an integer from 1"},
   };
   for (const auto& [line, message] : cases) CHECK_THAT(refusal("seed: 1\n" + line + "\n"), mentions(message));
 }
@@ -171,7 +171,7 @@ TEST_CASE("other trainers' spellings set our keys") {
   CHECK_THROWS_WITH(from_yaml("optim: adafactor"), mentions("must be adamw or adam, not 'adafactor'"));
 }
 
-TEST_CASE("every fault of the file and the command line and the DeepSpeed file is in one message") {
+TEST_CASE("every error of the file and the command line and the DeepSpeed file is in one message") {
   const test::TempDir folder;
   folder.write("ds.json", R"({"amp": {"enabled": true},
       "zero_optimization": {"stage": 9, "stgae": 1},
@@ -204,7 +204,7 @@ TEST_CASE("every fault of the file and the command line and the DeepSpeed file i
   for (std::size_t i = 0; i < lines.size(); ++i) CHECK_THAT(lines[i], mentions(expected[i]));
 }
 
-TEST_CASE("the number of keys and of faults that are shown has a limit") {
+TEST_CASE("the number of keys and of errors that are shown has a limit") {
   std::string yaml;
   for (int i = 0; i < 1000; ++i) yaml += fmt::format("key{}: 1\n", i);
   CHECK(lines_of_message(refusal(yaml)).back() == "  and 800 more");
@@ -245,7 +245,7 @@ TEST_CASE("other trainers' keys that leave the result alone are named in one war
               "gradient_checkpointing_kwargs, special_tokens.pad_token, never_heard_of"});
 }
 
-TEST_CASE("other trainers' keys that would change the result are refused with the remedy") {
+TEST_CASE("other trainers' keys that would change the result are refused with advice") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"load_in_8bit: true", "'load_in_8bit' is not supported"},
       {"dataset_name: a/b", "'dataset_name' is not supported; name local files in 'train_file'"},
@@ -259,8 +259,8 @@ TEST_CASE("other trainers' keys that would change the result are refused with th
       {"completion_only_loss: false", "'completion_only_loss: false' is not supported"},
       {"enable_thinking: false", "set it under 'chat_template_kwargs'"},
       {"use_peft: true", "set 'lora_r'"},
-      {"use_peft: false\nlora_r: 8", "remove 'lora_r' to train the whole model"},
-      {"adapter:\nlora_r: 8", "remove 'lora_r' to train the whole model"},
+      {"use_peft: false\nlora_r: 8", "remove 'lora_r' to train every weight"},
+      {"adapter:\nlora_r: 8", "remove 'lora_r' to train every weight"},
       {"lora_target_linear: true\nlora_r: 8\nlora_target_modules: q_proj", "remove 'lora_target_modules'"},
       {"stage: pt", "write 'task: pretrain'"},
       {"fp8: false", "write 'precision: bf16'"},
@@ -352,7 +352,7 @@ TEST_CASE("the command line overrides the file") {
 }
 
 TEST_CASE("a bad override is refused with its key") {
-  CHECK_THAT(refusal("", {"--seed", "-1"}), mentions("command line: seed must be a whole number from 0, not '-1'"));
+  CHECK_THAT(refusal("", {"--seed", "-1"}), mentions("command line: seed must be an integer from 0, not '-1'"));
   CHECK_THAT(refusal("", {"--seed"}), mentions("seed has no value"));
   CHECK_THAT(refusal("", {"--seed", "1", "2"}), mentions("seed takes one value"));
   CHECK_THAT(refusal("", {"--seed", "1", "--seed=1"}), mentions("seed is set twice"));
@@ -475,7 +475,7 @@ TEST_CASE("every shipped config loads without a warning and names files that exi
     const RunConfig config = read_config(entry.path());
     CHECK(config_warnings(config).empty());
     ++count;
-    if (config.task == TaskKind::Mnist) continue;
+    if (!config.task.is_language_model) continue;
     CHECK(fs::exists(config.train_file.at(0)));
     CHECK(fs::exists(config.validation_file.at(0)));
     for (const std::string& prompt : config.sample_prompts)

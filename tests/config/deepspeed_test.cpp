@@ -130,11 +130,11 @@ TEST_CASE("a checkpoint that differs from a DeepSpeed file's default is told how
       {decay, "learning_rate: 0.5\nweight_decay: 0.01\nlr_scheduler_type: warmup_decay_lr\nwarmup_steps: 1000",
        "--learning_rate 0.5"},
   };
-  for (const auto& [json, saved, remedy] : cases) {
+  for (const auto& [json, saved, advice] : cases) {
     const Words changes = changes_that_forbid_resuming(saved, with_file(json));
     REQUIRE(changes.size() == 1);
-    CHECK_THAT(changes[0], mentions("(pass " + remedy + " to go on as before)"));
-    const std::string as_yaml = remedy.substr(2).insert(remedy.find(' ') - 2, ":");
+    CHECK_THAT(changes[0], mentions("(pass " + advice + " to go on as before)"));
+    const std::string as_yaml = advice.substr(2).insert(advice.find(' ') - 2, ":");
     CHECK(changes_that_forbid_resuming(saved, with_file(json, as_yaml)).empty());
   }
 }
@@ -153,10 +153,10 @@ TEST_CASE("a DeepSpeed file that cannot be followed is refused with its line and
       {R"("train_batch_size": 8)", "per_device_train_batch_size: 8", "not a multiple of 2 ranks × micro-batch 8"},
       {R"("train_batch_size": 8, "gradient_accumulation_steps": 1)", "per_device_train_batch_size: 2",
        "is not 2 ranks"},
-      {R"("train_batch_size": 0)", "", "train_batch_size must be a whole number from 1"},
+      {R"("train_batch_size": 0)", "", "train_batch_size must be an integer from 1"},
       {R"("gradient_clipping": NaN)", "", "gradient_clipping must be a number"},
       {R"("steps_per_print": [])", "", "steps_per_print must be a number from 0, not a list"},
-      {R"("zero_optimization": {"stage": 4})", "", "zero_optimization.stage must be a whole number from 0 to 3"},
+      {R"("zero_optimization": {"stage": 4})", "", "zero_optimization.stage must be an integer from 0 to 3"},
       {R"("zero_optimization": {"stgae": 1})", "", "ds.json:2: zero_optimization.stgae is not a DeepSpeed key"},
       {R"("zero_optimization": {"offload_param": {"device": "nvme"}})", "",
        "offload_param.device 'nvme' is not supported"},

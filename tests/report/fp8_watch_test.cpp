@@ -21,7 +21,7 @@ struct Net : Module<Net> {
   }
   Tensor forward(const Tensor& x) { return lm_head(hidden(x)); }
 
-  // As in a fused gated MLP, the input is so small a part of what the layer casts that it must be judged alone.
+  // As in a fused gated MLP, the input is so small a part of what the layer casts that it must be checked alone.
   Linear hidden{kWidth, std::int64_t{10} * kWidth};
   Linear lm_head{std::int64_t{10} * kWidth, 2};
 };
@@ -44,7 +44,7 @@ Warnings warnings_of(const Fp8Options& fp8, const std::function<void(int step, s
   return warnings;
 }
 
-TEST_CASE("a planted outlier draws one warning whose cures work") {
+TEST_CASE("a planted outlier draws one warning whose suggestions work") {
   const auto outlier = [](int, std::vector<float>& inputs) { inputs[7] = 1e6F; };
   const Warnings warnings = warnings_of({}, outlier);
   REQUIRE(warnings.size() == 1);
@@ -55,7 +55,7 @@ TEST_CASE("a planted outlier draws one warning whose cures work") {
   CHECK(warnings_of({}, [](int, std::vector<float>&) {}).empty());
 }
 
-TEST_CASE("inputs that outgrow a delayed scale draw a warning whose cures work") {
+TEST_CASE("inputs that outgrow a delayed scale draw a warning whose suggestions work") {
   const auto grow = [](int step, std::vector<float>& inputs) {
     for (float& input : inputs) input = std::ldexp(input, step - 12);
   };

@@ -56,17 +56,26 @@ struct Series {
   std::vector<float> values;
 };
 
-/// By tag, from all files in the order of their names.
+/// By tag, as TensorBoard's event accumulator reads a folder: the files in the order of their names, each up to a
+/// truncated record, and a session's start drops the steps from its own on.
 std::map<std::string, Series> read_events(const fs::path& folder) {
   std::map<std::string, Series> scalars;
   for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(folder), {})) {
     const std::string content = read_file(file);
-    for (std::string_view rest = content; !rest.empty();) {
+    for (std::string_view rest = content; rest.size() >= 12;) {
       const auto size = load<std::uint64_t>(rest);
       REQUIRE(load<std::uint32_t>(rest.substr(8)) == masked_crc(rest.substr(0, 8)));
+      if (rest.size() < 16 + size) break;
       REQUIRE(load<std::uint32_t>(rest.substr(12 + size)) == masked_crc(rest.substr(12, size)));
       const auto event = decode(rest.substr(12, size));
       rest.remove_prefix(16 + size);
+      if (event.contains(7) && decode(event.find(7)->second).find(1)->second == "1") {
+        const std::int64_t first = std::stoll(event.find(2)->second);
+        for (auto& [tag, series] : scalars) {
+          std::erase_if(series.steps, [&](std::int64_t step) { return step >= first; });
+          series.values.resize(series.steps.size());
+        }
+      }
       if (!event.contains(5)) continue;
       for (const auto& [number, bytes] : decode(event.find(5)->second)) {
         const auto value = decode(bytes);
@@ -139,7 +148,10 @@ TEST_CASE("a resumed run has each step once and a new run only its own") {
   const fs::path runs = folder.path() / "runs";
   RunReport killed = folder.open(0);
   Folder::train(killed, 1, 5);
-  std::ofstream(fs::directory_iterator(runs)->path(), std::ios::app) << "a record that was torn";
+  const fs::path first_file = fs::directory_iterator(runs)->path();
+  const std::string half_a_record = read_file(first_file).substr(0, 20);
+  std::ofstream(first_file, std::ios::app) << half_a_record;
+  const std::string before = read_file(first_file);
   const int checkpoint = GENERATE(2, 5);
   folder.write("metrics.jsonl", "{\"step\": 1, \"loss\": 1.5}\n");
 
@@ -147,6 +159,7 @@ TEST_CASE("a resumed run has each step once and a new run only its own") {
   Folder::train(resumed, checkpoint + 1, 6);
   for (const char* tag : {"train/loss", "fp8_underflow/a", "fp8_saturation/a"})
     CHECK(read_events(runs)[tag].steps == Steps{1, 2, 3, 4, 5, 6});
+  CHECK(read_file(first_file) == before);
   CHECK_THAT(folder.page(), mentions("step 1: 1.5") && mentions("step 6: 6.5"));
   CHECK_THAT(folder.page(), mentions("Steps 1 to 6") && mentions(">0.35%<"));
 

@@ -1,4 +1,4 @@
-// The public API for whole jobs and for language models, and the examples that use it.
+// The public API for jobs and for language models, and the examples that use it.
 #include "fp8train/fp8train.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
@@ -112,7 +112,7 @@ TEST_CASE("a batch made with the tokenizer has the loss of the same row in a fil
   CHECK_THROWS_WITH(data.train.load(too_long, 1), mentions("only 1"));
 }
 
-TEST_CASE("the SFT example resumes and saves the same bits as the program") {
+TEST_CASE("the SFT example resumes and saves a model bitwise identical to the program's") {
   const int ranks = GENERATE(1, 2);
   if (ranks > 1 && !has_mpirun()) SKIP_TEST("needs mpirun");
   const Words words = split(

@@ -16,7 +16,7 @@ void write_llama(const Job& job, int width, int layers) {
   job.write("model/config.json", config.dump());
 }
 
-TEST_CASE("a dry run foresees the real run's memory and traffic and writes nothing") {
+TEST_CASE("a dry run predicts the real run's memory and traffic and writes nothing") {
   const auto [ranks, flags] = GENERATE(std::pair(1, "--gradient_checkpointing true"), std::pair(1, "--lora_r 4"),
                                        std::pair(2, "--zero_stage 1"), std::pair(2, "--zero_stage 3"));
   if (ranks > 1 && !has_mpirun()) SKIP_TEST("there is no mpirun");
@@ -67,15 +67,15 @@ TEST_CASE("a plan that does not fit names the keys that make it fit") {
   REQUIRE_FALSE(tight.fits(tight.memory.peak_memory_bytes));
   // 90%, less NCCL's buffers for three other ranks.
   CHECK(static_cast<double>(tight.available_bytes.value_or(0)) == Approx(0.9 * 0x1p30 * 24 - 3 * 430e6));
-  REQUIRE(tight.remedies.size() >= 4);
-  CHECK(tight.remedies.front().change == "--zero_stage 1");
-  CHECK(tight.remedies.back().change == "--offload_optimizer true");
+  REQUIRE(tight.savings.size() >= 4);
+  CHECK(tight.savings.front().change == "--zero_stage 1");
+  CHECK(tight.savings.back().change == "--offload_optimizer true");
 
   const trainer::DryRun cured =
       plan(split("--device cuda --zero_stage 3 --fp8.opt_level O4 --offload_optimizer true"), 24);
-  CHECK(cured.memory.peak_memory_bytes == tight.remedies.back().peak_memory_bytes);
+  CHECK(cured.memory.peak_memory_bytes == tight.savings.back().peak_memory_bytes);
   CHECK(cured.fits(cured.memory.peak_memory_bytes));
-  CHECK(cured.remedies.empty());
+  CHECK(cured.savings.empty());
   CHECK(cured.memory.state_bytes > 4 * cured.memory.kept_bytes);
 
   CHECK_THAT(succeeded(job.train(split("--dry-run --memory-gb 1"))).out, mentions("It needs more ranks"));

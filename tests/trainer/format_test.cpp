@@ -1,7 +1,6 @@
-#include "apps/fp8train/text.hpp"
-
-#include "support/catch.hpp"
 #include "trainer/format.hpp"
+#include "apps/fp8train/console.hpp"
+#include "support/catch.hpp"
 
 namespace fp8train::cli {
 namespace {

@@ -66,10 +66,10 @@ TEST_CASE("packing keeps the loss and its dropout however a step is divided") {
   CHECK(losses("--dropout 0 --packing true --per_device_train_batch_size 5")[1] == Approx(unpacked[1]).epsilon(1e-5));
   CHECK(job.summary()["examples"]["used"] == 10);
 
-  const Series whole = losses("--dropout 0.5 --packing true --per_device_train_batch_size 6");
+  const Series undivided = losses("--dropout 0.5 --packing true --per_device_train_batch_size 6");
   const Series divided =
       losses("--dropout 0.5 --packing true --per_device_train_batch_size 2 --gradient_accumulation_steps 3");
-  CHECK(divided[0] == Approx(whole[0]).epsilon(1e-6));
+  CHECK(divided[0] == Approx(undivided[0]).epsilon(1e-6));
 }
 
 TEST_CASE("validation_split gives training and evaluation the same division") {

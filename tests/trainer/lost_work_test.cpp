@@ -1,4 +1,4 @@
-// Whatever ends a run, intact weights are saved, and ruined ones replace nothing.
+// Whatever ends a run, intact weights are saved, and diverged ones replace nothing.
 #include <cerrno>
 
 #include "core/disk_full_error.hpp"
@@ -133,16 +133,16 @@ TEST_CASE("a step that runs out of memory after a micro-batch leaves the weights
       job.config(test::split("--max_steps 3 --per_device_train_batch_size 1 --gradient_accumulation_steps 2"));
   Recorder observer;
   const Runtime runtime(config.runtime);
-  const std::unique_ptr<Task> task = open_task(config, {}, runtime, observer);
-  Sampler sampler(runtime, task->training_size(), sampler_options(config));
+  Task task = open_task({config, runtime, observer});
+  Sampler sampler(runtime, task.data->info().training_rows, sampler_options(config));
   const RunPlan plan = make_plan(config, sampler.steps_per_epoch());
-  Engine& engine = task->load_model(engine_options(config, plan));
-  CheckpointWriter writer(config, {.model_keys = "{}"}, task->attachments(), 0, runtime, observer);
+  Engine& engine = task.model->load(engine_options(config, plan));
+  CheckpointWriter writer(config, {.model_keys = "{}"}, task.model->info().attachments, 0, runtime, observer);
   RunLog log(observer);
-  Loop loop({config, plan, runtime, *task, engine, sampler, writer, log, observer}, {});
+  Loop loop({config, plan, runtime, task, engine, sampler, writer, log, observer}, {});
   REQUIRE(loop.run());
 
-  engine.backward(task->training_loss(sampler.micro_batches(3).front(), sampler.step(3)));
+  engine.backward(task.objective->loss(sampler.micro_batches(3).front(), sampler.step(3)));
   loop.save_after_failure(OutOfMemoryError("no room"));
   CHECK(checkpoints(job) == Words{"checkpoint-3"});
 }
@@ -197,16 +197,16 @@ TEST_CASE("a loss that is not finite fails and replaces no model") {
   const std::string weights = job.weights();
   const bool validates = GENERATE(false, true);
   const Words validation = {"--validation_file", "rows.jsonl"};
-  const Words ruinous = test::split("--precision fp32 --max_steps 1 --learning_rate 1e30");
-  const Outcome outcome = job.train(ruinous + kOverwrite + (validates ? validation : Words()));
+  const Words diverging = test::split("--precision fp32 --max_steps 1 --learning_rate 1e30");
+  const Outcome outcome = job.train(diverging + kOverwrite + (validates ? validation : Words()));
   CHECK(outcome.status == 1);
   CHECK_THAT(outcome.err, mentions(validates ? "validation loss is not finite" : "training loss is not finite"));
   CHECK((job.weights() == weights));
   CHECK(checkpoints(job) == Words{"checkpoint-1"});
 
-  succeeded(job.run(test::split("export --from out/checkpoint-1 --to ruined")));
+  succeeded(job.run(test::split("export --from out/checkpoint-1 --to diverged")));
   const Outcome eval =
-      job.run(test::split("eval --config job.yaml --model_name_or_path ruined") + ruinous + validation);
+      job.run(test::split("eval --config job.yaml --model_name_or_path diverged") + diverging + validation);
   CHECK(eval.status == 1);
   CHECK_THAT(eval.err, mentions("the validation loss is"));
 }
@@ -252,7 +252,7 @@ TEST_CASE("a run whose adapter's base has moved still finishes") {
   const Words words = test::split("--from_scratch false --lora_r 2 --save_dtype bf16 --model_name_or_path") +
                       Words{observer.base, "--validation_file", job.path() / "rows.jsonl"};
   CHECK(train(job.config(words), observer).ending == Ending::Finished);
-  CHECK_THAT(observer.log, mentions("cannot be tried out"));
+  CHECK_THAT(observer.log, mentions("is saved, but cannot be loaded"));
   CHECK(is_file(job.output() / "summary.json"));
 }
 

@@ -54,18 +54,18 @@ TEST_CASE_METHOD(DigitsJob, "mnist in 16 bits is rounded stochastically and scor
   CHECK(json_lines(succeeded(start("--json", 1, {"eval"})).out).at(0)["eval_loss"] == summary()["eval_loss"]);
 }
 
-TEST_CASE("mnist resumes to the same bits, but not on other images") {
+TEST_CASE("mnist resumes bitwise identically, but not on other images") {
   const std::string words = "--per_device_train_batch_size 10 --save_steps 2 --max_steps ";
-  const DigitsJob whole;
+  const DigitsJob uninterrupted;
   const DigitsJob resumed;
-  succeeded(whole.start(words + "4"));
+  succeeded(uninterrupted.start(words + "4"));
   succeeded(resumed.start(words + "2"));
   const std::string resuming = words + "4 --resume_from_checkpoint out/checkpoint-2";
   write_digits(resumed, "train", 22);
   CHECK(resumed.start(resuming).status == 2);
   write_digits(resumed, "train", 21);
   CHECK_THAT(succeeded(resumed.start(resuming)).err, !mentions("step 1/4"));
-  CHECK((resumed.weights() == whole.weights()));
+  CHECK((resumed.weights() == uninterrupted.weights()));
 }
 
 TEST_CASE("mnist on two ranks follows one, though a rank has no image") {
@@ -89,6 +89,14 @@ TEST_CASE_METHOD(DigitsJob, "mnist has a plan, in images, but no preview") {
   const Outcome preview = start("", 1, {"preview"});
   CHECK(preview.status == 2);
   CHECK_THAT(preview.err, mentions("task mnist has only images"));
+}
+
+TEST_CASE_METHOD(DigitsJob, "mnist leaves no file of the model that it replaces") {
+  succeeded(train({"--max_steps", "1"}));
+  REQUIRE(std::filesystem::exists(output() / "config.json"));
+  succeeded(start("--max_steps 1 --per_device_train_batch_size 2 --overwrite_output_dir"));
+  CHECK(open_safetensors(output() / "model.safetensors").contains("fc2.weight"));
+  CHECK(!std::filesystem::exists(output() / "config.json"));
 }
 
 TEST_CASE_METHOD(DigitsJob, "mnist names the key of a bad folder, and writes nothing") {

@@ -142,7 +142,7 @@ TEST_CASE("a user's file under a report's name is left alone") {
   CHECK((contents(job.output()) == before));
 }
 
-TEST_CASE("a run's own reports give way to the next run even if they are torn") {
+TEST_CASE("a run's own reports give way to the next run even if they are truncated") {
   const Job job;
   const Run killed(job,
                    {"--validation_file", job.path() / "rows.jsonl", "--eval_steps", "1", "--logging_steps",

@@ -131,7 +131,7 @@ TEST_CASE("the last line of a run gives the saved model's loss") {
   CHECK(log.ends_with("the saved model has validation " + eval.substr(0, eval.find(", over")) + '\n'));
 }
 
-TEST_CASE("a config's faults get a line each") {
+TEST_CASE("a config's errors get a line each") {
   const Job job;
   job.write("bad.yaml", "learning_rte: 1\nzero_stage: 7\n");
   const std::string log = job.run({"--config", "bad.yaml"}).err;
@@ -139,7 +139,7 @@ TEST_CASE("a config's faults get a line each") {
   CHECK(log.find('\n', first) < log.find("zero_stage", first));
 }
 
-TEST_CASE("resolved_config repeats the run bit for bit from another folder") {
+TEST_CASE("resolved_config gives a bitwise identical run from another folder") {
   const Job first;
   const Job second;
   succeeded(first.train({"--seed", "7", "--max_steps", "5", "--warmup_ratio", "0.3", "--dropout", "0.2", "--fp8.recipe",

@@ -24,25 +24,25 @@ fs::path state_file(const fs::path& checkpoint) {
   return {};
 }
 
-void check_same_run(const Job& job, const Job& whole) {
-  CHECK((job.weights() == whole.weights()));
+void check_same_run(const Job& job, const Job& uninterrupted) {
+  CHECK((job.weights() == uninterrupted.weights()));
   for (const char* field : {"step", "loss", "learning_rate", "loss_scale", "num_tokens", "epoch"})
-    CHECK(job.series(field) == whole.series(field));
+    CHECK(job.series(field) == uninterrupted.series(field));
   for (const char* field : {"step", "eval_loss"})
-    CHECK(job.series(field, "eval_loss") == whole.series(field, "eval_loss"));
+    CHECK(job.series(field, "eval_loss") == uninterrupted.series(field, "eval_loss"));
   for (const char* field : {"steps", "skipped_steps", "num_tokens"})
-    CHECK(job.summary()[field] == whole.summary()[field]);
+    CHECK(job.summary()[field] == uninterrupted.summary()[field]);
 }
 
 TEST_CASE("a run that is stopped or killed and started again ends as one that was left alone") {
-  const Job whole;
+  const Job uninterrupted;
   const Words words =
       test::split(
           "--max_steps 20 --save_steps 3 --per_device_train_batch_size 2 --gradient_accumulation_steps 2 --dropout 0.2 "
           "--fp8.recipe delayed --fp8.compute_dtype fp16 --loss_scaler.initial_scale 4194304 --eval_steps 1 "
           "--validation_file") +
-      Words{whole.write("held.jsonl", R"({"input_ids": [5, 6, 7]})")};
-  const Run alone(whole, words);
+      Words{uninterrupted.write("held.jsonl", R"({"input_ids": [5, 6, 7]})")};
+  const Run alone(uninterrupted, words);
   REQUIRE(alone.steps.front().report.skipped);
   REQUIRE(!alone.steps.back().report.skipped);
 
@@ -55,12 +55,12 @@ TEST_CASE("a run that is stopped or killed and started again ends as one that wa
   CHECK(!fs::exists(job.output() / "model.safetensors"));
   CHECK(Run(job, words, {.kill_while = "evaluating"}).steps.empty());
   CHECK(Run(job, words).ending == Ending::Finished);
-  check_same_run(job, whole);
+  check_same_run(job, uninterrupted);
 }
 
 TEST_CASE("a damaged checkpoint is named and kept and an older one is used") {
-  const Job whole;
-  const Run alone(whole, kSixSteps);
+  const Job uninterrupted;
+  const Run alone(uninterrupted, kSixSteps);
   const std::function<void(const fs::path&)> damages[] = {
       [](const fs::path& folder) { flip_last_byte(state_file(folder)); },
       [](const fs::path& folder) { fs::remove(state_file(folder)); },
@@ -75,7 +75,7 @@ TEST_CASE("a damaged checkpoint is named and kept and an older one is used") {
     CHECK_THAT(resumed.log, mentions("warning: " + (job.output() / "checkpoint-4").string()));
     CHECK(resumed.first_step() == 3);
     CHECK(checkpoints(job) == Words{"checkpoint-4", "checkpoint-4.unused", "checkpoint-6"});
-    check_same_run(job, whole);
+    check_same_run(job, uninterrupted);
   }
 }
 
@@ -130,7 +130,7 @@ TEST_CASE("a run that may not resume is refused by name and changes nothing") {
   flip_last_byte(state_file(job.output() / "checkpoint-4"));
   check_refusal(kSixSteps + Words{resume, job.output() / "checkpoint-4"}, "damaged");
   flip_last_byte(state_file(job.output() / "checkpoint-2"));
-  check_refusal(kSixSteps, "no checkpoint in " + job.output().string() + " is whole");
+  check_refusal(kSixSteps, "no checkpoint in " + job.output().string() + " is intact");
 }
 
 TEST_CASE("an edit of the model's config stops a resume unless training does not depend on it") {
@@ -151,15 +151,15 @@ TEST_CASE("an edit of the model's config stops a resume unless training does not
 }
 
 TEST_CASE("what may change on resuming does not change the run") {
-  const Job whole;
-  const Run alone(whole, kSixSteps);
+  const Job uninterrupted;
+  const Run alone(uninterrupted, kSixSteps);
   const Job job;
   const Run stopped(job, kSixSteps, {.stop_after = 3});
   fs::rename(job.path() / "rows.jsonl", job.path() / "moved.jsonl");
   const Run resumed(job, test::split("--max_steps 6 --threads 2 --zero_stage 3 --save_steps 0 --train_file") +
                              Words{job.path() / "moved.jsonl"});
   CHECK(resumed.first_step() == 4);
-  check_same_run(job, whole);
+  check_same_run(job, uninterrupted);
 }
 
 TEST_CASE("a finished run is left alone or extended but never shortened") {
@@ -172,9 +172,9 @@ TEST_CASE("a finished run is left alone or extended but never shortened") {
   CHECK((contents(job.output()) == before));
 
   CHECK(Run(job, constant + Words{"7"}).first_step() == 6);
-  const Job whole;
-  const Run alone(whole, constant + Words{"7"});
-  check_same_run(job, whole);
+  const Job uninterrupted;
+  const Run alone(uninterrupted, constant + Words{"7"});
+  check_same_run(job, uninterrupted);
 }
 
 TEST_CASE("a named checkpoint continues in a new folder or rewinds its own") {
@@ -202,18 +202,19 @@ TEST_CASE("a named checkpoint continues in a new folder or rewinds its own") {
 }
 
 TEST_CASE("the same command with a named checkpoint goes on from its own later ones") {
-  const Job whole;
+  const Job uninterrupted;
   const Words words = test::split("--max_steps 6 --save_steps 1 --save_total_limit");
-  const Run alone(whole, words + Words{"0"});
+  const Run alone(uninterrupted, words + Words{"0"});
   const Job job;
   const bool in_own_folder = GENERATE(false, true);
   const Words limited = words + Words{"1", "--output_dir", job.output()};
-  if (in_own_folder) Run(whole, limited, {.stop_after = 2});
+  if (in_own_folder) Run(uninterrupted, limited, {.stop_after = 2});
   const Words named =
-      limited + kOverwrite + Words{"--resume_from_checkpoint", (in_own_folder ? job : whole).output() / "checkpoint-2"};
-  CHECK(Run(whole, named, {.stop_after = 4}).first_step() == 3);
-  CHECK(Run(whole, named).first_step() == 5);
-  CHECK((job.weights() == whole.weights()));
+      limited + kOverwrite +
+      Words{"--resume_from_checkpoint", (in_own_folder ? job : uninterrupted).output() / "checkpoint-2"};
+  CHECK(Run(uninterrupted, named, {.stop_after = 4}).first_step() == 3);
+  CHECK(Run(uninterrupted, named).first_step() == 5);
+  CHECK((job.weights() == uninterrupted.weights()));
 }
 
 TEST_CASE("a chat whose template prints the date resumes on another day and is saved with its template") {
@@ -227,20 +228,20 @@ TEST_CASE("a chat whose template prints the date resumes on another day and is s
   CHECK(read_file(job.output() / "chat_template.jinja") == text);
 }
 
-TEST_CASE("an adapter on packed rows with a held-out share resumes with the same bits") {
+TEST_CASE("an adapter on packed rows with a held-out share resumes bitwise identically") {
   const Words words = kSixSteps + test::split(
                                       "--from_scratch false --lora_r 2 --lora_dropout 0.2 --packing --max_length 16 "
                                       "--per_device_train_batch_size 2 --validation_split 0.2 --model_name_or_path");
   const Job base;
   const Run pretrained(base, {});
-  const Job whole;
+  const Job uninterrupted;
   const Job job;
-  const Run alone(whole, words + Words{base.output()});
+  const Run alone(uninterrupted, words + Words{base.output()});
   const Run stopped(job, words + Words{base.output()}, {.stop_after = 3});
   CHECK(Run(job, words + Words{base.output()}).first_step() == 4);
   CHECK((read_file(job.output() / "adapter_model.safetensors") ==
-         read_file(whole.output() / "adapter_model.safetensors")));
-  CHECK(job.series("eval_loss", "eval_loss") == whole.series("eval_loss", "eval_loss"));
+         read_file(uninterrupted.output() / "adapter_model.safetensors")));
+  CHECK(job.series("eval_loss", "eval_loss") == uninterrupted.series("eval_loss", "eval_loss"));
   CHECK(job.summary()["validation_examples"]["used"] == 2);
 }
 
@@ -265,14 +266,14 @@ TEST_CASE("the answers before training are the same after resuming") {
   struct Answers : Observer {
     std::vector<Sample> samples;
     void on_samples(std::span<const Sample> given) override { samples.assign(given.begin(), given.end()); }
-  } whole, resumed;
+  } uninterrupted, resumed;
   const Words words = test::split("--max_steps 9 --learning_rate 0.1 --sample_prompts list --sample_max_new_tokens 3");
-  train(Job().config(words), whole);
+  train(Job().config(words), uninterrupted);
   const Job job;
   const Run stopped(job, words, {.stop_after = 8});
   train(job.config(words), resumed);
-  REQUIRE(whole.samples.at(0).before.text != whole.samples.at(0).after->text);
-  CHECK(resumed.samples.at(0).before.text == whole.samples.at(0).before.text);
+  REQUIRE(uninterrupted.samples.at(0).before.text != uninterrupted.samples.at(0).after->text);
+  CHECK(resumed.samples.at(0).before.text == uninterrupted.samples.at(0).before.text);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The reports as a whole run writes them. tests/report has their parts.
+// The reports as a real run writes them. tests/report has their parts.
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "trainer/support.hpp"

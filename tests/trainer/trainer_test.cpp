@@ -52,18 +52,18 @@ TEST_CASE("a logged line has the speed of the steps since the last one") {
 }
 
 TEST_CASE("micro-batches train as one batch does even with dropout") {
-  const Job whole;
+  const Job undivided;
   const Job split;
-  run(whole, {"--precision", "fp32", "--dropout", "0.3"});
+  run(undivided, {"--precision", "fp32", "--dropout", "0.3"});
   run(split, {"--precision", "fp32", "--dropout", "0.3", "--per_device_train_batch_size", "1",
               "--gradient_accumulation_steps", "4"});
   for (const char* field : {"loss", "grad_norm"}) {
     for (int step = 0; step < 3; ++step)
-      CHECK(split.series(field).at(step) == Approx(whole.series(field).at(step)).epsilon(1e-4));
+      CHECK(split.series(field).at(step) == Approx(undivided.series(field).at(step)).epsilon(1e-4));
   }
 }
 
-TEST_CASE("evaluating and answering prompts change no bit of the model") {
+TEST_CASE("evaluating and answering prompts leave the model bitwise identical") {
   const Job plain;
   const Job watched;
   run(plain, {"--fp8.recipe", "delayed"});

@@ -1,13 +1,14 @@
-#include "apps/fp8train/selftest.hpp"
-
+// fp8train selftest and fp8train bench.
 #include <algorithm>
 #include <chrono>
 #include <sstream>
 
-#include "apps/fp8train/text.hpp"
+#include "apps/fp8train/commands.hpp"
 #include "backend/backend.hpp"
 #include "backend/cpu/cpu_backend.hpp"
 #include "core/check.hpp"
+#include "diagnostics/bench/bench.hpp"
+#include "diagnostics/selftest/suites.hpp"
 #include "engine/device_choice.hpp"
 #include "trainer/format.hpp"
 #include "trainer/runtime.hpp"
@@ -16,7 +17,7 @@ namespace fp8train::cli {
 namespace {
 
 /// For each suite. A broken kernel fails hundreds of cases alike.
-constexpr std::size_t kMostShownFailures = 25;
+constexpr std::size_t kMaxShownFailures = 25;
 
 std::string report_of(const selftest::Suite& suite, const selftest::SuiteResult& result, double seconds) {
   const std::vector<selftest::Failure>& failures = result.failures;
@@ -25,8 +26,8 @@ std::string report_of(const selftest::Suite& suite, const selftest::SuiteResult&
                   suite.name, result.cases - std::ssize(failures), result.cases, seconds);
   for (std::size_t i = 0; i < failures.size(); ++i) {
     // The last may be the one that stopped the device.
-    if (i >= kMostShownFailures && i + 1 < failures.size()) {
-      if (i == kMostShownFailures) text += "  ...; --only TEXT shows others\n";
+    if (i >= kMaxShownFailures && i + 1 < failures.size()) {
+      if (i == kMaxShownFailures) text += "  ...; --only TEXT shows others\n";
       continue;
     }
     text += fmt::format("  {}\n", failures[i].name);
@@ -35,8 +36,6 @@ std::string report_of(const selftest::Suite& suite, const selftest::SuiteResult&
   }
   return text;
 }
-
-}  // namespace
 
 void run_selftest(const RuntimeOptions& options, const selftest::Selection& selection, Console& console) {
   // Not through a Runtime, which would refuse a failing GPU, or replace the kernels that are in question.
@@ -67,6 +66,44 @@ void run_selftest(const RuntimeOptions& options, const selftest::Selection& sele
   if (cases == 0) fail<InputError>("command line: --only and --skip leave no case to run");
   if (failed > 0) fail<Error>("{} of {} failed", failed, trainer::counted(cases, "case"));
   print(fmt::format("{} passed\n", trainer::counted(cases, "case")));
+}
+
+std::string line_of(const bench::Measurement& measured) {
+  const bool is_step = measured.unit == bench::Unit::Tokens;
+  const double scale = is_step ? 1 : 1e-9;
+  const char* kernel_unit = measured.unit == bench::Unit::Bytes ? "GB/s" : "GFLOP/s";
+  std::string line = fmt::format("{:<54} {:9.3f} ms {:9.1f} {:<8} best {:9.1f}", measured.name, measured.seconds * 1e3,
+                                 measured.rate * scale, is_step ? "tokens/s" : kernel_unit, measured.best_rate * scale);
+  if (measured.ceiling) line += fmt::format(" {:4.0f}% of peak", 100 * measured.rate / *measured.ceiling);
+  if (is_step) line += fmt::format("  peak memory {}", trainer::byte_size(measured.peak_memory_bytes));
+  return line + '\n';
+}
+
+}  // namespace
+
+int selftest_command(const Words& words, Console& console) {
+  CLI::App app("Checks every operation of a device against an FP64 reference.", "fp8train selftest");
+  RunConfig config;
+  selftest::Selection selection;
+  add_device_options(app, config);
+  app.add_flag("--short", selection.short_form, "Only the cases that a GPU's first run checks");
+  app.add_option("--only", selection.only, "Only the cases whose 'suite: name' contains one of these");
+  app.add_option("--skip", selection.skip, "Not the cases whose 'suite: name' contains one of these");
+  if (parse(app, words)) run_selftest(config.runtime, selection, console);
+  return kExitDone;
+}
+
+int bench_command(const Words& words, Console& console) {
+  CLI::App app("Measures a device's peak rates, each kernel against them, and training steps.", "fp8train bench");
+  RunConfig config;
+  std::vector<std::string> only;
+  add_device_options(app, config);
+  app.add_option("--only", only, "Beside the peaks, only the benchmarks whose names contain one of these");
+  if (!parse(app, words)) return kExitDone;
+  print(fmt::format("device: {}\n", backend_of(trainer::open_runtime(config.runtime, console).device()).description()));
+  bench::run({.runtime = config.runtime, .only = only},
+             [](const bench::Measurement& result) { print(line_of(result)); });
+  return kExitDone;
 }
 
 }  // namespace fp8train::cli

@@ -1,0 +1,186 @@
+// fp8train train, with --dry-run, and fp8train eval.
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "apps/fp8train/commands.hpp"
+#include "apps/fp8train/signals.hpp"
+#include "comm/job.hpp"
+#include "engine/build_info.hpp"
+#include "io/http.hpp"
+#include "trainer/dry_run.hpp"
+#include "trainer/evaluation.hpp"
+#include "trainer/format.hpp"
+#include "trainer/run_log.hpp"
+#include "trainer/trainer.hpp"
+
+namespace fp8train::cli {
+
+namespace {
+
+using trainer::byte_size;
+using trainer::counted;
+
+std::string verdict(const trainer::DryRun& plan) {
+  if (!plan.available_bytes) return "There is no GPU here to compare with; give its memory, as in --memory-gb 80.\n";
+  const std::string room = fmt::format("the {} that tensors may take on a rank", byte_size(*plan.available_bytes));
+  if (plan.fits(plan.memory.peak_memory_bytes)) return fmt::format("It fits in {}.\n", room);
+
+  std::string text = fmt::format("It does not fit in {}.\n", room);
+  if (!plan.savings.empty()) text += "The peak with each of these, on top of those before it:\n";
+  for (const trainer::MemorySaving& saving : plan.savings) {
+    text += fmt::format("  {:>10}  {}\n", byte_size(saving.peak_memory_bytes), saving.change);
+  }
+  const bool then_fits = !plan.savings.empty() && plan.fits(plan.savings.back().peak_memory_bytes);
+  return text + (then_fits ? "Then it fits.\n" : "It needs more ranks, a lower max_length or a smaller model.\n");
+}
+
+/// `unit` is what a token is, in the plural.
+std::string describe(const trainer::DryRun& plan, std::string_view unit) {
+  constexpr double kMillion = 1e6;
+  constexpr double kPercent = 100;
+  const trainer::MemoryPlan& memory = plan.memory;
+  std::string text = fmt::format("{:.2f}M parameters on {} ({})\n{}", static_cast<double>(memory.parameters) / kMillion,
+                                 counted(plan.world_size, "rank"), plan.device, plan.data);
+  if (plan.packing_efficiency)
+    text += fmt::format("; packed rows are {:.1f}% full", kPercent * *plan.packing_efficiency);
+  text += fmt::format(
+      "\n{}, {} per epoch; at most {} in a micro-batch\n\nPeak on the rank with the most memory in use:\n",
+      counted(plan.steps, "step"), plan.steps_per_epoch, counted(plan.most_tokens, unit.substr(0, unit.size() - 1)));
+  for (const auto& [bytes, kind] : {std::pair(memory.kept_bytes, "state that is kept between steps"),
+                                    {memory.transient_bytes, "weights and gradients in use"},
+                                    {memory.activation_bytes, "activations"},
+                                    {memory.workspace_bytes, "workspace"},
+                                    {memory.peak_memory_bytes, "in all"}}) {
+    text += fmt::format("  {:>10}  {}\n", byte_size(bytes), kind);
+  }
+  if (memory.state_bytes > memory.kept_bytes) {
+    text += fmt::format("It keeps another {} in host memory.\n", byte_size(memory.state_bytes - memory.kept_bytes));
+  }
+  if (plan.world_size > 1) text += fmt::format("It sends {} a step.\n", byte_size(memory.sent_bytes_per_step));
+  return text + "\n" + verdict(plan);
+}
+
+std::string to_json(const trainer::DryRun& plan) {
+  using Object = nlohmann::ordered_json;
+  const trainer::MemoryPlan& memory = plan.memory;
+  Object savings = Object::array();
+  for (const auto& [change, peak] : plan.savings) savings.push_back({{"change", change}, {"peak_memory_bytes", peak}});
+  const Object object = {{"device", plan.device},
+                         {"world_size", plan.world_size},
+                         {"parameters", memory.parameters},
+                         {"steps", plan.steps},
+                         {"steps_per_epoch", plan.steps_per_epoch},
+                         {"packing_efficiency", plan.packing_efficiency ? Object(*plan.packing_efficiency) : Object()},
+                         {"state_bytes", memory.state_bytes},
+                         {"sent_bytes_per_step", memory.sent_bytes_per_step},
+                         {"peak_memory_bytes", memory.peak_memory_bytes},
+                         {"peak_by_kind",
+                          {{"kept_state", memory.kept_bytes},
+                           {"state_in_use", memory.transient_bytes},
+                           {"activations", memory.activation_bytes},
+                           {"workspace", memory.workspace_bytes}}},
+                         {"available_bytes", plan.available_bytes ? Object(*plan.available_bytes) : Object()},
+                         {"fits", plan.available_bytes ? Object(plan.fits(memory.peak_memory_bytes)) : Object()},
+                         {"remedies", savings}};
+  return object.dump() + '\n';
+}
+
+struct DryRunFlags {
+  bool json = false;
+  int world_size = find_launch().size;
+  int memory_gb = 0;
+};
+
+void print_dry_run(const RunConfig& config, const DryRunFlags& flags, Console& console) {
+  constexpr std::int64_t kGigabyte = 1'000'000'000;
+  if (!is_first_rank()) return;
+  trainer::DryRunOptions options{.world_size = flags.world_size};
+  if (flags.memory_gb > 0) options.memory_bytes = flags.memory_gb * kGigabyte;
+  const trainer::DryRun plan = trainer::dry_run(config, options, console);
+  console.clear_live_line();
+  print(flags.json ? to_json(plan) : describe(plan, config.task.unit));
+}
+
+int run_train(const RunConfig& config, Console& console) {
+  std::signal(SIGPIPE, SIG_IGN);  // A reader of the log that goes away must not take the run with it.
+  std::signal(SIGXFSZ, SIG_IGN);  // Nor must a report that outgrows a limit on files.
+  handle_stop_signals();
+
+  const trainer::RunResult result = trainer::train(config, console);
+  const trainer::RunProgress& progress = result.progress;
+  const std::string steps = counted(progress.step, "step");
+  switch (result.ending) {
+    case trainer::Ending::Finished:
+      console.on_info(fmt::format(
+          "done: {}, {} skipped, in {} at {:.0f} {}/s; tensors took at most {}{}", steps, progress.skipped_steps,
+          clock_time(progress.seconds), static_cast<double>(progress.num_tokens) / progress.seconds, config.task.unit,
+          byte_size(result.peak_memory_bytes),
+          result.evaluation ? "; the saved model has validation " + scores(*result.evaluation) : ""));
+      break;
+    case trainer::Ending::FinishedEarlier:
+      console.on_info(fmt::format(
+          "nothing to do: {} holds this run's model after all {}; raise max_steps to go on, or {} to start over",
+          config.output_dir.string(), steps,
+          config.overwrite_output_dir ? "remove its checkpoints" : "pass --overwrite_output_dir"));
+      break;
+    case trainer::Ending::Stopped:
+      const Resume& resume = config.resume_from_checkpoint;
+      console.on_info(fmt::format("stopped by a signal after {}; to continue, run the same command{}", steps,
+                                  resume.enabled ? "" : " with --resume_from_checkpoint auto"));
+      return kExitStopped;
+  }
+  return kExitDone;
+}
+
+}  // namespace
+
+int train_command(const Words& words, Console& console) {
+  namespace field = config::field;
+  constexpr int kMaxRanks = 4096;
+  ConfigCommand app(overview(), "fp8train");
+  const CLI::Option* version = app.add_flag("--version")->description("Print the version and what was built in");
+  const CLI::Option* reference = app.add_flag("--config-reference")->description("Print the keys as a Markdown page");
+  bool is_dry_run = false;
+  DryRunFlags flags;
+  CLI::Option* dry_run =
+      app.add_flag("--dry-run", is_dry_run, "Print what the job needs, without weights, a GPU or training");
+  add_field(app, "--world-size", field::integer(flags.world_size, 1, kMaxRanks), "The ranks to plan for")
+      ->needs(dry_run);
+  add_field(app, "--memory-gb", field::integer(flags.memory_gb, 0), "Of one rank's device; 0 takes this machine's")
+      ->needs(dry_run);
+  app.add_flag("--json", flags.json, "Print the plan as JSON")->needs(dry_run);
+
+  if (!parse(app, words)) {
+    print("Keys, with their defaults. Set them in the file, or override it with --KEY VALUE.\n" +
+          config::config_help());
+  } else if (version->count() > 0) {
+    std::string info = build_info();
+    if (!info.ends_with('\n')) info += '\n';
+    print(fmt::format("{}downloads: {}\n", info, http_library().value_or("none (built without libcurl)")));
+  } else if (reference->count() > 0) {
+    print(config::config_reference());
+  } else if (is_dry_run) {
+    print_dry_run(app.read_config(), flags, console);
+  } else {
+    return run_train(app.read_config(), console);
+  }
+  return kExitDone;
+}
+
+int eval_command(const Words& words, Console& console) {
+  ConfigCommand app("Measures the loss and perplexity of model_name_or_path on validation_file.", "fp8train eval");
+  bool json = false;
+  app.add_flag("--json", json, "Print the result as JSON");
+  if (!parse(app, words)) return kExitDone;
+  const trainer::EvaluationResult result = trainer::evaluate(app.read_config(), console);
+  console.clear_live_line();
+  print(json ? trainer::to_json(result) + '\n'
+             : fmt::format("{}, over {} in {}\n", scores(result), counted(result.targets, "target"),
+                           counted(result.examples, "example")));
+  return kExitDone;
+}
+
+}  // namespace fp8train::cli
