@@ -74,7 +74,8 @@ struct RunConfig {
 
   std::vector<std::filesystem::path> train_file;
   std::vector<std::filesystem::path> validation_file;
-  double validation_split = 0;  ///< Never beside a `validation_file`.
+  std::optional<std::string> encoding;  ///< Of those files, as iconv names it.
+  double validation_split = 0;          ///< Never beside a `validation_file`.
   std::optional<std::filesystem::path> data_dir;
   std::optional<std::filesystem::path> chat_template_path;
   std::string chat_template_kwargs;  ///< The text of a JSON object, or empty.

@@ -12,6 +12,7 @@
 #include "config/yaml.hpp"
 #include "core/check.hpp"
 #include "io/ascii.hpp"
+#include "io/encoding.hpp"
 #include "io/files.hpp"
 
 namespace fp8train::config::field {
@@ -180,6 +181,16 @@ Field text(std::string& variable) {
     return true;
   };
   Field result = scalar("a text", parse, [&variable] { return variable; });
+  result.is_text = true;
+  return result;
+}
+
+Field encoding_name(std::string& variable) {
+  const auto parse = [&variable](const std::string& name, const fs::path&) {
+    variable = name;
+    return is_known_encoding(name);
+  };
+  Field result = scalar("a name from 'iconv -l', such as windows-1252", parse, [&variable] { return variable; });
   result.is_text = true;
   return result;
 }

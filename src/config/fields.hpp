@@ -50,6 +50,8 @@ Field integer(std::uint64_t& variable);
 /// An integer, which leaves `share` 0, or a share between 0 and 1, which leaves `count` 1.
 Field count_or_share(std::int64_t& count, double& share);
 Field text(std::string& variable);
+/// The name of an encoding that iconv can decode.
+Field encoding_name(std::string& variable);
 /// A mapping of any values, kept as the text of a JSON object. The text is empty for null and for no entries.
 Field mapping(std::string& variable);
 Field texts(std::vector<std::string>& variable);

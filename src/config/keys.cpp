@@ -92,6 +92,8 @@ std::vector<Key> data_keys(RunConfig& c) {
   return {
       changeable({"train_file", paths(c.train_file), "The data to train on.", no_text, "required, but not for mnist"}),
       changeable({"validation_file", paths(c.validation_file), "The data to evaluate on.", no_text, "none"}),
+      changeable({"encoding", nullable(c.encoding, encoding_name),
+                  "The encoding of the data files that have no byte order mark.", no_text, "UTF-8"}),
       {"validation_split", number(c.validation_split, kBelowOne), "The share of train_file to evaluate on instead.",
        no_text},
       changeable({"data_dir", nullable(c.data_dir, path), "The folder of MNIST's IDX files, plain or gzipped.",

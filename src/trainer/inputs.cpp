@@ -184,6 +184,7 @@ LoadedDataset Inputs::load(Split split) {
        .join_rows = config_.task.joins_rows,
        .prompt_column = config_.prompt_column.value_or(""),
        .completion_column = config_.completion_column.value_or(""),
+       .encoding = config_.encoding.value_or(""),
        .cache = read_by_tokenizer.empty() ? fs::path() : data::default_token_cache(),
        .threads = config_.runtime.threads > 0 ? config_.runtime.threads : usable_cores(),
        .on_progress = [&](std::int64_t done, std::int64_t total) { observer_.on_progress(activity, done, total); },

@@ -111,6 +111,7 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"evaluation_strategy: steps", "set 'eval_steps'"},
       {"max_length: 8\nsequence_len: 8", "run.yaml:3: max_length is set twice"},
       {"validation_split: 0.1\nvalidation_file: a", "run.yaml:2: validation_split and validation_file ("},
+      {"encoding: klingon", "run.yaml:2: encoding must be a name from 'iconv -l', such as windows-1252, not 'klingon'"},
       {"task: dpo", "run.yaml:2: task must be sft, pretrain or mnist"},
       {"validation_split: 1", "run.yaml:2: validation_split must be a number from 0 to below 1"},
       {"reduce_bucket_size: 0", "run.yaml:2: reduce_bucket_size must be an integer from 1"},
@@ -461,6 +462,7 @@ TEST_CASE("the chat template's variables keep their types and their order") {
 TEST_CASE("a saved config without a key resumes at that key's default") {
   const std::string saved = "model_name_or_path: a/b";
   CHECK(changes_that_forbid_resuming(saved, from_yaml(saved, {"--save_minutes=1"})).empty());
+  CHECK(changes_that_forbid_resuming(saved, from_yaml(saved, {"--encoding=cp1252"})).empty());
   CHECK(changes_that_forbid_resuming(saved, from_yaml(saved, {"--model_revision=v2"})) ==
         Words{"model_revision was main and is now v2"});
 }

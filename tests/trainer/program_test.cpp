@@ -169,6 +169,28 @@ TEST_CASE("preview shows what is trained on and needs no weights") {
   CHECK(!fs::exists(job.output()));
 }
 
+TEST_CASE("the key encoding decides how train, eval and preview read the data") {
+  const Job job;
+  job.write("utf8.jsonl", R"({"prompt": "čaj", "completion": " a káva"})");
+  job.write("rows.jsonl", "{\"prompt\": \"\350aj\", \"completion\": \" a k\341va\"}");
+  const auto preview = [&](const std::string& words) { return job.run(split("preview --config job.yaml " + words)); };
+  const std::string expected = succeeded(preview("--train_file utf8.jsonl")).out;
+  CHECK(succeeded(preview("--encoding windows-1250")).out == expected);
+  CHECK(succeeded(preview("--encoding windows-1252")).out != expected);  // The token cache tells them apart.
+  for (const Outcome& refused : {preview(""), job.train(), job.train({"--encoding", "klingon"})}) {
+    CHECK(refused.status == 2);
+    CHECK_THAT(refused.err, mentions("encoding"));
+  }
+
+  succeeded(job.train(split("--max_steps 1 --train_file utf8.jsonl")));
+  // The examples are the same, so the run resumes.
+  CHECK_THAT(succeeded(job.train(split("--max_steps 2 --encoding windows-1250"))).err, mentions("resuming from"));
+  CHECK_THAT(job.train(split("--max_steps 3 --encoding windows-1252")).err, mentions("gives other examples"));
+  const Words eval = split("eval --config job.yaml --model_name_or_path out --validation_file");
+  CHECK(succeeded(job.run(eval + split("rows.jsonl --encoding windows-1250"))).out ==
+        succeeded(job.run(eval + Words{"utf8.jsonl"})).out);
+}
+
 TEST_CASE("control characters in a user's text are never printed raw") {
   const Job job;
   job.write("text.jsonl", R"({"text": "a\u001b[2Jb"})");
