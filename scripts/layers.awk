@@ -52,7 +52,7 @@ BEGIN {
   layer("generate", "models engine_api")
   layer("hub", "models text comm engine_api")
   layer("data", "text hub")
-  layer("config", "optim io")
+  layer("config", "optim io engine_api")
   layer("report", "io engine_api")
   layer("bench", "engine hub")
   layer("trainer", "engine generate data config report")

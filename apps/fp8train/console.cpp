@@ -48,7 +48,8 @@ std::string shown(const trainer::Answer& answer) {
 }  // namespace
 
 std::string scores(const trainer::EvaluationResult& result) {
-  if (result.accuracy) return fmt::format("loss {:.4f}, accuracy {:.2f}%", result.loss, 100 * *result.accuracy);
+  if (const auto accuracy = result.accuracy())
+    return fmt::format("loss {:.4f}, accuracy {:.2f}%", result.loss, 100 * *accuracy);
   return fmt::format("loss {:.4f}, perplexity {:.2f}", result.loss, result.perplexity());
 }
 

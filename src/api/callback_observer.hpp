@@ -26,7 +26,7 @@ class CallbackObserver final : public trainer::Observer {
   }
 
   void on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) override {
-    call(callbacks_.on_evaluation, {.step = step, .loss = result.loss, .accuracy = result.accuracy});
+    call(callbacks_.on_evaluation, {.step = step, .loss = result.loss, .accuracy = result.accuracy()});
   }
 
   void on_samples(std::span<const trainer::Sample> samples) override {

@@ -99,7 +99,7 @@ class Planner {
     StepReport report;
     for (const MicroBatch* batch : {&largest.by_tokens, &largest.by_tokens, &largest.by_targets}) {
       for (std::int64_t index = 0; index < largest.per_step; ++index) {
-        engine.backward(task_.objective->loss(batch->rows, batch->step));
+        engine.backward(task_.objective->score(Split::Train, batch->rows, batch->step).loss);
       }
       report = engine.step();
     }
@@ -126,7 +126,8 @@ class Planner {
     const LargestBatches largest =
         find_largest(*task_.data, Split::Validation, sampler, sampler.steps_per_epoch(), world_size);
     const Engine::Evaluation evaluation(engine);
-    for (const MicroBatch* batch : {&largest.by_tokens, &largest.by_targets}) task_.objective->score(batch->rows);
+    for (const MicroBatch* batch : {&largest.by_tokens, &largest.by_targets})
+      task_.objective->score(Split::Validation, batch->rows, {});
   }
 
   RunConfig config_;

@@ -1,54 +1,49 @@
 #include "trainer/evaluation.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/check.hpp"
 #include "trainer/runtime.hpp"
 #include "zero/storage_policy.hpp"
 
 namespace fp8train::trainer {
-namespace {
 
-struct Totals {
-  double loss = 0;
-  std::int64_t targets = 0;
-  std::int64_t classified = 0;  ///< Targets that were found to be right or wrong.
-  std::int64_t correct = 0;
-};
-
-Totals totals_of_rank(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size, Observer& observer) {
-  const Engine::Evaluation evaluation(engine);
-  Sampler sampler(runtime, task.data->info().validation_rows, {.batch_size = batch_size});
-  Totals totals;
-  for (std::int64_t index = 0; index < sampler.steps_per_epoch(); ++index) {
-    observer.on_progress("evaluating", index, sampler.steps_per_epoch());
-    const auto [loss, count_correct] = task.objective->score(sampler.micro_batches(index).front());
-    totals.loss += loss.sum();
-    totals.targets += loss.count();
-    if (!count_correct) continue;
-    totals.classified += loss.count();
-    totals.correct += count_correct();
-  }
-  return totals;
+void add_metrics(const std::function<Metrics()>& metrics, Metrics& sums) {
+  if (!metrics) return;
+  for (const auto& [name, sum] : metrics()) sums[name] += sum;
 }
 
-}  // namespace
+Metrics mean_over_ranks(const Runtime& runtime, Metrics sums, std::int64_t targets) {
+  for (auto& [name, value] : sums) {
+    const std::vector<double> all = runtime.communicator()->all_gather_value("averaging " + name, value);
+    value = std::accumulate(all.begin(), all.end(), 0.0) / static_cast<double>(targets);
+  }
+  return sums;
+}
 
 EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size,
                           Observer& observer) {
-  const Totals mine = totals_of_rank(runtime, task, engine, batch_size, observer);
-  Totals all;
-  for (const Totals& part : runtime.communicator()->all_gather_value("evaluating", mine)) {
-    all.loss += part.loss;
-    all.targets += part.targets;
-    all.classified += part.classified;
-    all.correct += part.correct;
+  Metrics sums;
+  double loss = 0;
+  std::int64_t targets = 0;
+  {
+    const Engine::Evaluation evaluation(engine);
+    Sampler sampler(runtime, task.data->info().validation_rows, {.batch_size = batch_size});
+    for (std::int64_t index = 0; index < sampler.steps_per_epoch(); ++index) {
+      observer.on_progress("evaluating", index, sampler.steps_per_epoch());
+      const Score score = task.objective->score(Split::Validation, sampler.micro_batches(index).front(), {});
+      loss += score.loss.sum();
+      targets += score.loss.count();
+      add_metrics(score.metrics, sums);
+    }
   }
-  EvaluationResult result = {.loss = all.loss / static_cast<double>(all.targets),
-                             .targets = all.targets,
-                             .examples = task.data->info().validation->used};
-  if (all.classified > 0) result.accuracy = static_cast<double>(all.correct) / static_cast<double>(all.classified);
-  return result;
+  const std::vector<std::int64_t> of_ranks = runtime.communicator()->all_gather_value("evaluating", targets);
+  targets = std::accumulate(of_ranks.begin(), of_ranks.end(), std::int64_t{0});
+  return {.loss = mean_over_ranks(runtime, {{"loss", loss}}, targets).at("loss"),
+          .targets = targets,
+          .examples = task.data->info().validation->used,
+          .metrics = mean_over_ranks(runtime, sums, targets)};
 }
 
 EngineOptions evaluation_options(const RunConfig& config, Precision precision) {

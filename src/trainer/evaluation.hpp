@@ -1,4 +1,4 @@
-// The loss on held-out data.
+// The loss and the objective's metrics on held-out data.
 #pragma once
 
 #include <string_view>
@@ -7,6 +7,12 @@
 #include "trainer/task.hpp"
 
 namespace fp8train::trainer {
+
+/// Adds a Score's metrics, if it has any, to `sums`.
+void add_metrics(const std::function<Metrics()>& metrics, Metrics& sums);
+
+/// Collective, unless `sums` is empty: all-reduces each rank's sums, and divides them by the targets of all ranks.
+Metrics mean_over_ranks(const Runtime& runtime, Metrics sums, std::int64_t targets);
 
 /// Collective: the ranks divide the task's validation examples among them, and all get the result.
 EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size,

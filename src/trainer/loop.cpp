@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <filesystem>
+#include <utility>
 
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
@@ -52,8 +53,11 @@ StepReport Loop::take_step() {
   const auto start = std::chrono::steady_clock::now();
   const Selection step = parts_.sampler.step(progress_.step);
   const BatchSize size = parts_.task.data->measure(Split::Train, step);
-  for (const Selection& mine : parts_.sampler.micro_batches(progress_.step))
-    parts_.engine.backward(parts_.task.objective->loss(mine, step), {.step_targets = size.targets});
+  for (const Selection& mine : parts_.sampler.micro_batches(progress_.step)) {
+    const Score score = parts_.task.objective->score(Split::Train, mine, step);
+    parts_.engine.backward(score.loss, {.step_targets = size.targets});
+    step_metrics_.push_back(score.metrics);
+  }
   is_updating_ = true;
   StepReport report = parts_.engine.step();
   is_updating_ = false;
@@ -68,8 +72,11 @@ StepReport Loop::take_step() {
 void Loop::record(const StepReport& report) {
   const RunPlan& plan = parts_.plan;
   const std::int64_t console_steps = parts_.config.console_steps.value_or(plan.logging_steps);
+  Metrics sums;
+  for (const auto& metrics : std::exchange(step_metrics_, {})) add_metrics(metrics, sums);
   const StepRecord record = {
       .report = report,
+      .metrics = mean_over_ranks(parts_.runtime, sums, report.targets),
       .total_steps = plan.total_steps,
       .epoch = static_cast<double>(report.step) / static_cast<double>(plan.steps_per_epoch),
       .num_tokens = progress_.num_tokens,
@@ -160,7 +167,8 @@ void save_checkpoint_in_place(const LoopParts& parts, Loop& loop) try {
 /// On the run's first micro-batch, which needs less memory than a step did.
 bool has_finite_training_loss(const LoopParts& parts) {
   const Engine::Evaluation evaluation(parts.engine);
-  const double loss = parts.task.objective->loss(parts.sampler.micro_batches(0).front(), parts.sampler.step(0)).sum();
+  const Selection rows = parts.sampler.micro_batches(0).front();
+  const double loss = parts.task.objective->score(Split::Train, rows, parts.sampler.step(0)).loss.sum();
   return !on_any_rank(parts.runtime, kSavingResult, !std::isfinite(loss));
 }
 

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <exception>
+#include <functional>
+#include <vector>
 
 #include "trainer/checkpoints.hpp"
 #include "trainer/plan.hpp"
@@ -54,7 +56,8 @@ class Loop {
 
   LoopParts parts_;
   RunProgress progress_;
-  RunProgress logged_;  ///< As it stood at the last line of metrics.
+  RunProgress logged_;                                  ///< As it stood at the last line of metrics.
+  std::vector<std::function<Metrics()>> step_metrics_;  ///< Of the last step's micro-batches.
   std::int64_t sent_bytes_ = 0;
   bool is_updating_ = false;  ///< If so, an error may have left the weights half updated.
   bool has_evaluated_ = false;

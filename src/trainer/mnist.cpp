@@ -101,23 +101,17 @@ class DigitObjective final : public Objective {
   DigitObjective(const DigitData& data, DigitModel& model, const Runtime& runtime)
       : data_(data), model_(model), runtime_(runtime) {}
 
-  Loss loss(const Selection& rows, const Selection& /*step*/) override {
-    const Digits& digits = data_.digits(Split::Train);
-    return cross_entropy(logits_of(digits, rows), digits.labels(runtime_.device(), rows.examples));
-  }
-
-  Score score(const Selection& rows) override {
-    const Digits& digits = data_.digits(Split::Validation);
-    const Tensor logits = logits_of(digits, rows);
-    return {.loss = cross_entropy(logits, digits.labels(runtime_.device(), rows.examples)),
-            .count_correct = [&digits, logits, rows] { return digits.count_correct(logits, rows.examples); }};
+  Score score(Split split, const Selection& rows, const Selection& /*step*/) override {
+    const Digits& digits = data_.digits(split);
+    const Tensor logits = model_.network()(digits.images(runtime_.device(), rows.examples), rows.first_example);
+    const Loss loss = cross_entropy(logits, digits.labels(runtime_.device(), rows.examples));
+    if (split == Split::Train) return {.loss = loss};
+    return {.loss = loss, .metrics = [&digits, logits, rows] {
+              return Metrics{{"accuracy", static_cast<double>(digits.count_correct(logits, rows.examples))}};
+            }};
   }
 
  private:
-  Tensor logits_of(const Digits& digits, const Selection& rows) {
-    return model_.network()(digits.images(runtime_.device(), rows.examples), rows.first_example);
-  }
-
   const DigitData& data_;
   DigitModel& model_;
   const Runtime& runtime_;

@@ -44,17 +44,12 @@ class NextTokenObjective final : public Objective {
  public:
   NextTokenObjective(const TokenData& data, TextModel& model) : data_(data), model_(model) {}
 
-  Loss loss(const Selection& rows, const Selection& step) override {
-    return loss_of(collate(data_.dataset(Split::Train), rows, step));
-  }
-
-  Score score(const Selection& rows) override {
-    return {.loss = loss_of(collate(data_.dataset(Split::Validation), rows))};
+  Score score(Split split, const Selection& rows, const Selection& step) override {
+    const Batch batch = collate(data_.dataset(split), rows, step);
+    return {.loss = model_.network().loss(model_.device(), view_of(batch))};
   }
 
  private:
-  Loss loss_of(const Batch& batch) { return model_.network().loss(model_.device(), view_of(batch)); }
-
   const TokenData& data_;
   TextModel& model_;
 };

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,8 +15,12 @@
 
 namespace fp8train::trainer {
 
+/// What an objective reports beside its loss, by name.
+using Metrics = std::map<std::string, double>;
+
 struct StepRecord {
   StepReport report;
+  Metrics metrics;  ///< Means over the step's targets.
   std::int64_t total_steps = 0;
   double epoch = 0;               ///< Passes over the data so far.
   std::int64_t num_tokens = 0;    ///< So far, supervised or not.
@@ -31,9 +36,12 @@ struct EvaluationResult {
   double loss = 0;  ///< The mean over all targets.
   std::int64_t targets = 0;
   std::int64_t examples = 0;
-  std::optional<double> accuracy;  ///< The share of the targets that were predicted, if the task counts them.
+  Metrics metrics;  ///< Means, like the loss.
 
   double perplexity() const { return std::exp(loss); }
+  std::optional<double> accuracy() const {
+    return metrics.contains("accuracy") ? std::optional(metrics.at("accuracy")) : std::nullopt;
+  }
 };
 
 struct Answer {

@@ -32,25 +32,26 @@ Object object_of(const ExampleCounts& counts) {
 
 Object object_of(const EvaluationResult& result) {
   Object object = {{"eval_loss", result.loss}};
-  if (result.accuracy) object["eval_accuracy"] = *result.accuracy;
+  for (const auto& [name, value] : result.metrics) object["eval_" + name] = value;
   return object;
 }
 
 std::string metrics_line(const StepRecord& record) {
   const StepReport& report = record.report;
-  return Object{{"step", report.step},
-                {"epoch", record.epoch},
-                {"loss", report.loss},
-                {"grad_norm", report.grad_norm},
-                {"learning_rate", report.learning_rate},
-                {"loss_scale", report.loss_scale},
-                {"skipped", report.skipped},
-                {"num_tokens", record.num_tokens},
-                {"tokens_per_second", record.tokens_per_second},
-                {"memory_bytes", record.memory_bytes},
-                {"fp8_saturation", report.fp8_saturation},
-                {"fp8_underflow", report.fp8_underflow}}
-      .dump();
+  Object line = {{"step", report.step},
+                 {"epoch", record.epoch},
+                 {"loss", report.loss},
+                 {"grad_norm", report.grad_norm},
+                 {"learning_rate", report.learning_rate},
+                 {"loss_scale", report.loss_scale},
+                 {"skipped", report.skipped},
+                 {"num_tokens", record.num_tokens},
+                 {"tokens_per_second", record.tokens_per_second},
+                 {"memory_bytes", record.memory_bytes},
+                 {"fp8_saturation", report.fp8_saturation},
+                 {"fp8_underflow", report.fp8_underflow}};
+  for (const auto& [name, value] : record.metrics) line[name] = value;
+  return line.dump();
 }
 
 std::string metrics_line(std::int64_t step, const EvaluationResult& result) {

@@ -83,7 +83,9 @@ class Model {
 
 struct Score {
   Loss loss;
-  std::function<std::int64_t()> count_correct;  ///< Among the loss's targets. Empty if there is no accuracy.
+  /// May be empty. Gives sums over the loss's targets, with the same names on every rank, even for no rows. It is a
+  /// function so that a step need not wait for the device, and a dry run can do without values.
+  std::function<Metrics()> metrics;
 };
 
 class Objective {
@@ -93,10 +95,8 @@ class Objective {
   /// Called while the model has its initial weights, even if the run then resumes: the place to compute what the loss
   /// needs of a reference model. A dry run does not call it.
   virtual void prepare(Engine& /*engine*/) {}
-  /// Of some of a step's training rows, which may be none.
-  virtual Loss loss(const Selection& rows, const Selection& step) = 0;
-  /// Of some validation rows.
-  virtual Score score(const Selection& rows) = 0;
+  /// `rows` may be none. In training they are a part of `step`, which is empty otherwise.
+  virtual Score score(Split split, const Selection& rows, const Selection& step) = 0;
 };
 
 // ---- The three together

@@ -142,7 +142,7 @@ TEST_CASE("a step that runs out of memory after a micro-batch leaves the weights
   Loop loop({config, plan, runtime, task, engine, sampler, writer, log, observer}, {});
   REQUIRE(loop.run());
 
-  engine.backward(task.objective->loss(sampler.micro_batches(3).front(), sampler.step(3)));
+  engine.backward(task.objective->score(Split::Train, sampler.micro_batches(3).front(), sampler.step(3)).loss);
   loop.save_after_failure(OutOfMemoryError("no room"));
   CHECK(checkpoints(job) == Words{"checkpoint-3"});
 }
