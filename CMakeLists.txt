@@ -34,6 +34,7 @@ add_subdirectory(src)
 
 if(FP8TRAIN_BUILD_APPS)
   add_subdirectory(apps/fp8train)
+  add_subdirectory(apps/distill)
   add_subdirectory(apps/mnist)
   add_subdirectory(apps/sft)
 endif()

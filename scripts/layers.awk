@@ -63,6 +63,7 @@ BEGIN {
   owns("ops", "custom loss math ops sequences")
   owns("nn", "layers module parameter")
   owns("optim", "loss_scaler")
+  owns("generate", "generation")
   owns("engine_api", "engine runtime")
   owns("text", "tokenizer")
   owns("data", "examples sampler")

@@ -8,6 +8,7 @@
 #include "fp8train/error.hpp"
 #include "fp8train/language_model.hpp"
 #include "fp8train/layers.hpp"
+#include "fp8train/math.hpp"
 #include "fp8train/mnist.hpp"
 #include "fp8train/sampler.hpp"
 #include "fp8train/standalone.hpp"

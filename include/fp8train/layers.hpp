@@ -18,7 +18,7 @@ struct LinearOptions {
   bool bias = true;  ///< Whether the layer has one.
 };
 
-/// y = x·Wᵀ + b. Under Precision::FP8 this product and both of its gradients' are FP8.
+/// y = x·Wᵀ + b. Under Precision::FP8 this matmul and those of both gradients are FP8.
 class Linear : public Module<Linear> {
  public:
   /// The weight is [out_features, in_features]. It and the bias start uniform within ±1/√in_features.
@@ -29,9 +29,16 @@ class Linear : public Module<Linear> {
   /// [..., in_features] to [..., out_features].
   Tensor forward(const Tensor& x);
 
-  /// The cross-entropy of this layer's outputs for `x` [rows, in_features] against one label a row. It computes only
-  /// the rows that are not kIgnoreLabel, a chunk at a time, which is what a language model's head needs.
+  // For a head over many classes, with `x` [rows, in_features] and one label a row.
+
+  /// The outputs in F32. A language model's logits lie near ±100, where BF16 has steps of 0.5.
+  Tensor logits(const Tensor& x);
+  /// The cross-entropy of the logits. It computes only the rows that are not kIgnoreLabel, and a chunk at a time, so
+  /// all logits are never in memory.
   Loss cross_entropy(const Tensor& x, std::span<const std::int32_t> labels);
+  /// F32 [rows]: each label's log-probability, or 0 for kIgnoreLabel. It works in chunks too, and computes each again
+  /// in the backward pass.
+  Tensor log_probabilities(const Tensor& x, std::span<const std::int32_t> labels);
 
   /// For the library's own use: only the input's gradient needs the weight.
   static bool backward_reads_weights(const Tensor& x) { return awaits_gradient(x); }
@@ -145,11 +152,11 @@ struct RotaryOptions {
   std::optional<int> key_value_heads;  ///< As for attention.
   /// Features i and i + head size / 2 are turned by position × frequencies[i] radians. There are 1 to 256.
   std::vector<double> frequencies;
-  /// With it, each query and key head first passes an RMS norm, with the weights "q_norm.weight" and "k_norm.weight".
+  /// With it, each query and key head first passes an RMSNorm, with the weights "q_norm.weight" and "k_norm.weight".
   std::optional<float> norm_epsilon;
 };
 
-/// Rotary position embeddings, for the queries and keys in what CausalAttention takes.
+/// Rotary position embeddings, for the queries and keys in what attention takes.
 class Rotary : public Module<Rotary> {
  public:
   explicit Rotary(RotaryOptions options);
@@ -163,7 +170,7 @@ class Rotary : public Module<Rotary> {
   Tensor frequencies_;  ///< On the device, from the first call on.
 };
 
-/// For CausalAttention.
+/// For CausalAttention and BidirectionalAttention.
 struct AttentionOptions {
   int heads = 1;                       ///< Of the queries.
   std::optional<int> key_value_heads;  ///< A divisor of `heads`, for grouped queries.
@@ -177,6 +184,17 @@ class CausalAttention : public Module<CausalAttention> {
   explicit CausalAttention(const AttentionOptions& options);
 
   /// A row of `qkv` holds all query heads, then all key heads, then all value heads. Gives [tokens, heads × head size].
+  Tensor forward(const Tensor& qkv, const Sequences& sequences);
+
+ private:
+  AttentionOptions options_;
+};
+
+/// The same without the causal mask, for an encoder: a token sees all tokens of its own sequence.
+class BidirectionalAttention : public Module<BidirectionalAttention> {
+ public:
+  explicit BidirectionalAttention(const AttentionOptions& options);
+
   Tensor forward(const Tensor& qkv, const Sequences& sequences);
 
  private:

@@ -60,7 +60,7 @@ class Tensor {
     return static_cast<T*>(address());
   }
 
-  /// A view with another shape, of which one length may be -1. Gradients flow through it.
+  /// A view with another shape, of which one length may be -1.
   /// Throws UsageError if elements would come under other scales.
   Tensor reshape(Shape shape) const;
   /// A view of [begin, end) of the first dimension. Throws UsageError if it would cut across scale blocks.
@@ -70,8 +70,8 @@ class Tensor {
   /// A copy of a floating tensor's values in another floating dtype, without scales, rounded to nearest even.
   /// 8-bit dtypes saturate; the others overflow to infinity.
   Tensor to(DType dtype) const;
-  /// The same elements, cut off from the gradient. slice(), clone() and to() pass no gradient, and so that none is
-  /// lost unnoticed, they refuse a tensor that awaits one: detach it first.
+  /// The same elements, cut off from the gradient. Gradients flow through the four above, but for to() an 8-bit dtype,
+  /// which refuses a tensor that awaits one.
   Tensor detach() const;
 
   /// The value of the only element. Waits for the device.

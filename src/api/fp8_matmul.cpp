@@ -1,7 +1,7 @@
 #include "core/check.hpp"
 #include "fp8train/standalone.hpp"
+#include "ops/linear.hpp"
 #include "ops/operands.hpp"
-#include "ops/projection.hpp"
 
 namespace fp8train {
 namespace {
@@ -53,7 +53,8 @@ struct Fp8Product::Impl {
 
 Fp8Product::Fp8Product(const LinearTensors& operands, const Tensor& output, const Fp8Options& options) {
   const auto& [input, weight, bias] = operands;
-  if (options.recipe == Recipe::Delayed) fail<UsageError>("{}: the delayed recipe needs an Engine", kName);
+  const RecipeSpec recipe = recipe_of(options);
+  if (recipe.delayed) fail<UsageError>("{}: the {} recipe needs an Engine", kName, recipe.name);
   require_plain(kName, input);
   const Device& device = input.device();
   require_device(kName, weight, device);
@@ -62,9 +63,8 @@ Fp8Product::Fp8Product(const LinearTensors& operands, const Tensor& output, cons
   require("output", output, device, with_columns(input.shape(), weight.size(0)), input.dtype());
   if (bias.defined()) require("bias", bias, device, {weight.size(0)}, DType::F32);
 
-  const Scaling scaling = options.recipe == Recipe::Blockwise ? Scaling::Tile : Scaling::PerTensor;
   impl_ = std::make_shared<Impl>(Impl{.casts = Fp8Casts(device, options, {std::string(kName)}),
-                                      .weight = quantize(weight, DType::E4M3, scaling),
+                                      .weight = quantize(weight, recipe.weight.dtype, recipe.weight.scaling()),
                                       .input_shape = input.shape(),
                                       .dtype = input.dtype()});
   LentWeight matrix(impl_->weight, /*trainable=*/true);

@@ -62,6 +62,48 @@ Loss LanguageModel::loss(const Batch& batch) {
   return impl_->model->loss(impl_->runtime.device(), trainer::view_of(batch));
 }
 
+Tensor LanguageModel::log_probabilities(const Batch& batch) {
+  return impl_->model->log_probabilities(impl_->runtime.device(), trainer::view_of(batch));
+}
+
+Tensor LanguageModel::logits(const Batch& batch) {
+  return impl_->model->logits(impl_->runtime.device(), trainer::view_of(batch));
+}
+
+TargetLogits LanguageModel::target_logits(const Batch& batch) {
+  const std::vector<std::int32_t> targets = shifted_labels(trainer::view_of(batch));
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> labels;
+  for (std::int32_t row = 0; row < std::ssize(targets); ++row) {
+    if (targets[row] == kIgnoreLabel) continue;
+    rows.push_back(row);
+    labels.push_back(targets[row]);
+  }
+  const Device& device = impl_->runtime.device();
+  return {.logits = impl_->model->logits(device, trainer::view_of(batch),
+                                         Tensor::from_host(device, {std::ssize(rows)}, rows)),
+          .labels = Tensor::from_host(device, {std::ssize(labels)}, labels)};
+}
+
+Tensor LanguageModel::hidden_states(const Batch& batch) {
+  return impl_->model->hidden_states(impl_->runtime.device(), trainer::view_of(batch));
+}
+
+std::int64_t LanguageModel::hidden_size() const { return impl_->model->hidden_size(); }
+
+Generation LanguageModel::generate(Engine& engine, std::span<const std::int32_t> prompt,
+                                   const GenerationOptions& options) {
+  return fp8train::generate(*impl_->model, engine, impl_->runtime.device(), prompt, options);
+}
+
+std::string LanguageModel::generate(Engine& engine, std::string_view prompt, const GenerationOptions& options) {
+  std::string text;
+  trainer::reply(
+      *impl_->model, engine, impl_->runtime.device(), tokenizer(), trainer::template_of_run(impl_->inputs),
+      {.prompt = std::string(prompt), .options = options, .on_text = [&](std::string_view piece) { text += piece; }});
+  return text;
+}
+
 void LanguageModel::save(const Engine& engine, const std::filesystem::path& folder) {
   std::optional<FolderLock> lock;
   impl_->runtime.communicator()->together("saving the model", [&] {

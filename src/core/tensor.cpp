@@ -40,10 +40,9 @@ bool keeps_scales(const Tensor& tensor, const Shape& shape) {
   return shape.back() == columns || (shape.back() % kFp8BlockSize == 0 && columns % kFp8BlockSize == 0);
 }
 
-void refuse_if_awaiting_gradient(const Tensor& tensor, std::string_view function) {
-  if (tensor.impl().gradient) {
-    fail<UsageError>("{}: {} awaits a gradient, which would be lost; call detach() first", function, describe(tensor));
-  }
+Tensor with_gradient_to(const Tensor& source, std::int64_t first, Tensor copy) {
+  if (const auto& slot = source.impl().gradient) slot->record_copy(source, first, copy);
+  return copy;
 }
 
 template <class T>
@@ -166,7 +165,6 @@ Tensor Tensor::reshape(Shape shape) const {
 }
 
 Tensor Tensor::slice(std::int64_t begin, std::int64_t end) const {
-  refuse_if_awaiting_gradient(*this, "slice");
   const std::int64_t length = size(0);
   if (begin < 0 || begin > end || end > length) {
     fail<UsageError>("slice: [{}, {}) is outside {}", begin, end, describe(*this));
@@ -177,6 +175,7 @@ Tensor Tensor::slice(std::int64_t begin, std::int64_t end) const {
   view.shape[0] = end - begin;
   view.numel = (end - begin) * stride;
   view.amax = {};
+  view.gradient = nullptr;
 
   if (scaling() == Scaling::Tile || (scaling() == Scaling::Block && shape().size() == 1)) {
     if (begin % kFp8BlockSize != 0 && begin != end) {
@@ -187,25 +186,27 @@ Tensor Tensor::slice(std::int64_t begin, std::int64_t end) const {
   } else if (scaling() == Scaling::Block) {
     view.scales = scales().slice(begin, end);
   }
-  return Tensor(std::move(view));
+  return with_gradient_to(*this, begin * stride, Tensor(std::move(view)));
 }
 
 Tensor Tensor::clone() const {
-  refuse_if_awaiting_gradient(*this, "clone");
   Tensor copy = empty(device(), shape(), dtype(), scaling());
   device().memory().copy(copy.data(), data(), nbytes());
   if (scales().defined()) device().memory().copy(copy.scales().data(), scales().data(), scales().nbytes());
-  return copy;
+  return with_gradient_to(*this, 0, std::move(copy));
 }
 
 Tensor Tensor::to(DType dtype) const {
-  refuse_if_awaiting_gradient(*this, "to");
   if (!is_floating(this->dtype()) || !is_floating(dtype)) {
     fail<UsageError>("to: cannot convert {} to {}; both must be floating", describe(*this), to_string(dtype));
   }
+  if (impl().gradient && size_of(dtype) == 1) {
+    fail<UsageError>("to: {} awaits a gradient, which {} cannot pass; call detach() first", describe(*this),
+                     to_string(dtype));
+  }
   Tensor out = empty(device(), shape(), dtype);
   device().memory().convert(*this, out);
-  return out;
+  return with_gradient_to(*this, 0, std::move(out));
 }
 
 Tensor Tensor::detach() const {
@@ -237,6 +238,13 @@ std::int64_t rows_of(const Tensor& tensor) {
   std::int64_t rows = 1;
   for (std::size_t i = 0; i + 1 < tensor.shape().size(); ++i) rows *= tensor.shape()[i];
   return rows;
+}
+
+Tensor as_matrix(const Tensor& tensor) { return tensor.reshape({rows_of(tensor), columns_of(tensor)}); }
+
+Shape with_columns(Shape shape, std::int64_t columns) {
+  shape.back() = columns;
+  return shape;
 }
 
 Tensor empty_like(const Tensor& tensor) { return Tensor::empty(tensor.device(), tensor.shape(), tensor.dtype()); }

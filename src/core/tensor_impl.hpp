@@ -9,7 +9,15 @@
 
 namespace fp8train {
 
-struct GradientSlot;
+/// Where the gradient of a tensor collects. The tape makes them.
+class GradientSlot {
+ public:
+  virtual ~GradientSlot() = default;
+
+  /// Passes the gradient of `copy` on to `source`, whose slot this is. `copy` holds the source's elements from
+  /// row-major index `first` on, in any dtype.
+  virtual void record_copy(const Tensor& source, std::int64_t first, const Tensor& copy) = 0;
+};
 
 struct detail::TensorImpl {
   Device device;
@@ -29,6 +37,10 @@ std::int64_t numel_of(const Shape& shape);
 /// A tensor of any rank as a matrix: its last dimension, and the product of the others.
 std::int64_t columns_of(const Tensor& tensor);
 std::int64_t rows_of(const Tensor& tensor);
+
+/// A view of `tensor` as [rows, last dimension].
+Tensor as_matrix(const Tensor& tensor);
+Shape with_columns(Shape shape, std::int64_t columns);
 
 /// Uninitialised and unscaled, with the device, shape and dtype of `tensor`.
 Tensor empty_like(const Tensor& tensor);

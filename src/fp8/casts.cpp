@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "backend/backend.hpp"
-#include "ops/operands.hpp"
 
 namespace fp8train {
 
@@ -15,8 +14,7 @@ Tensor LayerInput::computed() const {
 }
 
 Fp8Casts::Fp8Casts(const Device& device, const Fp8Options& options, std::vector<std::string> layers)
-    : recipe_(options.recipe),
-      gradient_dtype_(options.format == Fp8Format::Hybrid && recipe_ != Recipe::Blockwise ? DType::E5M2 : DType::E4M3),
+    : recipe_(recipe_of(options)),
       layers_(std::move(layers)),
       histories_(2 * layers_.size(), AmaxHistory(options)),
       pending_(device, std::ssize(histories_)),
@@ -36,7 +34,7 @@ Operand Fp8Casts::cast(const LayerInput& x, int layer, Role role, const CastRequ
 }
 
 bool Fp8Casts::fuses(int layer, Role role) const {
-  const bool knows_scale = recipe_ == Recipe::Blockwise || history(layer, role).range() > 0;
+  const bool knows_scale = format_of(role).block != kEntireTensor || history(layer, role).range() > 0;
   return knows_scale && backend_of(ranges_).fp8_support().fuses_casts;
 }
 
@@ -50,8 +48,8 @@ Operand Fp8Casts::cast(const PendingSwiglu& swiglu, int layer, Role role, const 
 
 op::Quantize Fp8Casts::plan(const Tensor& in, const Shape& shape, int layer, Role role,
                             const CastRequest& request) const {
-  const DType dtype = role == Role::Input ? DType::E4M3 : gradient_dtype_;
-  const Scaling scaling = recipe_ == Recipe::Blockwise ? Scaling::Block : Scaling::PerTensor;
+  const DType dtype = format_of(role).dtype;
+  const Scaling scaling = format_of(role).scaling();
   const Fp8Support support = backend_of(in).fp8_support();
 
   op::Quantize quantize{.in = in};
@@ -80,7 +78,7 @@ double Fp8Casts::history_factor(std::size_t site) const {
 void Fp8Casts::begin_step(double loss_scale) {
   loss_scale_ = loss_scale;
   pending_.zero();
-  if (recipe_ != Recipe::Delayed) return;
+  if (!recipe_.delayed) return;
   std::vector<float> ranges(histories_.size());
   for (std::size_t i = 0; i < ranges.size(); ++i) {
     const double range = histories_[i].range() * history_factor(i);
@@ -90,7 +88,7 @@ void Fp8Casts::begin_step(double loss_scale) {
 }
 
 void Fp8Casts::commit(std::span<const CastStats> stats) {
-  if (recipe_ != Recipe::Delayed) return;
+  if (!recipe_.delayed) return;
   for (std::size_t i = 0; i < stats.size(); ++i) {
     if (stats[i].elements > 0) histories_[i].push(static_cast<float>(stats[i].amax / history_factor(i)));
   }

@@ -9,20 +9,20 @@
 
 #include "core/device_array.hpp"
 #include "fp8/amax_history.hpp"
-#include "fp8train/options.hpp"
+#include "fp8/recipe.hpp"
 #include "kernels/common/records.hpp"
 #include "kernels/operations.hpp"
 
 namespace fp8train {
 
-/// A matrix made ready for products.
+/// A matrix made ready for matmuls.
 struct Operand {
   Tensor rows;        ///< For sums along its rows, and along its columns too if there is no `transposed`.
   Tensor transposed;  ///< A second copy, if the scales or the backend call for one. Its rows may end in zeros.
 };
 
 struct CastRequest {
-  bool columns = false;  ///< A product will also sum along the columns.
+  bool columns = false;  ///< A matmul will also sum along the columns.
   bool observe = false;  ///< The cast counts towards this step's statistics.
 };
 
@@ -69,12 +69,13 @@ class Fp8Casts {
   std::optional<std::string> first_non_finite(std::span<const CastStats> stats, Role role) const;
 
   /// Otherwise they stay empty.
-  bool keeps_histories() const { return recipe_ == Recipe::Delayed && !layers_.empty(); }
+  bool keeps_histories() const { return recipe_.delayed && !layers_.empty(); }
   const AmaxHistory& history(int layer, Role role) const { return histories_.at(site(layer, role)); }
   /// Replaces all histories, by layer and then by role. They come into force with the next begin_step().
   void restore(std::vector<AmaxHistory> histories) { histories_ = std::move(histories); }
 
  private:
+  const OperandFormat& format_of(Role role) const { return role == Role::Input ? recipe_.input : recipe_.gradient; }
   static std::int64_t site(int layer, Role role) { return 2 * std::int64_t{layer} + static_cast<int>(role); }
   /// Histories hold gradients' amaxes without the loss scale, so that a change of it does not outdate them.
   double history_factor(std::size_t site) const;
@@ -82,8 +83,7 @@ class Fp8Casts {
   op::Quantize plan(const Tensor& in, const Shape& shape, int layer, Role role, const CastRequest& request) const;
   Tensor amax_for(const Tensor& matrix, std::int64_t site) const;
 
-  Recipe recipe_;
-  DType gradient_dtype_;
+  RecipeSpec recipe_;
   std::vector<std::string> layers_;
   std::vector<AmaxHistory> histories_;
   DeviceArray<CastStats> pending_;

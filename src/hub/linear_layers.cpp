@@ -10,11 +10,12 @@ using Kind = detail::ModuleImpl::Kind;
 void collect(const CausalLm& model, const detail::ModuleImpl& parent, const std::string& prefix, bool in_block,
              std::vector<LinearLayer>& layers) {
   for (const auto& [name, module] : parent.children) {
-    if (module->kind != Kind::Linear) {
+    auto* layer = dynamic_cast<LoraLinear*>(module->self);
+    if (layer == nullptr) {
       collect(model, *module, prefix + name + ".", in_block || module->kind == Kind::List, layers);
-    } else if (name != kHeadModule) {
-      const Parameter& weight = module->parameters.front().parameter;
-      layers.push_back({.module = module,
+    } else {
+      const Parameter& weight = layer->weight();
+      layers.push_back({.module = layer,
                         .weight = weight,
                         .parts = model.stored_weight(prefix + name + ".weight").parts(weight.shape()),
                         .in_block = in_block});

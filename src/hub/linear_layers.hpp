@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "models/causal_lm.hpp"
+#include "nn/lora.hpp"
 
 namespace fp8train {
 
 inline constexpr std::string_view kHeadModule = "lm_head";
 
 struct LinearLayer {
-  detail::ModuleImpl* module = nullptr;
+  LoraLinear* module = nullptr;
   Parameter weight;
   std::vector<StoredPart> parts;  ///< Of the weight: one for each linear module that Hugging Face has in its place.
   bool in_block = false;

@@ -8,8 +8,7 @@
 #include "hub/linear_layers.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
-#include "nn/adapter.hpp"
-#include "nn/module_impl.hpp"
+#include "nn/lora.hpp"
 
 namespace fp8train {
 namespace {
@@ -18,7 +17,7 @@ constexpr std::string_view kAllLinear = "all-linear";
 
 std::string last_name(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
-/// As in PEFT, a target is the end of a module's name, in whole dotted parts.
+/// As in PEFT, a target is the end of a module's name, in complete dotted parts.
 bool names(const std::string& target, const LinearLayer& layer, const StoredPart& part) {
   return target == kAllLinear ? layer.in_block : ("." + part.module()).ends_with("." + target);
 }
@@ -34,7 +33,7 @@ bool names(const std::string& target, const LinearLayer& layer, const StoredPart
 }
 
 bool is_adapted(const LinearLayer& layer, const StoredPart& part) {
-  const Adapter* adapter = layer.module->adapter.get();
+  const Adapter* adapter = layer.module->adapter();
   return adapter != nullptr && std::ranges::count(adapter->outputs(), part.first_row, &RowRange::first) > 0;
 }
 
@@ -55,7 +54,7 @@ std::set<std::string> target_names(const std::vector<LinearLayer>& layers) {
 }
 
 auto first_adapted(const std::vector<LinearLayer>& layers) {
-  return std::ranges::find_if(layers, [](const LinearLayer& layer) { return layer.module->adapter != nullptr; });
+  return std::ranges::find_if(layers, [](const LinearLayer& layer) { return layer.module->adapter() != nullptr; });
 }
 
 }  // namespace
@@ -77,7 +76,7 @@ void add_adapters(CausalLm& model, const LoraOptions& options) {
       if (std::ranges::any_of(targets, names_it)) outputs.push_back({.first = part.first_row, .count = part.shape[0]});
       std::erase_if(unused, names_it);
     }
-    if (!outputs.empty()) attach_adapter(*layer.module, std::move(outputs), settings);
+    if (!outputs.empty()) layer.module->adapt(std::move(outputs), settings);
   }
   if (!unused.empty()) fail_unknown_target(*unused.begin(), layers);
 }
@@ -98,7 +97,7 @@ std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
     std::int64_t b_row = 0;
     for (const StoredPart& part : layer.parts) {
       if (!is_adapted(layer, part)) continue;
-      const Adapter& adapter = *layer.module->adapter;
+      const Adapter& adapter = *layer.module->adapter();
       const std::int64_t rank = adapter.settings().rank;
       tensors.push_back(
           {adapter.a(),
@@ -116,14 +115,14 @@ std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
 Json adapter_config(const CausalLm& model, const std::string& base, const std::optional<std::string>& revision) {
   const std::vector<LinearLayer> layers = linear_layers(model);
   const LinearLayer& first = *first_adapted(layers);
-  const AdapterSettings& settings = first.module->adapter->settings();
-  const bool is_whole = settings.alpha == std::round(settings.alpha) && settings.alpha < kMaxModelSize;
+  const AdapterSettings& settings = first.module->adapter()->settings();
+  const bool is_integer = settings.alpha == std::round(settings.alpha) && settings.alpha < kMaxModelSize;
   return {{"peft_type", "LORA"},
           {"task_type", "CAUSAL_LM"},
           {"base_model_name_or_path", base},
           {"revision", revision ? Json(*revision) : Json()},
           {"r", settings.rank},
-          {"lora_alpha", is_whole ? Json(std::llround(settings.alpha)) : Json(settings.alpha)},
+          {"lora_alpha", is_integer ? Json(std::llround(settings.alpha)) : Json(settings.alpha)},
           {"lora_dropout", settings.dropout},
           {"target_modules", target_names(layers)},
           {"fan_in_fan_out", first.parts.front().transposed},

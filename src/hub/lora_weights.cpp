@@ -8,7 +8,7 @@
 #include "hub/lora.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
-#include "nn/adapter.hpp"
+#include "nn/lora.hpp"
 #include "nn/module_impl.hpp"
 #include "nn/parameter_impl.hpp"
 
@@ -125,9 +125,9 @@ void load_adapter(CausalLm& model, const JsonFields& config, TensorSources tenso
     std::vector<RowRange> outputs;
     for (const Update& update : updates)
       outputs.push_back({.first = update.part.first_row, .count = update.part.shape[0]});
-    attach_adapter(*layer.module, std::move(outputs), adapter.settings);
-    layer.module->adapter->a().set_initializer(stacked(updates, &Update::a));
-    layer.module->adapter->b().set_initializer(stacked(updates, &Update::b));
+    layer.module->adapt(std::move(outputs), adapter.settings);
+    layer.module->adapter()->a().set_initializer(stacked(updates, &Update::a));
+    layer.module->adapter()->b().set_initializer(stacked(updates, &Update::b));
   }
 }
 

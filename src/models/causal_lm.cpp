@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/check.hpp"
-#include "nn/adapter.hpp"
+#include "fp8train/math.hpp"
 #include "ops/kv_cache.hpp"
 
 namespace fp8train {
@@ -31,37 +31,68 @@ Sequences checked_sequences(const Device& device, const TokenBatch& batch, const
   return sequences;
 }
 
-/// Each position's target is the next label of its own example.
-std::vector<std::int32_t> shifted_labels(const TokenBatch& batch) {
-  if (batch.labels.size() != batch.tokens.size())
-    fail<UsageError>("a batch has {} tokens, but {} labels", batch.tokens.size(), batch.labels.size());
-  std::vector<std::int32_t> targets(batch.labels.size(), kIgnoreLabel);
-  std::int64_t begin = 0;
-  for (const std::int32_t length : batch.lengths) {
-    if (length > 1) std::copy_n(batch.labels.begin() + begin + 1, length - 1, targets.begin() + begin);
-    begin += length;
-  }
-  return targets;
-}
-
 Tensor upload(const Device& device, std::span<const std::int32_t> tokens) {
   return Tensor::from_host(device, {std::ssize(tokens)}, tokens);
 }
 
 }  // namespace
 
+std::vector<std::int32_t> shifted_labels(const TokenBatch& batch) {
+  if (batch.labels.size() != batch.tokens.size())
+    fail<UsageError>("a batch has {} tokens, but {} labels", batch.tokens.size(), batch.labels.size());
+  std::vector<std::int32_t> targets(batch.labels.size(), kIgnoreLabel);
+  std::int64_t begin = 0;
+  for (const std::int32_t length : batch.lengths) {
+    if (length < 0 || length > std::ssize(targets) - begin)
+      fail<UsageError>("a batch has {} tokens, which its lengths do not divide", targets.size());
+    if (length > 1) std::copy_n(batch.labels.begin() + begin + 1, length - 1, targets.begin() + begin);
+    begin += length;
+  }
+  return targets;
+}
+
 CausalLm::CausalLm(ModelConfig config) : config_(std::move(config)) {}
 
 Loss CausalLm::loss(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
-  return (*this)(upload(device, batch.tokens), sequences, shifted_labels(batch));
+  const std::vector<std::int32_t> targets = shifted_labels(batch);
+  const Tensor tokens = upload(device, batch.tokens);
+  const Call call(*this);
+  return head().cross_entropy(decode(tokens, sequences), targets);
+}
+
+Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch) {
+  const Sequences sequences = checked_sequences(device, batch, config_);
+  const std::vector<std::int32_t> targets = shifted_labels(batch);
+  const Tensor tokens = upload(device, batch.tokens);
+  const Call call(*this);
+  Tensor of_next = head().log_probabilities(decode(tokens, sequences), targets);
+  if (targets.empty()) return of_next;
+  // The last row predicts nothing, and nothing predicts the first.
+  const std::int64_t last = std::ssize(targets) - 1;
+  return concat({of_next.slice(last, last + 1), of_next.slice(0, last)});
+}
+
+Tensor CausalLm::hidden_states(const Device& device, const TokenBatch& batch) {
+  const Sequences sequences = checked_sequences(device, batch, config_);
+  const Tensor tokens = upload(device, batch.tokens);
+  const Call call(*this);
+  return decode(tokens, sequences);
+}
+
+Tensor CausalLm::logits(const Device& device, const TokenBatch& batch, const Tensor& rows) {
+  const Sequences sequences = checked_sequences(device, batch, config_);
+  const Tensor tokens = upload(device, batch.tokens);
+  const Call call(*this);
+  const Tensor hidden = decode(tokens, sequences);
+  return head().logits(rows.defined() ? take_rows(hidden, rows) : hidden);
 }
 
 std::vector<float> CausalLm::next_logits(const Device& device, std::span<const std::int32_t> tokens) {
   if (tokens.empty()) fail<UsageError>("next_logits needs at least one token");
   const std::array lengths = {static_cast<std::int32_t>(tokens.size())};
   const Sequences sequences = checked_sequences(device, {.tokens = tokens, .lengths = lengths}, config_);
-  return (*this)(upload(device, tokens), sequences);
+  return last_logits(upload(device, tokens), sequences);
 }
 
 std::vector<float> CausalLm::next_logits(const Device& device, std::span<const std::int32_t> tokens,
@@ -70,19 +101,15 @@ std::vector<float> CausalLm::next_logits(const Device& device, std::span<const s
   check_ids(tokens, config_);
   check_length(cache.length() + std::ssize(tokens), config_);
   std::vector<float> logits =
-      (*this)(upload(device, tokens), Sequences(device, cache, static_cast<std::int32_t>(tokens.size())));
+      last_logits(upload(device, tokens), Sequences(device, cache, static_cast<std::int32_t>(tokens.size())));
   cache.advance(std::ssize(tokens));
   return logits;
 }
 
-Loss CausalLm::forward(const Tensor& tokens, const Sequences& sequences, std::span<const std::int32_t> targets) {
-  const AdapterRows rows(*this, sequences);
-  return head().cross_entropy(hidden_states(tokens, sequences), targets);
-}
-
-std::vector<float> CausalLm::forward(const Tensor& tokens, const Sequences& sequences) {
+std::vector<float> CausalLm::last_logits(const Tensor& tokens, const Sequences& sequences) {
+  const Call call(*this);
   const std::int64_t rows = sequences.tokens();
-  return head()(hidden_states(tokens, sequences).slice(rows - 1, rows)).to_floats();
+  return head()(decode(tokens, sequences).slice(rows - 1, rows)).to_floats();
 }
 
 }  // namespace fp8train

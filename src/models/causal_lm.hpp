@@ -22,19 +22,30 @@ struct TokenBatch {
   std::optional<std::int64_t> first_example;  ///< As for Sequences.
 };
 
+/// Each position's target: the next label of its own example, or kIgnoreLabel.
+std::vector<std::int32_t> shifted_labels(const TokenBatch& batch);
+
 /// A model that predicts each token from those before it. It is the root module: give it to an Engine.
-class CausalLm : public Module<CausalLm> {
+class CausalLm : public ModuleBase {
  public:
   const ModelConfig& config() const { return config_; }
   /// Records the dtype that the weights turned out to have.
   void set_source_dtype(DType dtype) { config_.dtype = dtype; }
 
-  /// The summed cross-entropy of the batch's targets.
+  // These four are LanguageModel's, which has their contracts.
   Loss loss(const Device& device, const TokenBatch& batch);
+  Tensor log_probabilities(const Device& device, const TokenBatch& batch);
+  Tensor hidden_states(const Device& device, const TokenBatch& batch);
+  /// Of all tokens, or of the rows that I32 `rows` names.
+  Tensor logits(const Device& device, const TokenBatch& batch, const Tensor& rows = {});
+
   /// The logits of the token that follows `tokens`. Call it under an Engine::Evaluation.
   std::vector<float> next_logits(const Device& device, std::span<const std::int32_t> tokens);
   /// The same for `tokens` that follow those in `cache`, to which it adds them.
   std::vector<float> next_logits(const Device& device, std::span<const std::int32_t> tokens, detail::KvCache& cache);
+
+  /// The features that the head reads.
+  std::int64_t hidden_size() { return head().weight().shape()[1]; }
 
   /// The class that transformers loads the model with.
   virtual std::string architecture() const = 0;
@@ -46,13 +57,11 @@ class CausalLm : public Module<CausalLm> {
   explicit CausalLm(ModelConfig config);
 
   /// I32 [tokens] to the head's input, [tokens, features].
-  virtual Tensor hidden_states(const Tensor& tokens, const Sequences& sequences) = 0;
+  virtual Tensor decode(const Tensor& tokens, const Sequences& sequences) = 0;
   virtual Linear& head() = 0;
 
  private:
-  friend Module<CausalLm>;
-  Loss forward(const Tensor& tokens, const Sequences& sequences, std::span<const std::int32_t> targets);
-  std::vector<float> forward(const Tensor& tokens, const Sequences& sequences);
+  std::vector<float> last_logits(const Tensor& tokens, const Sequences& sequences);
 
   ModelConfig config_;
 };

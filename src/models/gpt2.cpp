@@ -80,13 +80,13 @@ class Gpt2Attention : public Module<Gpt2Attention> {
   }
 
   Tensor forward(const Tensor& x, const Sequences& sequences) {
-    return dropout_(out_(attend_(qkv_(x), sequences)), sequences);
+    return dropout_(out_(attend_(qkv_(x, sequences), sequences), sequences), sequences);
   }
 
  private:
-  Linear qkv_;
+  LoraLinear qkv_;
   CausalAttention attend_;
-  Linear out_;
+  LoraLinear out_;
   Dropout dropout_;
 };
 
@@ -105,13 +105,13 @@ class Gpt2Mlp : public Module<Gpt2Mlp> {
   }
 
   Tensor forward(const Tensor& x, const Sequences& sequences) {
-    return dropout_(down_(activate(up_(x), activation_)), sequences);
+    return dropout_(down_(activate(up_(x, sequences), activation_), sequences), sequences);
   }
 
  private:
-  Linear up_;
+  LoraLinear up_;
   Activation activation_;
-  Linear down_;
+  LoraLinear down_;
   Dropout dropout_;
 };
 
@@ -180,7 +180,7 @@ class Gpt2 : public CausalLm {
   }
 
  private:
-  Tensor hidden_states(const Tensor& tokens, const Sequences& sequences) override {
+  Tensor decode(const Tensor& tokens, const Sequences& sequences) override {
     Residual x{.branch = dropout_(add(tokens_(tokens), positions_(sequences.positions())), sequences)};
     for (std::size_t layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, sequences);
     return final_norm_(x).branch;

@@ -2,6 +2,7 @@
 
 #include "models/family.hpp"
 #include "nn/fused.hpp"
+#include "nn/lora.hpp"
 
 namespace fp8train {
 namespace {
@@ -25,14 +26,14 @@ class LlamaAttention : public Module<LlamaAttention> {
   }
 
   Tensor forward(const LayerInput& x, const Sequences& sequences) {
-    return out_(attend_(rotate_(apply_linear(qkv_, x), sequences), sequences));
+    return out_(attend_(rotate_(qkv_(x, sequences), sequences), sequences), sequences);
   }
 
  private:
-  Linear qkv_;
+  LoraLinear qkv_;
   Rotary rotate_;
   CausalAttention attend_;
-  Linear out_;
+  LoraLinear out_;
 };
 
 class LlamaMlp : public Module<LlamaMlp> {
@@ -46,11 +47,11 @@ class LlamaMlp : public Module<LlamaMlp> {
     initialize(down_, hyper.initial_deviation);
   }
 
-  Tensor forward(const LayerInput& x) { return gated_mlp(gate_up_, down_, x); }
+  Tensor forward(const LayerInput& x, const Sequences& sequences) { return gated_mlp(gate_up_, down_, x, sequences); }
 
  private:
-  Linear gate_up_;
-  Linear down_;
+  LoraLinear gate_up_;
+  LoraLinear down_;
 };
 
 class LlamaBlock : public Module<LlamaBlock> {
@@ -69,7 +70,7 @@ class LlamaBlock : public Module<LlamaBlock> {
   Residual forward(const Residual& x, const Sequences& sequences) {
     PendingResidual normed = pending_norm(attention_norm_, x);
     normed = pending_norm(mlp_norm_, {.stream = normed.stream, .branch = attention_(normed.branch, sequences)});
-    return {.stream = normed.stream, .branch = mlp_(normed.branch)};
+    return {.stream = normed.stream, .branch = mlp_(normed.branch, sequences)};
   }
 
  private:
@@ -116,7 +117,7 @@ class Llama : public CausalLm {
   }
 
  private:
-  Tensor hidden_states(const Tensor& tokens, const Sequences& sequences) override {
+  Tensor decode(const Tensor& tokens, const Sequences& sequences) override {
     Residual x{.branch = tokens_(tokens)};
     for (std::size_t layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, sequences);
     return final_norm_(x).branch;

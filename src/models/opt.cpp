@@ -78,7 +78,7 @@ class OptBlock : public Module<OptBlock> {
     register_module("fc1", up_);
     register_module("fc2", down_);
     register_module("dropout", mlp_dropout_);
-    for (const Linear* layer : {&qkv_, &out_, &up_, &down_}) initialize(*layer, hyper.initial_deviation);
+    for (const LoraLinear* layer : {&qkv_, &out_, &up_, &down_}) initialize(*layer, hyper.initial_deviation);
   }
 
   Residual forward(Residual x, const Sequences& sequences) {
@@ -95,23 +95,23 @@ class OptBlock : public Module<OptBlock> {
 
  private:
   Tensor attention(const Tensor& x, const Sequences& sequences) {
-    return attention_dropout_(out_(attend_(qkv_(x), sequences)), sequences);
+    return attention_dropout_(out_(attend_(qkv_(x, sequences), sequences), sequences), sequences);
   }
 
   Tensor mlp(const Tensor& x, const Sequences& sequences) {
-    return mlp_dropout_(down_(activate(up_(x), activation_)), sequences);
+    return mlp_dropout_(down_(activate(up_(x, sequences), activation_), sequences), sequences);
   }
 
   bool norms_first_;
   LayerNorm attention_norm_;
-  Linear qkv_;
+  LoraLinear qkv_;
   CausalAttention attend_;
-  Linear out_;
+  LoraLinear out_;
   Dropout attention_dropout_;
   LayerNorm mlp_norm_;
-  Linear up_;
+  LoraLinear up_;
   Activation activation_;
-  Linear down_;
+  LoraLinear down_;
   Dropout mlp_dropout_;
 };
 
@@ -154,9 +154,9 @@ class Opt : public CausalLm {
   }
 
  private:
-  Tensor hidden_states(const Tensor& tokens, const Sequences& sequences) override {
+  Tensor decode(const Tensor& tokens, const Sequences& sequences) override {
     Residual x{.branch = tokens_(tokens)};
-    if (project_in_) x.branch = (*project_in_)(x.branch);
+    if (project_in_) x.branch = (*project_in_)(x.branch, sequences);
     x.branch = add(x.branch, positions_(sequences.positions(), kFirstPosition));
     for (std::size_t layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, sequences);
     if (final_norm_) {
@@ -164,7 +164,7 @@ class Opt : public CausalLm {
     } else if (x.stream.defined()) {
       x.branch = add(x.stream, x.branch);
     }
-    return project_out_ ? (*project_out_)(x.branch) : x.branch;
+    return project_out_ ? (*project_out_)(x.branch, sequences) : x.branch;
   }
 
   Linear& head() override { return head_; }
@@ -172,10 +172,10 @@ class Opt : public CausalLm {
   std::int64_t width_;
   Embedding tokens_;
   Embedding positions_;
-  std::optional<Linear> project_in_;
+  std::optional<LoraLinear> project_in_;
   ModuleList<OptBlock> blocks_;
   std::optional<LayerNorm> final_norm_;
-  std::optional<Linear> project_out_;
+  std::optional<LoraLinear> project_out_;
   Linear head_;
 };
 

@@ -2,7 +2,7 @@
 #include "core/tensor_impl.hpp"
 #include "fp8train/layers.hpp"
 #include "nn/layer_support.hpp"
-#include "ops/windows.hpp"
+#include "ops/convolution.hpp"
 
 namespace fp8train {
 namespace {

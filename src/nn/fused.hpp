@@ -14,6 +14,6 @@ PendingResidual pending_norm(const RmsNorm& norm, const Residual& x);
 Tensor apply_linear(const Linear& layer, const LayerInput& x);
 
 /// down(swiglu(gate_up(x))).
-Tensor gated_mlp(Linear& gate_up, Linear& down, const LayerInput& x);
+Tensor apply_gated_mlp(const Linear& gate_up, const Linear& down, const LayerInput& x);
 
 }  // namespace fp8train

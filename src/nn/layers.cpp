@@ -43,6 +43,21 @@ PendingResidual normalise(const ModuleBase& layer, const Norm& norm, const Resid
 
 Residual computed(const PendingResidual& x) { return {.stream = x.stream, .branch = x.branch.computed()}; }
 
+Tensor attend(const ModuleBase& layer, const AttentionOptions& options, bool causal, const Tensor& qkv,
+              const Sequences& sequences) {
+  require_device(name_of(layer), sequences.offsets(), qkv.device());
+  if (sequences.cache() != nullptr && (!causal || tape_of(layer).training())) {
+    fail<UsageError>("{}: a KV cache serves only causal attention under an Engine::Evaluation", name_of(layer));
+  }
+  return attention(input_of(layer, qkv), sequences,
+                   {.heads = options.heads,
+                    .key_value_heads = options.key_value_heads.value_or(options.heads),
+                    .scale = options.scale,
+                    .causal = causal,
+                    .dropout = mask_of(layer, options.dropout, sequences.token_keys()),
+                    .layer = &layer});
+}
+
 }  // namespace
 
 Embedding::Embedding(std::int64_t rows, std::int64_t features) : weight_({rows, features}, init::normal(1)) {
@@ -136,16 +151,16 @@ CausalAttention::CausalAttention(const AttentionOptions& options) : options_(opt
 }
 
 Tensor CausalAttention::forward(const Tensor& qkv, const Sequences& sequences) {
-  require_device(name_of(*this), sequences.offsets(), qkv.device());
-  if (sequences.cache() != nullptr && tape_of(*this).training()) {
-    fail<UsageError>("{}: a cache passes no gradient; use it under an Engine::Evaluation", name_of(*this));
-  }
-  return causal_attention(input_of(*this, qkv), sequences,
-                          {.heads = options_.heads,
-                           .key_value_heads = options_.key_value_heads.value_or(options_.heads),
-                           .scale = options_.scale,
-                           .dropout = mask_of(*this, options_.dropout, sequences.token_keys()),
-                           .layer = this});
+  return attend(*this, options_, /*causal=*/true, qkv, sequences);
+}
+
+BidirectionalAttention::BidirectionalAttention(const AttentionOptions& options) : options_(options) {
+  checked_rate(options.dropout);
+  check_heads("BidirectionalAttention", options.heads, options.key_value_heads);
+}
+
+Tensor BidirectionalAttention::forward(const Tensor& qkv, const Sequences& sequences) {
+  return attend(*this, options_, /*causal=*/false, qkv, sequences);
 }
 
 }  // namespace fp8train

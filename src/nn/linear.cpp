@@ -1,10 +1,9 @@
 #include "core/check.hpp"
 #include "fp8train/layers.hpp"
-#include "nn/adapter.hpp"
 #include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/module_impl.hpp"
-#include "ops/differentiable.hpp"
+#include "ops/cross_entropy.hpp"
 #include "ops/operands.hpp"
 
 namespace fp8train {
@@ -39,24 +38,28 @@ Linear::Linear(const Parameter& tied_weight) : weight_(tied_weight) {
   register_parameter("weight", weight_);
 }
 
-Tensor Linear::forward(const Tensor& x) { return apply_linear(*this, {checked_input(*this, x)}); }
+Tensor Linear::forward(const Tensor& x) { return apply_linear(*this, {x}); }
 
-Tensor apply_linear(const Linear& layer, const LayerInput& x) {
-  const Projection projection = projection_of(layer);
-  if (!layer.impl().adapter) return linear(tape_of(layer), projection, x);
-  const Tensor input = x.computed();
-  const Tensor out = linear(tape_of(layer), projection, {input});
-  return add(out, (*layer.impl().adapter)(input));
+Tensor Linear::logits(const Tensor& x) {
+  const Call call(*this);
+  return linear(tape_of(*this), projection_of(*this), {checked_input(*this, x)}, DType::F32);
 }
 
 Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels) {
-  if (impl().adapter) fail<UsageError>("{}: cross_entropy() cannot apply an adapter", name_of(*this));
   const Call call(*this);
   return linear_cross_entropy(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
 }
 
-Tensor gated_mlp(Linear& gate_up, Linear& down, const LayerInput& x) {
-  if (gate_up.impl().adapter || down.impl().adapter) return down(swiglu(apply_linear(gate_up, x)));
+Tensor Linear::log_probabilities(const Tensor& x, std::span<const std::int32_t> labels) {
+  const Call call(*this);
+  return linear_log_probabilities(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
+}
+
+Tensor apply_linear(const Linear& layer, const LayerInput& x) {
+  return linear(tape_of(layer), projection_of(layer), {.tensor = checked_input(layer, x.tensor), .norm = x.norm});
+}
+
+Tensor apply_gated_mlp(const Linear& gate_up, const Linear& down, const LayerInput& x) {
   return gated_mlp(tape_of(gate_up), projection_of(gate_up), projection_of(down), x);
 }
 

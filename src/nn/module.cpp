@@ -38,7 +38,7 @@ ModelContext& detail::ModuleImpl::context() const {
   return *context;
 }
 
-ModuleBase::ModuleBase() : impl_(std::make_unique<detail::ModuleImpl>()) {}
+ModuleBase::ModuleBase() : impl_(std::make_unique<detail::ModuleImpl>()) { impl_->self = this; }
 
 ModuleBase::~ModuleBase() = default;
 

@@ -16,8 +16,6 @@
 
 namespace fp8train {
 
-class Adapter;
-
 struct WeightUse {
   int parameter;  ///< An index into ModelPlan::parameters.
   WeightForm form;
@@ -59,7 +57,6 @@ struct ModelContext {
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();
   DeviceArray<RandomKey> step_key{device, 1};         ///< For dropout on rows that are numbered within the step.
   DeviceArray<RandomKey> micro_batch_key{device, 1};  ///< For dropout on other rows.
-  Tensor token_keys;                                  ///< Set by an AdapterRows.
 };
 
 /// Where a module stands in a model.
@@ -73,10 +70,10 @@ struct ModulePlace {
 struct detail::ModuleImpl {
   enum class Kind : std::uint8_t { Other, List, Linear };
 
+  ModuleBase* self = nullptr;
   Kind kind = Kind::Other;
   std::vector<std::pair<std::string, ModuleImpl*>> children;
   std::vector<NamedParameter> parameters;
-  std::shared_ptr<Adapter> adapter;  ///< A Linear's, if it has one. It is among the children too.
 
   ModulePlace place;
   std::weak_ptr<ModelContext> owner;

@@ -1,7 +1,12 @@
+#include <algorithm>
 #include <cmath>
-
+#include <limits>
+#include <numeric>
+#include <vector>
 #include "backend/backend.hpp"
 #include "core/check.hpp"
+#include "core/tensor_impl.hpp"
+#include "fp8train/sequences.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/kv_cache.hpp"
 #include "ops/operands.hpp"
@@ -24,7 +29,7 @@ void extend_cache(detail::KvCache& cache, const void* layer, const op::Attention
 
 }  // namespace
 
-Tensor causal_attention(const Tensor& qkv, const Sequences& sequences, const AttentionSettings& settings) {
+Tensor attention(const Tensor& qkv, const Sequences& sequences, const AttentionSettings& settings) {
   const std::int64_t all_heads = settings.heads + std::int64_t{2} * settings.key_value_heads;
   const std::int64_t head_size = columns_of(qkv) / all_heads;
   if (head_size == 0 || qkv.shape() != Shape{sequences.tokens(), all_heads * head_size}) {
@@ -35,6 +40,7 @@ Tensor causal_attention(const Tensor& qkv, const Sequences& sequences, const Att
       .qkv = qkv,
       .offsets = sequences.offsets(),
       .max_length = sequences.max_length(),
+      .causal = settings.causal,
       .heads = settings.heads,
       .key_value_heads = settings.key_value_heads,
       .scale = settings.scale.value_or(static_cast<float>(1 / std::sqrt(static_cast<double>(head_size)))),
@@ -62,6 +68,54 @@ Tensor causal_attention(const Tensor& qkv, const Sequences& sequences, const Att
     });
   }
   return out;
+}
+
+Sequences::Sequences(const Device& device, std::span<const std::int32_t> lengths,
+                     std::optional<std::int64_t> first_example) {
+  std::vector<std::int32_t> offsets = {0};
+  for (const std::int32_t length : lengths) {
+    if (length < 0) fail<UsageError>("Sequences: a length is {}", length);
+    if (length > std::numeric_limits<std::int32_t>::max() - offsets.back()) {
+      fail<UsageError>("Sequences: a micro-batch must have fewer than 2^31 tokens");
+    }
+    offsets.push_back(offsets.back() + length);
+    max_length_ = std::max<std::int64_t>(max_length_, length);
+  }
+
+  std::vector<std::int32_t> positions;
+  std::vector<std::int64_t> keys;
+  std::int64_t example = first_example.value_or(0);
+  for (const std::int32_t length : lengths) {
+    for (std::int32_t position = 0; position < length; ++position) {
+      positions.push_back(position);
+      keys.push_back((example << 32) + position);
+    }
+    ++example;
+  }
+  offsets_ = Tensor::from_host(device, {std::ssize(offsets)}, offsets);
+  positions_ = Tensor::from_host(device, {std::ssize(positions)}, positions);
+  if (first_example) token_keys_ = Tensor::from_host(device, {std::ssize(keys)}, keys);
+}
+
+Sequences::Sequences(const Device& device, detail::KvCache& cache, std::int32_t tokens)
+    : offsets_(Tensor::from_host(device, {2}, std::vector{0, tokens})), max_length_(tokens), cache_(&cache) {
+  std::vector<std::int32_t> positions(tokens);
+  std::iota(positions.begin(), positions.end(), static_cast<std::int32_t>(cache.length()));
+  positions_ = Tensor::from_host(device, {tokens}, positions);
+}
+
+const Tensor& detail::KvCache::rows_for(const void* owner, const Tensor& qkv, std::int64_t columns) {
+  Tensor& rows = layers_[owner];
+  if (length_ > 0 && !rows.defined()) fail<UsageError>("attention: the cache was filled by other layers");
+  const std::int64_t needed = length_ + rows_of(qkv);
+  if (rows.defined() && needed <= rows_of(rows)) return rows;
+
+  // Growing by half keeps the copies rare, and the memory near what the reply turns out to need.
+  constexpr std::int64_t kRowMultiple = 128;
+  const Tensor larger =
+      Tensor::empty(qkv.device(), {round_up(needed + needed / 2, kRowMultiple), columns}, qkv.dtype());
+  if (length_ > 0) backend_of(qkv).run(op::Convert{.in = rows.slice(0, length_), .out = larger.slice(0, length_)});
+  return rows = larger;
 }
 
 }  // namespace fp8train

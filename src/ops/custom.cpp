@@ -1,10 +1,8 @@
 #include "fp8train/custom.hpp"
 
-#include <numeric>
-
 #include "core/check.hpp"
-#include "ops/loss.hpp"
 #include "ops/operands.hpp"
+#include "ops/tape.hpp"
 
 namespace fp8train {
 namespace {
@@ -49,22 +47,6 @@ Tensor with_backward(const Tensor& output, const std::vector<Tensor>& inputs, Ba
     pass_on(backward(gradient), sources, gradient.device());
   });
   return result;
-}
-
-Loss sum_loss(const Tensor& losses) {
-  require_plain("sum_loss", losses);
-  Tape* tape = recording_tape(losses);
-  const Edge to_losses(tape != nullptr ? losses : Tensor());
-  return make_loss(
-      losses.device(), tape,
-      [losses, to_losses](const detail::LossImpl& loss) {
-        std::vector<float> values = losses.to_floats();
-        loss.totals.set({.sum = std::accumulate(values.begin(), values.end(), 0.0), .count = losses.numel()});
-        if (!loss.seed.defined()) return;
-        values.assign(values.size(), static_cast<float>(loss.seed.item()));
-        to_losses.add(Tensor::from_host(losses.device(), losses.shape(), values).to(losses.dtype()));
-      },
-      [count = losses.numel()] { return count; });
 }
 
 }  // namespace fp8train

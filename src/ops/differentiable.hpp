@@ -1,4 +1,4 @@
-// The differentiable operations behind the layers. Those without weights find the tape through their inputs.
+// The fused, differentiable operations behind the layers. Those without weights find the tape through their inputs.
 #pragma once
 
 #include <cstdint>
@@ -7,20 +7,11 @@
 #include "fp8train/ops.hpp"
 #include "fp8train/sequences.hpp"
 #include "kernels/operations.hpp"
-#include "ops/projection.hpp"
+#include "ops/linear.hpp"
 #include "ops/tape.hpp"
 #include "ops/weight.hpp"
 
 namespace fp8train {
-
-Tensor linear(Tape& tape, const Projection& layer, const LayerInput& x);
-
-/// linear(down, swiglu(linear(gate_up, x))). Where the casts can compute the SwiGLU and its gradient, neither is ever
-/// stored in the compute dtype. The bits are the same.
-Tensor gated_mlp(Tape& tape, const Projection& gate_up, const Projection& down, const LayerInput& x);
-
-/// The loss of linear(x) without ever holding all logits. Rows labelled kIgnoreLabel are not computed.
-Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, std::span<const std::int32_t> labels);
 
 /// Index 0 stands for the table's `first_row`.
 Tensor embedding(Tape& tape, Weight& table, const Tensor& indices, std::int64_t first_row = 0);
@@ -29,7 +20,7 @@ struct Norm {
   Weight* weight = nullptr;
   Weight* bias = nullptr;  ///< Optional.
   float epsilon = 0;
-  bool centred = true;  ///< The layer norm is, and the RMS norm is not.
+  bool centred = true;  ///< LayerNorm is, and RMSNorm is not.
 };
 
 /// Neither tensor is written until the branch is computed, or given to a layer.
@@ -61,10 +52,11 @@ struct AttentionSettings {
   int heads = 1;
   int key_value_heads = 1;
   std::optional<float> scale;
+  bool causal = true;
   op::DropoutMask dropout;
   const void* layer = nullptr;  ///< What the sequences' cache knows this layer by, if they have one.
 };
 
-Tensor causal_attention(const Tensor& qkv, const Sequences& sequences, const AttentionSettings& settings);
+Tensor attention(const Tensor& qkv, const Sequences& sequences, const AttentionSettings& settings);
 
 }  // namespace fp8train

@@ -6,11 +6,7 @@ namespace fp8train {
 
 Tensor embedding(Tape& tape, Weight& table, const Tensor& indices, std::int64_t first_row) {
   const auto rows_in_use = [first_row](const Tensor& all) { return all.detach().slice(first_row, all.size(0)); };
-  const Tensor values = rows_in_use(table.values(WeightForm::Plain));
-  Shape shape = indices.shape();
-  shape.push_back(values.size(1));
-  Tensor out = Tensor::empty(values.device(), shape, values.dtype());
-  backend_of(out).run(op::GatherRows{.table = values, .indices = indices, .out = out});
+  Tensor out = gather_rows(rows_in_use(table.values(WeightForm::Plain)), indices);
 
   if (tape.recording() && table.trainable()) {
     tape.record(out, [&table, indices, rows_in_use](const Tensor& out_grad) {

@@ -1,5 +1,6 @@
 #include "ops/operands.hpp"
 
+#include "backend/backend.hpp"
 #include "core/check.hpp"
 
 namespace fp8train {
@@ -42,11 +43,12 @@ Tensor attach_amax(const Tensor& output) {
   return output.impl().amax = Tensor::empty(output.device(), {1}, DType::F32);
 }
 
-Tensor as_matrix(const Tensor& tensor) { return tensor.reshape({rows_of(tensor), columns_of(tensor)}); }
-
-Shape with_columns(Shape shape, std::int64_t columns) {
-  shape.back() = columns;
-  return shape;
+Tensor gather_rows(const Tensor& table, const Tensor& indices) {
+  Shape shape = indices.shape();
+  shape.push_back(columns_of(table));
+  Tensor out = Tensor::empty(table.device(), shape, table.dtype());
+  backend_of(table).run(op::GatherRows{.table = table, .indices = indices, .out = out});
+  return out;
 }
 
 Tensor plain_values(Weight* weight) { return weight != nullptr ? weight->values(WeightForm::Plain) : Tensor(); }

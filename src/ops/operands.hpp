@@ -18,9 +18,8 @@ void require_indices(std::string_view operation, const Tensor& tensor);
 /// Attaches an amax to `output`, for the kernel that writes `output` to fill. It saves an FP8 cast a pass.
 Tensor attach_amax(const Tensor& output);
 
-/// A view of `tensor` as [rows, last dimension].
-Tensor as_matrix(const Tensor& tensor);
-Shape with_columns(Shape shape, std::int64_t columns);
+/// op::GatherRows, without a gradient.
+Tensor gather_rows(const Tensor& table, const Tensor& indices);
 
 /// Each takes an absent weight too.
 Tensor plain_values(Weight* weight);

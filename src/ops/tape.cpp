@@ -3,14 +3,35 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "core/device_memory.hpp"
 #include "core/tensor_impl.hpp"
 #include "fp8train/ops.hpp"
 
 namespace fp8train {
 
+struct TapeSlot final : GradientSlot {
+  void record_copy(const Tensor& source, std::int64_t first, const Tensor& copy) override {
+    Tape* recorder = recording_tape(source);
+    if (recorder == nullptr) return;
+    recorder->record(copy, [to_source = Edge(source), first, numel = source.numel(),
+                            dtype = source.dtype()](const Tensor& copy_grad) {
+      if (copy_grad.numel() == numel)
+        return to_source.add(copy_grad.dtype() == dtype ? copy_grad : copy_grad.to(dtype));
+      const Tensor padded = Tensor::zeros(copy_grad.device(), {numel}, dtype);
+      padded.device().memory().convert(copy_grad.reshape({copy_grad.numel()}),
+                                       padded.slice(first, first + copy_grad.numel()));
+      to_source.add(padded);
+    });
+  }
+
+  std::weak_ptr<Tape> tape;
+  std::int64_t pass = 0;
+  Tensor gradient;
+};
+
 Edge::Edge(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.impl().gradient) return;
-  slot_ = tensor.impl().gradient;
+  slot_ = std::static_pointer_cast<TapeSlot>(tensor.impl().gradient);
   shape_ = tensor.shape();
   const std::shared_ptr<Tape> tape = slot_->tape.lock();
   if (!tape || tape->pass() != slot_->pass) {
@@ -34,7 +55,12 @@ Tensor Edge::take() const {
 }
 
 Edge Tape::watch(const Tensor& output) {
-  if (output.defined()) output.impl().gradient = std::make_shared<GradientSlot>(GradientSlot{weak_from_this(), pass_});
+  if (output.defined()) {
+    const auto slot = std::make_shared<TapeSlot>();
+    slot->tape = weak_from_this();
+    slot->pass = pass_;
+    output.impl().gradient = slot;
+  }
   return Edge(output);
 }
 
@@ -61,8 +87,8 @@ void Tape::clear() {
 }
 
 Tape* recording_tape(const Tensor& input) {
-  const std::shared_ptr<GradientSlot>& slot = input.impl().gradient;
-  Tape* tape = slot ? slot->tape.lock().get() : nullptr;
+  const auto* slot = static_cast<const TapeSlot*>(input.impl().gradient.get());
+  Tape* tape = slot != nullptr ? slot->tape.lock().get() : nullptr;
   return tape != nullptr && tape->recording() ? tape : nullptr;
 }
 

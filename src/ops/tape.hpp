@@ -13,11 +13,7 @@ namespace fp8train {
 
 class Tape;
 
-struct GradientSlot {
-  std::weak_ptr<Tape> tape;
-  std::int64_t pass = 0;
-  Tensor gradient;
-};
+struct TapeSlot;
 
 /// The way of a gradient to one tensor, without the tensor's values.
 class Edge {
@@ -33,7 +29,7 @@ class Edge {
   Tensor take() const;
 
  private:
-  std::shared_ptr<GradientSlot> slot_;
+  std::shared_ptr<TapeSlot> slot_;
   Shape shape_;
 };
 

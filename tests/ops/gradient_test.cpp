@@ -1,11 +1,13 @@
 // Every differentiable operation against central differences, in FP32.
 #include <functional>
 
+#include "fp8train/math.hpp"
 #include "fp8train/runtime.hpp"
+#include "ops/convolution.hpp"
+#include "ops/cross_entropy.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/loss.hpp"
 #include "ops/low_rank.hpp"
-#include "ops/windows.hpp"
 #include "support/catch.hpp"
 #include "support/random.hpp"
 
@@ -60,9 +62,10 @@ struct Case {
   std::function<Loss(Scene&)> loss;
 };
 
-Loss attend(Scene& s, int heads, int key_value_heads, float dropout) {
-  return s.score(causal_attention(s.in[0].tensor, Sequences(s.device, Indices{4, 1, 0, 6}),
-                                  {.heads = heads, .key_value_heads = key_value_heads, .dropout = s.mask(dropout)}));
+Loss attend(Scene& s, int heads, int key_value_heads, float dropout, bool causal = true) {
+  return s.score(
+      attention(s.in[0].tensor, Sequences(s.device, Indices{4, 1, 0, 6}),
+                {.heads = heads, .key_value_heads = key_value_heads, .causal = causal, .dropout = s.mask(dropout)}));
 }
 
 Loss normalise(Scene& s, Weight* bias, const Tensor& stream) {
@@ -91,7 +94,59 @@ Loss slide(Scene& s, const Window& window, Weight* bias) {
   return s.score(convolve(*s.tape, {.window = window, .weight = &s.in[1], .bias = bias}, s.in[0].tensor));
 }
 
-std::vector<Case> cases() {
+/// For a function of one or two tensors. Weights that differ for each element of its result make the loss.
+Case primitive(const char* name, std::vector<Shape> shapes, Tensor (*function)(const Tensor&, const Tensor&)) {
+  return {name, std::move(shapes), [function](Scene& s) {
+            const Tensor out = function(s.in.front().tensor, s.in.back().tensor);
+            return sum_loss(out * test::normal_tensor(s.device, out.shape(), 99));
+          }};
+}
+
+std::vector<Case> primitive_cases() {
+  using X = const Tensor&;
+  return {
+      primitive("sum of a broadcast", {{2, 3, 4}, {3, 1}}, [](X a, X b) { return a + b; }),
+      primitive("difference, both broadcast", {{3, 1}, {1, 4}}, [](X a, X b) { return a - b; }),
+      primitive("multiply", {{4}, {2, 3, 4}}, [](X a, X b) { return a * b; }),
+      primitive("multiply by one element", {{3, 4}, {}}, [](X a, X b) { return a * b; }),
+      primitive("divide", {{3, 4}, {4}}, [](X a, X b) { return a / (b * b + 1); }),
+      primitive("scalars", {{5}}, [](X a, X) { return (2 - a) * 3 / 4 + 1 / (2 + a * a); }),
+      primitive("maximum and minimum", {{3, 4}, {4}}, [](X a, X b) { return maximum(a, b) + 2 * minimum(a, 0.25); }),
+      primitive("abs", {{6}}, [](X a, X) { return abs(a); }),
+      primitive("exp", {{6}}, [](X a, X) { return exp(a); }),
+      primitive("log and sqrt", {{6}}, [](X a, X) { return log(a * a + 1) + sqrt(a * a + 1); }),
+      primitive("tanh", {{6}}, [](X a, X) { return tanh(a); }),
+      primitive("sigmoid", {{6}}, [](X a, X) { return sigmoid(a); }),
+      primitive("softplus and log_sigmoid", {{6}, {6}}, [](X a, X b) { return softplus(a) + log_sigmoid(b); }),
+      primitive("sum", {{2, 3, 4}}, [](X a, X) { return sum(a, 1); }),
+      primitive("mean", {{2, 3, 4}}, [](X a, X) { return mean(a, -1, {.keep_dim = true}) + mean(a); }),
+      primitive("max", {{3, 2}}, [](X a, X) { return max(a, 0); }),
+      primitive("softmax", {{3, 5}}, [](X a, X) { return softmax(a) + softmax(a, 0); }),
+      primitive("log_softmax", {{3, 5}}, [](X a, X) { return log_softmax(a); }),
+      primitive("matmul", {{2, 3, 4}, {4, 5}}, [](X a, X b) { return matmul(a, b); }),
+      primitive("batched matmul", {{2, 3, 4}, {2, 4, 5}}, [](X a, X b) { return matmul(a, b); }),
+      primitive("transpose", {{2, 3, 4}}, [](X a, X) { return transpose(a, 0, 2); }),
+      primitive("slice and concat", {{2, 5, 3}, {2, 1, 3}},
+                [](X a, X b) {
+                  return concat({b, slice(a, 1, 1, 4), b}, 1);
+                }),
+      primitive("views and copies", {{4, 3}},
+                [](X a, X) { return a.slice(1, 3) * a.to(DType::F32).clone().slice(0, 2); }),
+      {"take_rows",
+       {{4, 3}},
+       [](Scene& s) {
+         return s.score(take_rows(s.in[0].tensor, s.indices({2, 0, -1, 2})));
+       }},
+      {"mse", {{3, 2}, {3, 2}}, [](Scene& s) { return mse(s.in[0].tensor, s.in[1].tensor); }},
+      {"log_probabilities",
+       {{3, 5}},
+       [](Scene& s) {
+         return s.score(log_probabilities(s.in[0].tensor, s.indices({4, -100, 1})));
+       }},
+  };
+}
+
+std::vector<Case> fused_cases() {
   return {
       {"cross_entropy",
        {{4, 7}},
@@ -135,6 +190,12 @@ std::vector<Case> cases() {
          return linear_cross_entropy(*s.tape, {.weight = &s.in[1], .bias = &s.in[2]}, s.in[0].tensor,
                                      Indices{-100, 6, 0, -100, 3});
        }},
+      {"linear_log_probabilities",
+       {{5, 3}, {7, 3}, {7}},
+       [](Scene& s) {
+         return s.score(linear_log_probabilities(*s.tape, {.weight = &s.in[1], .bias = &s.in[2]}, s.in[0].tensor,
+                                                 Indices{-100, 6, 0, -100, 3}));
+       }},
       {"a tied head",
        {{6, 4}},
        [](Scene& s) {
@@ -158,6 +219,7 @@ std::vector<Case> cases() {
       {"rotary with head norms", {{11, 24}, {6}, {6}}, [](Scene& s) { return turn(s, &s.in[1], &s.in[2]); }},
       {"attention", {{11, 24}}, [](Scene& s) { return attend(s, 2, 2, 0); }},
       {"grouped attention with dropout", {{11, 24}}, [](Scene& s) { return attend(s, 4, 2, 0.25F); }},
+      {"bidirectional attention", {{11, 24}}, [](Scene& s) { return attend(s, 4, 2, 0.25F, /*causal=*/false); }},
   };
 }
 
@@ -174,7 +236,8 @@ TEST_CASE("gradients match finite differences") {
   constexpr float kSeed = 0.5F;
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
 
-  for (const Case& test_case : cases()) {
+  const std::vector<Case> cases = GENERATE(true, false) ? fused_cases() : primitive_cases();
+  for (const Case& test_case : cases) {
     std::vector<std::vector<float>> values;
     values.reserve(test_case.shapes.size());
     for (const Shape& shape : test_case.shapes) values.push_back(test::normal_values(numel_of(shape), values.size()));
@@ -213,20 +276,25 @@ TEST_CASE("a head that takes several chunks equals the plain loss of its logits"
   for (int row = 0; row < 270; ++row) labels[row] = row % 50 == 7 ? kIgnoreLabel : row * 271;
 
   Scene chunked = stage(device, shapes, values);
-  Scene whole = stage(device, shapes, values);
+  Scene plain = stage(device, shapes, values);
+  const Projection head{.weight = &chunked.in[1]};
+  const Tensor logits = linear(*plain.tape, {.weight = &plain.in[1]}, {plain.in[0].tensor});
+  const Tensor row_weights = test::normal_tensor(device, {270}, 3);
+  const bool weighs_rows = GENERATE(false, true);
   const Loss chunked_loss =
-      linear_cross_entropy(*chunked.tape, {.weight = &chunked.in[1]}, chunked.in[0].tensor, labels);
-  const Loss whole_loss =
-      cross_entropy(linear(*whole.tape, {.weight = &whole.in[1]}, {whole.in[0].tensor}), whole.indices(labels));
-  chunked_loss.terms()[0].impl->seed = whole_loss.terms()[0].impl->seed =
+      weighs_rows ? sum_loss(row_weights * linear_log_probabilities(*chunked.tape, head, chunked.in[0].tensor, labels))
+                  : linear_cross_entropy(*chunked.tape, head, chunked.in[0].tensor, labels);
+  const Loss plain_loss = weighs_rows ? sum_loss(row_weights * log_probabilities(logits, plain.indices(labels)))
+                                      : cross_entropy(logits, plain.indices(labels));
+  chunked_loss.terms()[0].impl->seed = plain_loss.terms()[0].impl->seed =
       Tensor::from_host(device, {1}, std::vector{1.0F});
   chunked.tape->run_backward();
-  whole.tape->run_backward();
+  plain.tape->run_backward();
 
-  CHECK(chunked_loss.count() == 264);
-  CHECK(chunked_loss.sum() == Approx(whole_loss.sum()).epsilon(1e-6));
+  CHECK(chunked_loss.count() == (weighs_rows ? 270 : 264));
+  CHECK(chunked_loss.sum() == Approx(plain_loss.sum()).epsilon(1e-6));
   for (const int input : {0, 1})
-    CHECK(test::relative_error(chunked.in[input].gradient(), whole.in[input].gradient()) < 1e-5);
+    CHECK(test::relative_error(chunked.in[input].gradient(), plain.in[input].gradient()) < 1e-5);
 }
 
 }  // namespace

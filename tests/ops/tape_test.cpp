@@ -38,10 +38,16 @@ TEST_CASE_METHOD(Watched, "nothing is recorded in evaluation or after detach") {
   CHECK_FALSE(Edge(activate(x, Activation::Relu)));
 }
 
+TEST_CASE_METHOD(Watched, "a gradient comes back through a slice of another dtype") {
+  Edge(x.to(DType::BF16).slice(1, 2)).add(Tensor::from_host(device, {1}, std::vector{3.0F}).to(DType::BF16));
+  tape->run_backward();
+  const Tensor gradient = to_x.take();
+  CHECK(gradient.dtype() == DType::F32);
+  CHECK(gradient.to_floats() == std::vector{0.0F, 3.0F});
+}
+
 TEST_CASE_METHOD(Watched, "a gradient is never lost unnoticed") {
-  CHECK_THROWS_WITH(x.slice(0, 1), mentions("detach()"));
-  CHECK_THROWS_WITH(x.clone(), mentions("detach()"));
-  CHECK_THROWS_WITH(x.to(DType::BF16), mentions("detach()"));
+  CHECK_THROWS_WITH(x.to(DType::E4M3), mentions("detach()"));
   tape->run_backward();
   CHECK_THROWS_WITH(activate(x, Activation::Relu), mentions("before the last backward()"));
 }

@@ -1,4 +1,4 @@
-#include "ops/windows.hpp"
+#include "ops/convolution.hpp"
 
 #include <algorithm>
 

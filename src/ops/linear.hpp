@@ -1,12 +1,14 @@
 #pragma once
 
+#include <optional>
+
 #include "fp8/casts.hpp"
 #include "ops/tape.hpp"
 #include "ops/weight.hpp"
 
 namespace fp8train {
 
-/// The three products of a linear layer, on matrices, in FP8 or in the dtype of the input.
+/// The three matmuls of a linear layer, in FP8 or in the dtype of the input.
 struct Projection {
   Weight* weight = nullptr;
   Weight* bias = nullptr;           ///< Optional.
@@ -28,5 +30,12 @@ struct Projection {
   Operand forward(const PendingSwiglu& x, const Tensor& out, Tape::Mode mode) const;
   void backward(const Operand& x, const PendingSwiglu& out_grad, const Tensor& in_grad) const;
 };
+
+/// The output has the dtype of `x`, unless `out_dtype` gives another.
+Tensor linear(Tape& tape, const Projection& layer, const LayerInput& x, std::optional<DType> out_dtype = {});
+
+/// linear(down, swiglu(linear(gate_up, x))). Where the casts can compute the SwiGLU and its gradient, neither is ever
+/// stored in the compute dtype. The results are bitwise identical.
+Tensor gated_mlp(Tape& tape, const Projection& gate_up, const Projection& down, const LayerInput& x);
 
 }  // namespace fp8train

@@ -1,4 +1,4 @@
-#include "nn/adapter.hpp"
+#include "nn/lora.hpp"
 
 #include <array>
 #include <cmath>
@@ -6,9 +6,8 @@
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
+#include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
-#include "nn/module_impl.hpp"
-#include "ops/differentiable.hpp"
 #include "ops/low_rank.hpp"
 
 namespace fp8train {
@@ -28,13 +27,11 @@ Adapter::Adapter(const Shape& weight, std::vector<RowRange> outputs, const Adapt
   register_parameter("b", b_);
 }
 
-Tensor Adapter::forward(const Tensor& x) {
+Tensor Adapter::forward(const Tensor& x, const Sequences& sequences) {
   if (!scale_.defined() || scale_.device() != x.device()) upload_constants(x.device());
   const LowRank layer{
       .a = weight_of(a_), .b = weight_of(b_), .out_features = out_features_, .scale = scale_, .rows_of_b = rows_of_b_};
-  const Tensor& keys = impl().context().token_keys;
-  const bool rows_are_tokens = keys.defined() && keys.numel() == rows_of(x);
-  const op::DropoutMask mask = mask_of(*this, static_cast<float>(settings_.dropout), rows_are_tokens ? keys : Tensor());
+  const op::DropoutMask mask = mask_of(*this, static_cast<float>(settings_.dropout), sequences.token_keys());
   return low_rank(tape_of(*this), layer, dropout(x, mask));
 }
 
@@ -51,23 +48,24 @@ void Adapter::upload_constants(const Device& device) {
   rows_of_b_ = Tensor::from_host(device, {std::ssize(rows)}, rows);
 }
 
-AdapterRows::AdapterRows(const ModuleBase& model, const Sequences& sequences) : context_(model.impl().context()) {
-  context_.token_keys = sequences.token_keys();
-  if (context_.tape->recording()) context_.tape->record([&current = context_.token_keys] { current = {}; });
+void LoraLinear::adapt(std::vector<RowRange> outputs, const AdapterSettings& settings) {
+  if (outputs.empty()) fail<UsageError>("an adapter needs some outputs of its layer");
+  auto adapter = std::make_unique<Adapter>(weight().shape(), std::move(outputs), settings);
+  register_module("lora", *adapter);
+  adapter_ = std::move(adapter);
 }
 
-AdapterRows::~AdapterRows() {
-  // Recomputation needs them again, in the same stretch of the backward pass.
-  Tensor keys = std::exchange(context_.token_keys, {});
-  if (context_.tape->recording())
-    context_.tape->record([&current = context_.token_keys, keys = std::move(keys)] { current = keys; });
+Tensor LoraLinear::operator()(const LayerInput& x, const Sequences& sequences) {
+  const Call call(*this, backward_reads_weights(x.tensor));
+  if (!adapter_) return apply_linear(*this, x);
+  const Tensor input = x.computed();
+  const Tensor out = apply_linear(*this, {input});
+  return add(out, (*adapter_)(input, sequences));
 }
 
-void attach_adapter(detail::ModuleImpl& linear, std::vector<RowRange> outputs, const AdapterSettings& settings) {
-  if (linear.kind != detail::ModuleImpl::Kind::Linear || linear.adapter || !linear.owner.expired() || outputs.empty())
-    fail<UsageError>("an adapter goes on some outputs of a Linear that has none, and that no Engine holds yet");
-  linear.adapter = std::make_shared<Adapter>(linear.parameters.front().parameter.shape(), std::move(outputs), settings);
-  linear.children.emplace_back("lora", &linear.adapter->impl());
+Tensor gated_mlp(LoraLinear& gate_up, LoraLinear& down, const LayerInput& x, const Sequences& sequences) {
+  if (gate_up.adapter() == nullptr && down.adapter() == nullptr) return apply_gated_mlp(gate_up, down, x);
+  return down(swiglu(gate_up(x, sequences)), sequences);
 }
 
 }  // namespace fp8train

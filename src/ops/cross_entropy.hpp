@@ -1,0 +1,19 @@
+// A head over many classes, fused with its softmax. Logits exist for one chunk of labelled rows at a time.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "fp8train/loss.hpp"
+#include "ops/linear.hpp"
+
+namespace fp8train {
+
+/// F32 [rows]: log_probabilities(linear(x), labels). The backward pass computes the logits again.
+Tensor linear_log_probabilities(Tape& tape, const Projection& layer, const Tensor& x,
+                                std::span<const std::int32_t> labels);
+
+/// Their negatives as a loss. Its gradient does not depend on them, so training computes the logits only once.
+Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, std::span<const std::int32_t> labels);
+
+}  // namespace fp8train
