@@ -53,7 +53,7 @@ BEGIN {
   layer("hub", "models text comm engine_api")
   layer("data", "text hub")
   layer("config", "optim io engine_api")
-  layer("report", "io engine_api")
+  layer("report", "io fp8 engine_api")
   layer("bench", "engine hub")
   layer("trainer", "engine generate data config report")
   layer("api", "trainer")

@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "core/check.hpp"
+#include "fp8/recipe.hpp"
 #include "optim/schedule.hpp"
 
 namespace fp8train::config {
@@ -188,7 +189,10 @@ std::vector<Key> optimizer_keys(EngineOptions& e) {
 std::vector<Key> precision_keys(EngineOptions& e) {
   Fp8Options& fp8 = e.fp8;
   const auto not_fp8 = when(e.precision != Precision::FP8, "precision is not fp8");
-  const auto not_delayed = when(fp8.recipe != Recipe::Delayed, "fp8.recipe is not delayed", not_fp8);
+  Choices<Recipe> recipes;
+  for (const RecipeSpec& row : kRecipes) recipes.emplace_back(row.name, row.id);
+  const RecipeSpec recipe = recipe_of({.recipe = fp8.recipe});
+  const auto not_delayed = when(!recipe.delayed, "fp8.recipe is not delayed", not_fp8);
   return {
       {"precision",
        choice(
@@ -202,14 +206,12 @@ std::vector<Key> precision_keys(EngineOptions& e) {
                             {"O3", OptLevel::O3},
                             {"O4", OptLevel::O4}}),
        "How weights, gradients and moments are stored: 16, 11, 6, 7 or 5 bytes per parameter.", not_fp8},
-      {"fp8.recipe",
-       choice(fp8.recipe,
-              {{"current", Recipe::Current}, {"delayed", Recipe::Delayed}, {"blockwise", Recipe::Blockwise}}),
+      {"fp8.recipe", choice(fp8.recipe, recipes),
        "Where scales come from: the tensor itself, earlier steps, or each block of 128.", not_fp8},
       {"fp8.format", choice(fp8.format, {{"hybrid", Fp8Format::Hybrid}, {"e4m3", Fp8Format::E4M3}}),
        "hybrid casts gradients to E5M2 and all else to E4M3.",
-       when(fp8.recipe == Recipe::Blockwise && fp8.format != Fp8Format::E4M3, "blockwise uses E4M3 throughout",
-            not_fp8)},
+       when(recipe.gradient.dtype == DType::E4M3 && fp8.format != Fp8Format::E4M3,
+            fmt::format("{} uses E4M3 throughout", recipe.name), not_fp8)},
       {"fp8.amax_history_len", integer(fp8.amax_history_len, 1, kMaxAmaxHistory),
        "Steps that the delayed recipe remembers.", not_delayed},
       {"fp8.amax_compute_algo",

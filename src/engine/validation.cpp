@@ -4,6 +4,7 @@
 
 #include "backend/backend.hpp"
 #include "core/require_range.hpp"
+#include "fp8/recipe.hpp"
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"
 #include "optim/schedule.hpp"
@@ -34,10 +35,10 @@ void validate(const Fp8Options& fp8) {
   }
 }
 
-void require_recipe(Recipe recipe, const Backend& backend) {
-  if (recipe != Recipe::Blockwise || backend.fp8_support().block_scales) return;
-  fail<InputError>("fp8.recipe: {} has no FP8 matmuls with the scales of 'blockwise'; use 'current' or 'delayed'",
-                   backend.description());
+void require_recipe(const RecipeSpec& recipe, const Backend& backend) {
+  if (recipe.input.block == kEntireTensor || backend.fp8_support().block_scales) return;
+  fail<InputError>("fp8.recipe: {} has no FP8 matmuls with the scales of '{}'; use 'current' or 'delayed'",
+                   backend.description(), recipe.name);
 }
 
 template <class... Values>
@@ -91,7 +92,7 @@ void validate_options(const EngineOptions& options, const Device& device) {
   require_range("gradient_accumulation_steps", options.gradient_accumulation_steps, 1);
   validate(options.schedule);
   validate(options.fp8);
-  if (options.precision == Precision::FP8) require_recipe(options.fp8.recipe, backend_of(device));
+  if (options.precision == Precision::FP8) require_recipe(recipe_of(options.fp8), backend_of(device));
 }
 
 void require_same_on_all_ranks(const ModelPlan& plan, const EngineOptions& options, Communicator& ranks) {

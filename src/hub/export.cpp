@@ -14,7 +14,7 @@
 namespace fp8train {
 namespace {
 
-class EngineWeights final : public WeightSource {
+class EngineWeights final : public ValueReader {
  public:
   EngineWeights(const Engine& engine, Communicator& ranks) : engine_(engine), ranks_(ranks) {}
 
@@ -50,7 +50,7 @@ void refuse_base_folder(const std::filesystem::path& folder, const std::string& 
 }
 
 /// The values that an Engine would start from.
-class InitialWeights final : public WeightSource {
+class InitialWeights final : public ValueReader {
  public:
   explicit InitialWeights(std::string origin) : origin_(std::move(origin)) {}
 

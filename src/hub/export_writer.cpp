@@ -107,7 +107,7 @@ std::string index_text(const std::vector<WeightFile>& files) {
 /// Writes one file. Every rank makes the same reads, and the writer alone does something with the values.
 class FileWriter {
  public:
-  FileWriter(const WeightSource& source, const std::function<std::filesystem::path()>& path, const WeightFile& file)
+  FileWriter(const ValueReader& source, const std::function<std::filesystem::path()>& path, const WeightFile& file)
       : source_(source) {
     source_.on_writer([&] { out_.emplace(path(), descriptions_of(file)); });
   }
@@ -169,7 +169,7 @@ class FileWriter {
     source_.on_writer([&] { out().write(scales); });
   }
 
-  const WeightSource& source_;
+  const ValueReader& source_;
   std::optional<SafetensorsWriter> out_;
   std::vector<float> piece_;
 };
@@ -209,7 +209,7 @@ ExportPlan plan_adapter_export(const CausalLm& model, const ExportSource& base, 
   return plan;
 }
 
-void write_export(const ExportPlan& plan, const WeightSource& source, const ExportOptions& options) {
+void write_export(const ExportPlan& plan, const ValueReader& source, const ExportOptions& options) {
   std::unique_ptr<StagedExport> staged;
   source.on_writer([&] { staged = std::make_unique<StagedExport>(options.folder); });
 

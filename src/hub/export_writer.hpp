@@ -13,9 +13,9 @@
 
 namespace fp8train {
 
-class WeightSource {
+class ValueReader {
  public:
-  virtual ~WeightSource() = default;
+  virtual ~ValueReader() = default;
 
   /// The values from row-major index `first` on.
   virtual void read(const Parameter& parameter, std::int64_t first, std::span<float> values) const = 0;
@@ -46,6 +46,6 @@ ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options
 ExportPlan plan_adapter_export(const CausalLm& model, const ExportSource& base, const ExportOptions& options);
 
 /// Streams the tensors in pieces of a few megabytes. Only the writer needs `plan.files`.
-void write_export(const ExportPlan& plan, const WeightSource& source, const ExportOptions& options);
+void write_export(const ExportPlan& plan, const ValueReader& source, const ExportOptions& options);
 
 }  // namespace fp8train

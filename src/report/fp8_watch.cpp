@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "fp8/recipe.hpp"
+
 namespace fp8train::report {
 namespace {
 
@@ -65,9 +67,9 @@ std::optional<std::string> Fp8Watch::flush() {
 /// Those that keep the layers in FP8 come first.
 std::string Fp8Watch::suggestions(const CastLosses& losses) const {
   std::vector<std::string> settings;
-  if (losses.underflow > 0 && options_.recipe != Recipe::Blockwise) {
+  if (losses.underflow > 0 && recipe_of(options_).input.block == kEntireTensor) {
     settings.emplace_back("fp8.recipe: blockwise");  // An outlier then sets the scale of its own block alone.
-  } else if (losses.saturation > 0 && options_.recipe == Recipe::Delayed) {
+  } else if (losses.saturation > 0 && recipe_of(options_).delayed) {
     settings.push_back(fmt::format("fp8.margin: {}", options_.margin + kMoreMargin));
     settings.emplace_back("fp8.recipe: current");
   }

@@ -15,8 +15,8 @@ Precision precision_of(DType dtype) {
 RunningModel::RunningModel(const Runtime& runtime, std::unique_ptr<CausalLm> model, const EngineOptions& options)
     : device_(runtime.device()), model_(std::move(model)), engine_(runtime, *model_, options) {}
 
-StopReason RunningModel::reply(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat,
-                               const TextRequest& request) {
+StopReason reply(CausalLm& model, Engine& engine, const Device& device, const Tokenizer& tokenizer,
+                 const std::optional<ChatTemplate>& chat, const TextRequest& request) {
   const std::vector<TokenId> prompt =
       chat ? chat->encode_prompt(request.prompt, request.system) : encode_start(tokenizer, request.prompt);
   GenerationOptions options = request.options;
@@ -24,8 +24,11 @@ StopReason RunningModel::reply(const Tokenizer& tokenizer, const std::optional<C
   for (const std::optional<TokenId> end : {tokenizer.eos_id(), chat ? chat->end_of_turn() : std::nullopt})
     if (end) options.stop_tokens.push_back(*end);
   StreamDecoder decoder(tokenizer, /*starts_text=*/chat.has_value());
-  options.on_token = [&](TokenId token) { request.on_text(decoder.push(token)); };
-  const Generation generation = generate(*model_, engine_, device_, prompt, options);
+  options.on_token = [&](TokenId token) {
+    if (request.options.on_token) request.options.on_token(token);
+    request.on_text(decoder.push(token));
+  };
+  const Generation generation = generate(model, engine, device, prompt, options);
   request.on_text(decoder.finish());
   return generation.stop_reason;
 }
@@ -37,6 +40,11 @@ std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode) {
   const std::optional<ChatTemplate> chat =
       ChatTemplate::find(fetch_chat_template_files(inputs.files()), inputs.tokenizer());
   return chat ? std::optional(chat->with_variables(format.template_kwargs)) : std::nullopt;
+}
+
+std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
+  if (inputs.trains_on_conversations()) return inputs.used_chat_template();
+  return prompt_template(inputs, inputs.trains_on_plain_text() ? PromptMode::Raw : PromptMode::AsTrained);
 }
 
 StopReason generate_text(const RunConfig& config, const TextRequest& request, PromptMode mode, Observer& observer) {
@@ -54,9 +62,10 @@ StopReason generate_text(const RunConfig& config, const TextRequest& request, Pr
     observer.on_info("continuing plain text, as the model was trained; --chat uses its chat template, if it has one");
   }
 
-  std::unique_ptr<CausalLm> frozen = inputs.frozen_model();
+  const std::unique_ptr<CausalLm> frozen = inputs.frozen_model();
   const EngineOptions options = {.precision = precision_of(frozen->config().dtype)};
-  return RunningModel(runtime, std::move(frozen), options).reply(tokenizer, chat, request);
+  Engine engine(runtime, *frozen, options);
+  return reply(*frozen, engine, runtime.device(), tokenizer, chat, request);
 }
 
 }  // namespace fp8train::trainer

@@ -46,20 +46,24 @@ class RunningModel {
   const Device& device() const { return device_; }
   Engine& engine() { return engine_; }
 
-  /// With `chat` the prompt is a user's turn, and the reply the assistant's. Without, it is text to be continued.
-  StopReason reply(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat, const TextRequest& request);
-
  private:
   Device device_;
   std::unique_ptr<CausalLm> model_;
   Engine engine_;
 };
 
+/// With `chat` the prompt is a user's turn, and the reply the assistant's. Without, it is text to be continued.
+StopReason reply(CausalLm& model, Engine& engine, const Device& device, const Tokenizer& tokenizer,
+                 const std::optional<ChatTemplate>& chat, const TextRequest& request);
+
 /// How a prompt is put to a model.
 enum class PromptMode : std::uint8_t { AsTrained, Raw, Chat };
 
 /// The model's own chat template, with the variables that it was trained with, or nothing if it is to continue text.
 std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode);
+
+/// The one that `generate` will use on the model that a run saves. Rows of ids leave a model's format as it was.
+std::optional<ChatTemplate> template_of_run(Inputs& inputs);
 
 /// A reply from the config's model. It computes in the dtype of the weights' file, never in FP8.
 StopReason generate_text(const RunConfig& config, const TextRequest& request, PromptMode mode, Observer& observer);

@@ -8,16 +8,6 @@
 
 namespace fp8train::trainer {
 
-namespace {
-
-/// The one that `generate` will use on the saved model. Rows of ids leave a model's format as it was.
-std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
-  if (inputs.trains_on_conversations()) return inputs.used_chat_template();
-  return prompt_template(inputs, inputs.trains_on_plain_text() ? PromptMode::Raw : PromptMode::AsTrained);
-}
-
-}  // namespace
-
 void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name) {
   if (runtime.world_size() == 1) return;
   std::string mine;
@@ -168,10 +158,11 @@ Answer TextModel::answer(std::size_t prompt) {
   context_.observer.on_progress("answering sample_prompts", static_cast<std::int64_t>(prompt),
                                 std::ssize(config.sample_prompts));
   std::string text;
-  const StopReason reason = running_->reply(inputs_.tokenizer(), sample_template_,
-                                            {.prompt = config.sample_prompts[prompt],
-                                             .options = {.max_new_tokens = config.sample_max_new_tokens},
-                                             .on_text = [&](std::string_view piece) { text += piece; }});
+  const StopReason reason =
+      reply(running_->model(), running_->engine(), running_->device(), inputs_.tokenizer(), sample_template_,
+            {.prompt = config.sample_prompts[prompt],
+             .options = {.max_new_tokens = config.sample_max_new_tokens},
+             .on_text = [&](std::string_view piece) { text += piece; }});
   return {.text = std::move(text), .cut_short = reason != StopReason::EndOfText};
 }
 

@@ -4,6 +4,8 @@
 
 #include "backend/backend.hpp"
 
+#include "fp8/recipe.hpp"
+
 namespace fp8train {
 namespace {
 
@@ -62,13 +64,12 @@ bool keeps_working_weights(const EngineOptions& options) {
 }  // namespace
 
 StoragePolicy storage_policy(const EngineOptions& options) {
-  StoragePolicy policy{
-      .compute_dtype = compute_dtype(options),
-      .fp8_weight_scaling = options.fp8.recipe == Recipe::Blockwise ? Scaling::Tile : Scaling::PerTensor,
-      .keeps_working_weights = keeps_working_weights(options),
-      .accumulates = options.gradient_accumulation_steps > 1,
-      .zero_stage = options.zero_stage,
-      .bucket_elements = options.reduce_bucket_size};
+  StoragePolicy policy{.compute_dtype = compute_dtype(options),
+                       .fp8_weight_scaling = recipe_of(options.fp8).weight.scaling(),
+                       .keeps_working_weights = keeps_working_weights(options),
+                       .accumulates = options.gradient_accumulation_steps > 1,
+                       .zero_stage = options.zero_stage,
+                       .bucket_elements = options.reduce_bucket_size};
   if (options.precision == Precision::FP8) {
     policy.matrices = format_of(options.opt_level);
     const DType of_level = policy.matrices.gradient;
