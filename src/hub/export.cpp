@@ -9,6 +9,7 @@
 #include "hub/load.hpp"
 #include "hub/lora.hpp"
 #include "io/json.hpp"
+#include "models/family.hpp"
 #include "nn/parameter_impl.hpp"
 
 namespace fp8train {

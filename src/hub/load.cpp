@@ -117,16 +117,6 @@ void attach_adapter_folder(CausalLm& model, const ModelFiles& files, bool merge)
   load_adapter(model, fields, std::move(tensors));
 }
 
-/// Sizes that are each within their limit may still have a total whose bytes overflow.
-void check_size(const CausalLm& model) {
-  std::int64_t count = 0;
-  for (const NamedParameter& named : model.parameters()) {
-    count += named.parameter.numel();
-    if (count > kMaxParameters)
-      fail<InputError>("{}: these sizes give more than {} parameters; check them", model.config().file, kMaxParameters);
-  }
-}
-
 /// An adapter is of use only with a base that files hold.
 void check_lora_base(const ModelFiles& files, const ModelOptions& options) {
   if (options.from_scratch)
@@ -175,14 +165,6 @@ ModelConfig read_model_config(const ModelFiles& files) {
   if (const auto generation = files.find_optional(kGenerationConfigFile))
     add_generation_eos(read_file(*generation, kMaxModelConfigBytes), *generation, config);
   return config;
-}
-
-std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options) {
-  if (options.dropout && !(*options.dropout >= 0 && *options.dropout < 1))
-    fail<InputError>("dropout must be at least 0 and below 1, not {}", *options.dropout);
-  std::unique_ptr<CausalLm> model = find_family(JsonFields(*config.json, config.file)).build(config, options);
-  check_size(*model);
-  return model;
 }
 
 std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions& options) {

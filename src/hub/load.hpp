@@ -13,9 +13,6 @@ namespace fp8train {
 /// Reads config.json and no weights. Throws InputError for an unknown architecture.
 ModelConfig read_model_config(const ModelFiles& files);
 
-/// The family's model alone, with the initialisers for training from scratch and without adapters.
-std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options = {});
-
 /// Builds the model that config.json describes. Its weights are checked now, for names and shapes, and are read piece
 /// by piece when an Engine takes the model. An adapter's folder gives its base, frozen, with the adapters beside
 /// it as in the run that trained them. Throws InputError for what is missing, wrong or not supported.

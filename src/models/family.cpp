@@ -7,11 +7,21 @@
 
 #include "core/check.hpp"
 #include "io/json.hpp"
-#include "models/gpt2.hpp"
-#include "models/llama_families.hpp"
-#include "models/opt.hpp"
+
+// A line for each family. FAMILY(name) stands for the function name_family(), which the family's own file defines.
+#define FP8TRAIN_FAMILIES(FAMILY) \
+  FAMILY(gpt2)                    \
+  FAMILY(llama)                   \
+  FAMILY(mistral)                 \
+  FAMILY(opt)                     \
+  FAMILY(qwen2)                   \
+  FAMILY(qwen3)
 
 namespace fp8train {
+
+#define FP8TRAIN_DECLARE_FAMILY(name) Family name##_family();
+FP8TRAIN_FAMILIES(FP8TRAIN_DECLARE_FAMILY)
+
 namespace {
 
 struct NamedActivation {
@@ -38,12 +48,30 @@ const Entry& choose(const JsonFields& config, std::string_view key, const std::a
   config.reject(key, fmt::format("is {}, which is not supported; the choices are: {}", describe(value), known));
 }
 
+/// Sizes that are each within their limit may still have a total whose bytes overflow.
+void check_size(const CausalLm& model) {
+  std::int64_t count = 0;
+  for (const NamedParameter& named : model.parameters()) {
+    count += named.parameter.numel();
+    if (count > kMaxParameters)
+      fail<InputError>("{}: these sizes give more than {} parameters; check them", model.config().file, kMaxParameters);
+  }
+}
+
 }  // namespace
 
 const Family& find_family(const JsonFields& config) {
-  static const std::array families = {gpt2_family(), llama_family(), mistral_family(),
-                                      opt_family(),  qwen2_family(), qwen3_family()};
+#define FP8TRAIN_MAKE_FAMILY(name) name##_family(),
+  static const std::array families = {FP8TRAIN_FAMILIES(FP8TRAIN_MAKE_FAMILY)};
   return choose(config, "model_type", families, &Family::model_type);
+}
+
+std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options) {
+  if (options.dropout && !(*options.dropout >= 0 && *options.dropout < 1))
+    fail<InputError>("dropout must be at least 0 and below 1, not {}", *options.dropout);
+  std::unique_ptr<CausalLm> model = find_family(JsonFields(*config.json, config.file)).build(config, options);
+  check_size(*model);
+  return model;
 }
 
 std::int64_t read_size(const JsonFields& config, std::string_view key, std::int64_t limit) {

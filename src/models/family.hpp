@@ -30,6 +30,9 @@ struct Family {
 /// The family that a config's model_type names. Throws InputError for an unknown one.
 const Family& find_family(const JsonFields& config);
 
+/// The family's model alone, with the initialisers for training from scratch and without adapters.
+std::unique_ptr<CausalLm> build_model(const ModelConfig& config, const ModelOptions& options = {});
+
 // ---- Reading a config
 
 /// Far above any real model's sizes, and low enough that no product of two overflows.

@@ -3,8 +3,8 @@
 
 #include <random>
 
+#include "data/records.hpp"
 #include "data/support.hpp"
-#include "data/text_stream.hpp"
 #include "fp8train/error.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"

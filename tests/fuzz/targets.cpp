@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
-#include "data/idx.hpp"
+#include "data/mnist.hpp"
 #include "data/row.hpp"
 #include "engine/checkpoint/manifest.hpp"
 #include "fp8train/error.hpp"

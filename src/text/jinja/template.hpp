@@ -1,4 +1,4 @@
-// Jinja as transformers sets it up for chat templates. docs/chat-templates.md lists what is supported.
+// Jinja as transformers sets it up for chat templates. docs/models.md lists what is supported.
 #pragma once
 
 #include <cstdint>
