@@ -1,8 +1,9 @@
-#include "models/gpt2.hpp"
-
+// GPT-2 (Radford et al., 2019), with the options and names that transformers gives it.
 #include <cmath>
 
 #include "io/json.hpp"
+#include "models/family.hpp"
+#include "nn/lora.hpp"
 
 namespace fp8train {
 namespace {

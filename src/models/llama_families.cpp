@@ -1,11 +1,11 @@
-#include "models/llama_families.hpp"
-
+// The configs that describe a Llama, as transformers 4 and 5 write them.
 #include <cmath>
 #include <numbers>
 
 #include "core/check.hpp"
 #include "io/json.hpp"
 #include "kernels/common/rotation.hpp"
+#include "models/family.hpp"
 #include "models/llama.hpp"
 
 namespace fp8train {
@@ -123,6 +123,7 @@ std::int64_t qwen_window(const JsonFields& config) {
 
 }  // namespace
 
+/// Llama 2 and 3, and SmolLM2.
 Family llama_family() {
   return {.model_type = "llama",
           .defaults = R"({
@@ -154,6 +155,7 @@ Family mistral_family() {
           }};
 }
 
+/// Qwen2 and Qwen2.5.
 Family qwen2_family() {
   return {.model_type = "qwen2",
           .defaults = R"({

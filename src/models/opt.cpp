@@ -1,8 +1,9 @@
-#include "models/opt.hpp"
-
+// OPT (Zhang et al., 2022), with the options and names that transformers gives it.
 #include <optional>
 
 #include "io/json.hpp"
+#include "models/family.hpp"
+#include "nn/lora.hpp"
 
 namespace fp8train {
 namespace {

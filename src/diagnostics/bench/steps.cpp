@@ -4,7 +4,7 @@
 #include "core/check.hpp"
 #include "diagnostics/bench/harness.hpp"
 #include "fp8train/engine.hpp"
-#include "models/gpt2.hpp"
+#include "models/family.hpp"
 
 namespace fp8train::bench {
 namespace {
@@ -13,7 +13,7 @@ std::unique_ptr<CausalLm> make_gpt2(const Sizes& sizes) {
   const std::string json = fmt::format(
       R"({{"model_type": "gpt2", "vocab_size": {}, "n_positions": {}, "n_embd": {}, "n_layer": {}, "n_head": {}}})",
       sizes.vocabulary, sizes.length, sizes.width, sizes.layers, sizes.heads);
-  return gpt2_family().build(parse_model_config(json, "the benchmark's model"), {.from_scratch = true, .dropout = 0});
+  return build_model(parse_model_config(json, "the benchmark's model"), {.from_scratch = true, .dropout = 0});
 }
 
 Measurement measure_step(const Options& options, const Sizes& sizes, Precision precision) {

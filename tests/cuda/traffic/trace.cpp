@@ -13,7 +13,7 @@
 #include "emulator/machine.hpp"
 #include "fp8train/engine.hpp"
 #include "fp8train/runtime.hpp"
-#include "hub/load.hpp"
+#include "models/family.hpp"
 
 namespace fp8train::traffic {
 namespace {
