@@ -18,7 +18,7 @@ target_link_libraries(fp8train PRIVATE
   PkgConfig::FP8TRAIN_ZIP PkgConfig::FP8TRAIN_ZLIB)
 target_link_options(fp8train PUBLIC LINKER:--build-id) # Tells one build's selftest results from another's.
 
-set_source_files_properties(data/load_dataset.cpp engine/build_info.cpp TARGET_DIRECTORY fp8train
+set_source_files_properties(data/load_dataset.cpp engine/runtime.cpp TARGET_DIRECTORY fp8train
   PROPERTIES COMPILE_DEFINITIONS FP8TRAIN_VERSION="${PROJECT_VERSION}")
 list(FILTER sources INCLUDE REGEX "/diagnostics/(cases|check)/[^/]*$")
 set_source_files_properties(${sources} TARGET_DIRECTORY fp8train PROPERTIES COMPILE_OPTIONS "${FP8TRAIN_HOT_OPTIONS}")

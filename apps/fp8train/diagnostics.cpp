@@ -9,7 +9,7 @@
 #include "core/check.hpp"
 #include "diagnostics/bench/bench.hpp"
 #include "diagnostics/selftest/suites.hpp"
-#include "engine/device_choice.hpp"
+#include "engine/runtime_info.hpp"
 #include "trainer/format.hpp"
 #include "trainer/runtime.hpp"
 

@@ -5,8 +5,6 @@
 #include "apps/fp8train/commands.hpp"
 #include "core/check.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
-#include "engine/checkpoint/folder.hpp"
-#include "engine/checkpoint/master_weights.hpp"
 #include "hub/export.hpp"
 #include "hub/export_folder.hpp"
 #include "io/files.hpp"

@@ -8,7 +8,7 @@
 #include "apps/fp8train/commands.hpp"
 #include "apps/fp8train/signals.hpp"
 #include "comm/job.hpp"
-#include "engine/build_info.hpp"
+#include "engine/runtime_info.hpp"
 #include "io/http.hpp"
 #include "trainer/dry_run.hpp"
 #include "trainer/evaluation.hpp"

@@ -15,7 +15,7 @@ endif()
 
 # As in backend/cuda: fp8train_cuda_host serves the real build and the emulated tests, and fp8train_cuda only the former.
 if(FP8TRAIN_HAS_NCCL)
-  target_sources(fp8train_cuda_host PRIVATE nccl/handle.cpp nccl/communicator.cpp nccl/watchdog.cpp)
+  target_sources(fp8train_cuda_host PRIVATE nccl/handle.cpp nccl/communicator.cpp)
   target_include_directories(fp8train_cuda_host SYSTEM PRIVATE ${FP8TRAIN_NCCL_HEADERS})
 elseif(FP8TRAIN_HAS_CUDA_HEADERS)
   target_sources(fp8train_cuda_host PRIVATE nccl_absent.cpp)

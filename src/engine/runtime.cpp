@@ -14,7 +14,7 @@
 #include "comm/nccl_communicator.hpp"
 #include "core/check.hpp"
 #include "diagnostics/selftest/first_run.hpp"
-#include "engine/device_choice.hpp"
+#include "engine/runtime_info.hpp"
 
 namespace fp8train {
 namespace {
@@ -145,6 +145,16 @@ bool chooses_gpu(const RuntimeOptions& options, int ordinal) {
   const bool has_stream = options.cuda_stream != nullptr;
   if (has_stream && options.device == "cpu") fail<InputError>("cuda_stream: it is set, but the device is 'cpu'");
   return options.device == "cuda" || has_stream || (options.device == "auto" && probe_gpu(ordinal).gpu);
+}
+
+std::string build_info() {
+  std::string kernels;
+  for (const Isa isa : supported_isas()) kernels += fmt::format("{}{}", kernels.empty() ? "" : ", ", to_string(isa));
+  std::string info = fmt::format("fp8train {}\nbackends: cpu{}\ncpu kernels for this machine: {}\n", FP8TRAIN_VERSION,
+                                 cuda_is_built() ? ", cuda" : "", kernels);
+  if (cuda_is_built()) info += fmt::format("cuda kernels: {}\n", cuda_build_description());
+  if (cuda_is_built()) info += fmt::format("nccl: {}\n", nccl_build_version().value_or("none"));
+  return info + fmt::format("mpi: {}\n", mpi_library().value_or("none (one process only)"));
 }
 
 Runtime::Runtime(const RuntimeOptions& options) : Runtime(open(options, nullptr, nullptr)) {}

@@ -7,7 +7,6 @@
 #include "core/check.hpp"
 #include "core/disk_full_error.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
-#include "engine/checkpoint/folder.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "trainer/format.hpp"

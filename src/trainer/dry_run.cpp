@@ -14,7 +14,7 @@
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/meta/meta_backend.hpp"
 #include "comm/communicator.hpp"
-#include "engine/device_choice.hpp"
+#include "engine/runtime_info.hpp"
 #include "trainer/plan.hpp"
 #include "trainer/task.hpp"
 

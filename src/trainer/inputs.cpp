@@ -10,7 +10,7 @@
 #include "core/check.hpp"
 #include "data/dataset.hpp"
 #include "data/token_cache.hpp"
-#include "engine/checkpoint/folder.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "hub/companion_files.hpp"
 #include "hub/export.hpp"
 #include "hub/load.hpp"

@@ -7,7 +7,7 @@
 
 #include "core/device_array.hpp"
 #include "ops/weight.hpp"
-#include "zero/storage_policy.hpp"
+#include "zero/shard.hpp"
 
 namespace fp8train {
 

@@ -1,8 +1,50 @@
 #include "zero/shard.hpp"
 
 #include "backend/backend.hpp"
+#include "core/tensor_impl.hpp"
+#include "kernels/common/config.hpp"
 
 namespace fp8train {
+
+std::int64_t amax_count(const FlatParameter& parameter) {
+  if (parameter.amax != WeightAmax::PerTile) return parameter.amax == WeightAmax::PerTensor ? 1 : 0;
+  return ceil_div(parameter.shape[0], kFp8BlockSize) * ceil_div(parameter.shape[1], kFp8BlockSize);
+}
+
+FlatLayout::FlatLayout(std::vector<FlatParameter> parameters) : parameters_(std::move(parameters)) {
+  for (const FlatParameter& parameter : parameters_) {
+    first_blocks_.push_back(first_blocks_.back() + ceil_div(numel_of(parameter.shape), kShardGranule));
+    first_amaxes_.push_back(first_amaxes_.back() + amax_count(parameter));
+  }
+}
+
+BlockRange FlatLayout::part(Partition partition) const {
+  const std::int64_t share = ceil_div(blocks().size(), partition.count);
+  return blocks().within({share * partition.index, share * (partition.index + 1)});
+}
+
+BlockRange FlatLayout::share_of(int parameter, BlockRange range) const {
+  return blocks_of(parameter).within(range).from(first_blocks_[parameter]);
+}
+
+std::vector<Segment> FlatLayout::segments(BlockRange range) const {
+  std::vector<Segment> segments;
+  for (int parameter = 0; parameter < size(); ++parameter) {
+    const BlockRange share = share_of(parameter, range);
+    if (share.size() == 0) continue;
+    const auto& [shape, key, amax] = parameters_[parameter];
+    const std::int64_t first_element = share.begin * kShardGranule;
+    segments.push_back({.first_block = first_blocks_[parameter] + share.begin - range.begin,
+                        .blocks = share.size(),
+                        .first_element = first_element,
+                        .elements = std::min(share.size() * kShardGranule, numel_of(shape) - first_element),
+                        .columns = shape.empty() ? 1 : shape.back(),
+                        .parameter = key,
+                        .amax = amax,
+                        .first_amax = first_amaxes_[parameter]});
+  }
+  return segments;
+}
 
 WeightAmaxes WeightAmaxes::make(const Placement& placement, std::int64_t count) {
   const Tensor measured = Tensor::zeros(placement.optimizer_device, {count}, DType::F32);

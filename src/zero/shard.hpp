@@ -1,13 +1,52 @@
+// Parameters in flat buffers, and one rank's part of those.
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "core/device_array.hpp"
 #include "kernels/operations.hpp"
-#include "zero/flat_layout.hpp"
+#include "zero/state_tensor.hpp"
 #include "zero/storage_policy.hpp"
 
 namespace fp8train {
+
+struct FlatParameter {
+  Shape shape;
+  std::uint64_t key = 0;  ///< Identifies it in random keys.
+  WeightAmax amax = WeightAmax::None;
+};
+
+/// Where some parameters lie in flat buffers: end to end, each starting on a block. Their amaxes lie end to end too.
+/// Parameters are addressed by their index in the constructor's list.
+class FlatLayout {
+ public:
+  explicit FlatLayout(std::vector<FlatParameter> parameters);
+
+  int size() const { return static_cast<int>(parameters_.size()); }
+  const FlatParameter& operator[](int parameter) const { return parameters_[parameter]; }
+
+  BlockRange blocks() const { return {0, first_blocks_.back()}; }
+  BlockRange blocks_of(int parameter) const { return {first_blocks_[parameter], first_blocks_[parameter + 1]}; }
+  /// A range of whole blocks, which may start inside a parameter, or be empty. Only the last parts are smaller.
+  BlockRange part(Partition partition) const;
+
+  /// The parameter's blocks in a range, counted within the parameter.
+  BlockRange share_of(int parameter, BlockRange range) const;
+  /// The same of each parameter that has any, for a kernel that is given buffers of that range.
+  std::vector<Segment> segments(BlockRange range) const;
+
+  /// At size(), how many there are in all.
+  std::int64_t first_amax(int parameter) const { return first_amaxes_[parameter]; }
+
+ private:
+  std::vector<FlatParameter> parameters_;
+  std::vector<std::int64_t> first_blocks_{0};
+  std::vector<std::int64_t> first_amaxes_{0};
+};
+
+/// How many amaxes the parameter's FP8 copy needs.
+std::int64_t amax_count(const FlatParameter& parameter);
 
 /// The amaxes of master weights, from which their FP8 copies take their scales. One array serves many shards, so that
 /// one collective a step replicates them all.

@@ -3,10 +3,16 @@
 
 #include <memory>
 
+#include "comm/communicator.hpp"
 #include "fp8train/options.hpp"
-#include "zero/flat_layout.hpp"
 
 namespace fp8train {
+
+/// Which of several equal parts.
+struct Partition {
+  int index = 0;
+  int count = 1;
+};
 
 struct StateFormat {
   DType master = DType::F32;

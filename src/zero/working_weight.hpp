@@ -8,7 +8,6 @@
 
 #include "nn/model_plan.hpp"
 #include "zero/gradient_sum.hpp"
-#include "zero/shard.hpp"
 
 namespace fp8train {
 

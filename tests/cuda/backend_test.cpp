@@ -6,7 +6,7 @@
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/cuda/stream.hpp"
 #include "emulator/machine.hpp"
-#include "engine/build_info.hpp"
+#include "engine/runtime_info.hpp"
 #include "fp8train/error.hpp"
 #include "fp8train/runtime.hpp"
 #include "support/catch.hpp"

@@ -1,7 +1,6 @@
 #include "hub/lora.hpp"
 
 #include "engine/checkpoint/checkpoint.hpp"
-#include "engine/checkpoint/master_weights.hpp"
 #include "fp8train/error.hpp"
 #include "hub/companion_files.hpp"
 #include "hub/hub.hpp"

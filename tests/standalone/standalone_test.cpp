@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/checkpoint/master_weights.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "fp8train/fp8train.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "comm/job.hpp"
-#include "comm/mpi/world.hpp"
+#include "comm/mpi/group.hpp"
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "comm/mpi/rank_monitor.hpp"
+#include "comm/mpi_communicator.hpp"
 
 namespace fp8train::mpi {
 
@@ -80,5 +81,12 @@ class Group {
   Stopwatch since_progress_;
   std::optional<Poller> poller_;
 };
+
+/// All ranks of the job. Collective the first time: MPI starts once in a process, unless a host program has started it,
+/// and ends with it. Throws InputError if it disagrees with the launcher.
+std::shared_ptr<Group> join_world(const JoinOptions& options);
+
+/// Collective. Throws UsageError unless MPI is running.
+std::shared_ptr<Group> adopt(MPI_Comm comm);
 
 }  // namespace fp8train::mpi

@@ -1,4 +1,4 @@
-#include "comm/mpi/world.hpp"
+#include "comm/mpi/group.hpp"
 
 #include <unistd.h>
 

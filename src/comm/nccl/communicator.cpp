@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/nccl/watchdog.hpp"
+#include "comm/nccl/handle.hpp"
 #include "comm/nccl_communicator.hpp"
 #include "core/check.hpp"
 #include "kernels/cuda/status.hpp"

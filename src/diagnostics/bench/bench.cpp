@@ -3,7 +3,7 @@
 #include "backend/cuda/cuda_backend.hpp"
 #include "core/check.hpp"
 #include "diagnostics/bench/harness.hpp"
-#include "engine/device_choice.hpp"
+#include "engine/runtime_info.hpp"
 
 namespace fp8train::bench {
 namespace {

@@ -1,10 +1,15 @@
-// What save() and load() of an Engine or an AdamW do. An error on any rank is thrown on all.
+// Saving, loading, reading and removing checkpoints. In a collective call, an error on any rank is thrown on all.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
 
-#include "comm/communicator.hpp"
 #include "fp8/casts.hpp"
+#include "fp8train/engine.hpp"
 #include "fp8train/error.hpp"
 #include "optim/adam.hpp"
 
@@ -41,5 +46,29 @@ Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, con
 /// Verifies and reads a checkpoint's manifest and attachments, and leaves its state alone. Not collective.
 /// Throws DamagedCheckpointError, or another InputError.
 Attachments read_attachments(const std::filesystem::path& folder);
+
+/// The trained weights of a checkpoint, for use without an Engine. Only the ranges asked for are ever in memory.
+class MasterWeights {
+ public:
+  /// Reads every file once, to verify it. Throws DamagedCheckpointError, or another InputError.
+  explicit MasterWeights(const std::filesystem::path& folder);
+  ~MasterWeights();
+  MasterWeights(const MasterWeights&) = delete;
+  MasterWeights& operator=(const MasterWeights&) = delete;
+
+  /// By parameter name. Frozen parameters are not in a checkpoint, and a tied one is there once.
+  std::map<std::string, Shape> shapes() const;
+
+  /// Reads the elements from row-major index `first` on, as Engine::read gave them. Several threads may read at once.
+  /// Throws InputError for an unknown name.
+  void read(const std::string& name, std::int64_t first, std::span<float> values) const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<const Impl> impl_;
+};
+
+/// Removes a checkpoint, if there is one. Not collective. Throws InputError for any other folder.
+void remove_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace fp8train

@@ -1,4 +1,4 @@
-// A checkpoint's files: writing them with checksums, verifying them, and finding tensors in them.
+// A checkpoint's folder and files: writing them with checksums, verifying them, and finding tensors in them.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +25,13 @@ template <class... Args>
 
 /// A missing file is damage. One that cannot be looked at passes, so that opening it names the cause.
 void require_file(const std::filesystem::path& file);
+
+/// Where to read `folder` from: itself or, after a save was killed while replacing it, where it was set aside.
+/// Throws InputError if there is no such folder.
+std::filesystem::path locate(const std::filesystem::path& folder);
+
+/// The folder's absolute path without links. Throws InputError if it exists, and is neither empty nor a checkpoint.
+std::filesystem::path replaceable(const std::filesystem::path& folder);
 
 /// XXH3 with 64 bits and no seed.
 std::uint64_t checksum_of(std::string_view bytes);

@@ -1,9 +1,8 @@
-#include "engine/checkpoint/folder.hpp"
-
+// Which folders are checkpoints, and so may be replaced or removed.
 #include <system_error>
 
 #include "core/check.hpp"
-#include "engine/checkpoint/format.hpp"
+#include "engine/checkpoint/files.hpp"
 #include "io/files.hpp"
 #include "io/staged_folder.hpp"
 

@@ -4,7 +4,6 @@
 
 #include "core/tensor_impl.hpp"
 #include "engine/checkpoint/files.hpp"
-#include "engine/checkpoint/folder.hpp"
 #include "io/ascii.hpp"
 #include "io/staged_folder.hpp"
 
@@ -38,9 +37,7 @@ FileRecord write_owned_blocks(const fs::path& path, const std::vector<ParameterS
     const auto [begin, end] = parameter.owned;
     if (begin == end) continue;
     for (const Field& field : kFields) {
-      const std::int64_t held = parameter.held.begin;
-      const Tensor owned =
-          (parameter.*field.tensor).slice((begin - held) * kStateBlockSize, (end - held) * kStateBlockSize);
+      const Tensor owned = blocks_of(parameter.*field.tensor, parameter.owned.from(parameter.held.begin));
       const Encoding& encoding = encoding_of(owned);
       descriptions.push_back({codes_name(parameter.name, field, begin), owned.shape(), encoding.container});
       tensors.push_back(owned);

@@ -3,7 +3,6 @@
 
 #include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/files.hpp"
-#include "engine/checkpoint/master_weights.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
 #include "io/files.hpp"

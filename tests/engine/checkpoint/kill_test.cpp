@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <csignal>
 
-#include "engine/checkpoint/folder.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
 #include "io/staged_folder.hpp"

@@ -1,7 +1,7 @@
 // Checkpoints that pass between jobs of different sizes, and jobs that lose a rank as they save.
 #include <cstdlib>
 
-#include "engine/checkpoint/folder.hpp"
+#include "engine/checkpoint/checkpoint.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
 #include "io/staged_folder.hpp"

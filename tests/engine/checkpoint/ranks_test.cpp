@@ -3,7 +3,6 @@
 
 #include "comm/communicator.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
-#include "engine/checkpoint/master_weights.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/checkpoint/system_calls.hpp"
 #include "support/catch.hpp"

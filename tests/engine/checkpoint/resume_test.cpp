@@ -1,8 +1,6 @@
 // What a checkpoint carries over, and what it refuses.
 #include "engine/checkpoint/checkpoint.hpp"
-#include "engine/checkpoint/folder.hpp"
-#include "engine/checkpoint/format.hpp"
-#include "engine/checkpoint/master_weights.hpp"
+#include "engine/checkpoint/manifest.hpp"
 #include "engine/checkpoint/runs.hpp"
 #include "engine/probes.hpp"
 #include "io/files.hpp"

@@ -1,8 +1,7 @@
 // The committed checkpoint must open for good: never make it again, and never change what is expected of it.
 // Three ranks saved it at stage 3 and O4, with the delayed recipe and FP16, after five steps of which one overflowed.
 #include "engine/checkpoint/checkpoint.hpp"
-#include "engine/checkpoint/format.hpp"
-#include "engine/checkpoint/master_weights.hpp"
+#include "engine/checkpoint/manifest.hpp"
 #include "io/json.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
