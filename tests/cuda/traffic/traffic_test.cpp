@@ -30,7 +30,7 @@ TEST_CASE("a step under the defaults has its known launches and bytes") {
   const Job job = short_job({});
   const Trace trace = trace_step(job);
   CHECK(trace.host_waits == 1);
-  CHECK(trace.launches() == 477);
+  CHECK(trace.launches() == 476);
   CHECK(launches_of(trace, "transpose_bytes") == 4 * job.layers);
   CHECK(launches_of(trace, "find_amax") == 0);
   CHECK(launches_of(trace, "copy_chunks") == 0);
@@ -41,7 +41,7 @@ TEST_CASE("a step with delayed scales and FP32 gradients has its known launches 
   const Job job = short_job({.recipe = Recipe::Delayed, .grad_dtype = GradientStorage::FP32});
   const Trace trace = trace_step(job);
   CHECK(trace.host_waits == 1);
-  CHECK(trace.launches() == 415);
+  CHECK(trace.launches() == 414);
   CHECK(launches_of(trace, "quantize_swiglu") == job.layers * job.micro_batches);
   CHECK(launches_of(trace, "quantize_swiglu_backward") == job.layers * job.micro_batches);
   CHECK(launches_of(trace, "store_state") == 0);
