@@ -425,4 +425,15 @@ using Operation =
                  MaxPoolBackward, StoreState, SumStates, SumSquares, AdamW, MasterAmax, CastWeight, Transpose,
                  QuantizeSwiglu, QuantizeNorm, Elementwise, Reduce, SumLosses>;
 
+// clang-format off
+/// For profilers, in the order of Operation.
+inline constexpr std::array kNames{
+    "Convert", "Amax", "Quantize", "Matmul", "ColumnSums", "Add", "Activate", "ActivateBackward", "Swiglu",
+    "SwigluBackward", "Dropout", "AddNorm", "AddNormBackward", "Rotate", "RotateBackward", "Attention",
+    "AttentionBackward", "CachedAttention", "GatherRows", "ScatterAddRows", "CrossEntropy", "Convolve",
+    "ConvolveBackward", "MaxPool", "MaxPoolBackward", "StoreState", "SumStates", "SumSquares", "AdamW", "MasterAmax",
+    "CastWeight", "Transpose", "QuantizeSwiglu", "QuantizeNorm", "Elementwise", "Reduce", "SumLosses"};
+// clang-format on
+static_assert(kNames.size() == std::variant_size_v<Operation>);
+
 }  // namespace fp8train::op

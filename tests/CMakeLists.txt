@@ -55,7 +55,7 @@ if(MPI_CXX_FOUND AND MPI_CXX_LIBRARY_VERSION_STRING MATCHES "Open MPI" AND MPIEX
 endif()
 set_source_files_properties(support/ranks.cpp PROPERTIES COMPILE_DEFINITIONS FP8TRAIN_MPIRUN="${FP8TRAIN_MPIRUN}")
 
-foreach(layer core kernels backend comm ops nn zero optim io selftest text data engine standalone models hub generate bench report config
+foreach(layer core kernels backend comm ops nn zero optim io diagnostics text data engine standalone models hub generate report config
               trainer fuzz package)
   add_subdirectory(${layer})
 endforeach()

@@ -74,7 +74,7 @@ std::string line_of(const bench::Measurement& measured) {
   const char* kernel_unit = measured.unit == bench::Unit::Bytes ? "GB/s" : "GFLOP/s";
   std::string line = fmt::format("{:<54} {:9.3f} ms {:9.1f} {:<8} best {:9.1f}", measured.name, measured.seconds * 1e3,
                                  measured.rate * scale, is_step ? "tokens/s" : kernel_unit, measured.best_rate * scale);
-  if (measured.ceiling) line += fmt::format(" {:4.0f}% of peak", 100 * measured.rate / *measured.ceiling);
+  if (measured.peak) line += fmt::format(" {:4.0f}% of peak", 100 * measured.rate / *measured.peak);
   if (is_step) line += fmt::format("  peak memory {}", trainer::byte_size(measured.peak_memory_bytes));
   return line + '\n';
 }

@@ -1,4 +1,4 @@
-// An exponential that vectorises and gives the same bits everywhere, which no C library's does.
+// An exponential that vectorises and is bitwise identical everywhere, which no C library's is.
 #pragma once
 
 #include <cmath>

@@ -10,13 +10,13 @@ set(sources
   dispatch.cpp
   elements.cpp
   elementwise.cpp
-  matmul.cpp
+  matmul/matmul.cpp
+  matmul/pack.cpp
+  matmul/sparse.cpp
   norm.cpp
   optimizer.cpp
   pooling.cpp
   primitives.cpp
-  product/pack.cpp
-  product/sparse.cpp
   rotary.cpp
   rows.cpp
   state.cpp
@@ -24,11 +24,11 @@ set(sources
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(fp8train PROPERTIES FP8TRAIN_CPU_KERNEL_SOURCES "${sources}")
 
-# fp8train_add_cpu_kernels(NAME MULTIPLY DEFINITIONS...) makes one build of the kernels, as an object library.
-# MULTIPLY is the innermost matrix product: eigen or x86.
-function(fp8train_add_cpu_kernels name multiply)
+# fp8train_add_cpu_kernels(NAME MICROKERNEL DEFINITIONS...) makes one build of the kernels, as an object library.
+# MICROKERNEL is the innermost matmul: eigen or x86.
+function(fp8train_add_cpu_kernels name microkernel)
   get_target_property(sources fp8train FP8TRAIN_CPU_KERNEL_SOURCES)
-  add_library(${name} OBJECT ${sources} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/product/multiply_${multiply}.cpp)
+  add_library(${name} OBJECT ${sources} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/matmul/microkernel_${microkernel}.cpp)
   fp8train_internal_target(${name})
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF) # What GCC inlines depends on the rest of the file.
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -7,7 +7,7 @@
 #include "kernels/common/scales.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
-#include "kernels/cpu/product/pack.hpp"
+#include "kernels/cpu/matmul/pack.hpp"
 
 FP8TRAIN_CPU_BEGIN
 namespace {

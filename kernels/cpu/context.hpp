@@ -37,7 +37,7 @@ class Scratch {
 };
 
 /// A piece of a parallel loop. Only `worker` depends on the threads, so one partial result for each `index`, combined
-/// in order, always gives the same bits.
+/// in order, is deterministic.
 struct Chunk {
   std::int64_t index;
   std::int64_t begin;

@@ -1,5 +1,5 @@
 // A thread takes an image at a time, and decodes it to FP32. A patch is what lies under the window at one stop. The
-// patches of a band of stops are copied into a matrix that stays in the cache, and then there are only products:
+// patches of a band of stops are copied into a matrix that stays in the cache, and then there are only matmuls:
 //
 //     out          = patches × weightᵀ
 //     weight_grad += out_gradᵀ × patches
@@ -13,18 +13,18 @@
 
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
-#include "kernels/cpu/product/pack.hpp"
-#include "kernels/cpu/product/sparse.hpp"
+#include "kernels/cpu/matmul/pack.hpp"
+#include "kernels/cpu/matmul/sparse.hpp"
 #include "kernels/cpu/simd.hpp"
 
 FP8TRAIN_CPU_BEGIN
 namespace {
 
 constexpr std::int64_t kBandStops = 96;
-/// The columns of one product. Channels come in powers of two, which AVX-512's widest tile does not divide.
+/// The columns of one matmul. Channels come in powers of two, which AVX-512's widest tile does not divide.
 constexpr std::int64_t kPanelWidth = std::max<std::int64_t>(16, 2 * kLanes);
 
-/// Below this depth or height, the products of single rows of the window are too small to repay their calls.
+/// Below this depth or height, the matmuls of single rows of the window are too small to repay their calls.
 constexpr std::int64_t kLeastRun = 48;
 constexpr std::int64_t kLeastRunRows = 6;
 
@@ -39,7 +39,7 @@ class PaddedImage {
   PaddedImage(const Scan& scan, float* memory)
       : scan_(scan), data_(memory), row_size_((scan.width + 2 * scan.window.padding) * scan.channels) {}
 
-  /// With room for a vector that starts at the last number, and for the rows that a product may round up to.
+  /// With room for a vector that starts at the last number, and for the rows that a matmul may round up to.
   static std::int64_t size(const Scan& scan) {
     return (scan.height + 2 * scan.window.padding) * (scan.width + 2 * scan.window.padding) * scan.channels +
            kLanes * scan.window.stride * scan.channels;
@@ -117,7 +117,7 @@ class PaddedImage {
   std::int64_t row_size_;
 };
 
-/// The weight [filters, patch size] as the right operand of a product: as it is, or transposed and in panels.
+/// The weight [filters, patch size] as the right operand of a matmul: as it is, or transposed and in panels.
 class DecodedWeight {
  public:
   DecodedWeight(const Context& context, const Tensor& weight)
@@ -145,26 +145,26 @@ class DecodedWeight {
 };
 
 /// A panel of `right` at a time, which then stays in L1. It lies `panel_step` words after the one before.
-void multiply_by_panels(Product product, std::int64_t panel_step = kPanelWidth) {
-  for (std::int64_t left = std::exchange(product.columns, kPanelWidth); left > 0; left -= kPanelWidth) {
-    multiply(product);
-    product.right.data += panel_step;
-    product.sums.data += kPanelWidth;
+void multiply_by_panels(PackedMatmul matmul, std::int64_t panel_step = kPanelWidth) {
+  for (std::int64_t left = std::exchange(matmul.columns, kPanelWidth); left > 0; left -= kPanelWidth) {
+    multiply(matmul);
+    matmul.right.data += panel_step;
+    matmul.sums.data += kPanelWidth;
   }
 }
 
-/// `product` without its left operand, which is read in place: one product for each row of the output and of the
+/// `matmul` without its left operand, which is read in place: one matmul for each row of the output and of the
 /// window.
-void multiply_in_place(const Scan& scan, const PaddedImage& pixels, Range stops, const Product& product,
+void multiply_in_place(const Scan& scan, const PaddedImage& pixels, Range stops, const PackedMatmul& matmul,
                        std::int64_t panel_step) {
-  Product part = product;
-  part.depth = product.depth / scan.window.size;
+  PackedMatmul part = matmul;
+  part.depth = matmul.depth / scan.window.size;
   for (std::int64_t stop = stops.begin; stop < stops.end; stop += part.rows) {
     part.rows = stops.part(stop, scan.out_width - stop % scan.out_width).size();
-    part.sums = product.sums.from(stop - stops.begin, 0);
+    part.sums = matmul.sums.from(stop - stops.begin, 0);
     for (std::int64_t i = 0; i < scan.window.size; ++i) {
       part.left = pixels.window_rows(stop, i);
-      part.right = product.right.from(i * scan.window.size * scan.channels, 0);
+      part.right = matmul.right.from(i * scan.window.size * scan.channels, 0);
       part.accumulate = i > 0;
       multiply_by_panels(part, panel_step);
     }
@@ -187,7 +187,7 @@ class Workspace {
   /// [kBandStops, filters]
   WordMatrix outputs(const Chunk& chunk) const { return {outputs_.of(chunk), stride_for(filters_)}; }
 
-  /// The padding becomes zero, and so do the spare columns, in which a leftover subnormal would slow a product down.
+  /// The padding becomes zero, and so do the spare columns, in which a leftover subnormal would slow a matmul down.
   void clear(const Chunk& chunk) const {
     image(chunk).clear();
     std::fill_n(patches_.of(chunk), patches_size(), 0.0F);
@@ -236,14 +236,14 @@ void find_input_gradient(const Context& context, const Scan& scan, const op::Con
       sums.clear();
       for_each_band(scan, image, [&](Range stops, std::int64_t first) {
         out_grad.read(first * filters, stops.size() * filters, gradients.data);
-        const Product product{.packing = Packing::Single,
-                              .rows = stops.size(),
-                              .columns = round_up(scan.patch_size(), kPanelWidth),
-                              .depth = filters,
-                              .left = gradients,
-                              .right = weight.rows(),
-                              .sums = workspace.patches(chunk)};
-        if (!sparse.try_multiply(product, chunk.worker)) multiply_by_panels(product);
+        const PackedMatmul matmul{.packing = Packing::Single,
+                                  .rows = stops.size(),
+                                  .columns = round_up(scan.patch_size(), kPanelWidth),
+                                  .depth = filters,
+                                  .left = gradients,
+                                  .right = weight.rows(),
+                                  .sums = workspace.patches(chunk)};
+        if (!sparse.try_multiply(matmul, chunk.worker)) multiply_by_panels(matmul);
         sums.add_folded(stops, workspace.patches(chunk));
       });
       sums.write(in_grad, image);
@@ -269,22 +269,22 @@ void add_weight_gradient(const Context& context, const Scan& scan, const op::Con
 
   parallel_for(context, scan.batch, grain, [&](const Chunk& chunk) {
     workspace.clear(chunk);
-    Product product{.packing = Packing::Single,
-                    .rows = filters,
-                    .columns = round_up(scan.patch_size(), kPanelWidth),
-                    .left = {transposes.of(chunk), kBandStops},
-                    .right = workspace.patches(chunk),
-                    .sums = {sums.data() + chunk.index * group_size, stride}};
+    PackedMatmul matmul{.packing = Packing::Single,
+                        .rows = filters,
+                        .columns = round_up(scan.patch_size(), kPanelWidth),
+                        .left = {transposes.of(chunk), kBandStops},
+                        .right = workspace.patches(chunk),
+                        .sums = {sums.data() + chunk.index * group_size, stride}};
     for (std::int64_t image = chunk.begin; image < chunk.end; ++image) {
       workspace.image(chunk).read(in, image);
       for_each_band(scan, image, [&](Range stops, std::int64_t first) {
-        workspace.image(chunk).unfold(stops, product.right);
+        workspace.image(chunk).unfold(stops, matmul.right);
         const float* gradients = out_grad.view(first * filters, stops.size() * filters, workspace.outputs(chunk).data);
         pack_left(Packing::Single, {.data = gradients, .dtype = DType::F32, .stride = filters, .transposed = true},
-                  {0, filters}, {0, stops.size()}, product.left);
-        product.depth = stops.size();
-        if (!sparse.try_multiply(product, chunk.worker)) multiply_by_panels(product);
-        product.accumulate = true;
+                  {0, filters}, {0, stops.size()}, matmul.left);
+        matmul.depth = stops.size();
+        if (!sparse.try_multiply(matmul, chunk.worker)) multiply_by_panels(matmul);
+        matmul.accumulate = true;
       });
     }
   });
@@ -328,18 +328,18 @@ void run(const Context& context, const op::Convolve& op) {
     for (std::int64_t image = chunk.begin; image < chunk.end; ++image) {
       packing == Packing::Pair ? pixels.read_pairs(in, image) : pixels.read(in, image);
       for_each_band(scan, image, [&](Range stops, std::int64_t first) {
-        const Product product{.packing = packing,
-                              .rows = stops.size(),
-                              .columns = round_up(filters, kPanelWidth),
-                              .depth = depth,
-                              .left = workspace.patches(chunk),
-                              .right = weight[0],
-                              .sums = workspace.outputs(chunk)};
+        const PackedMatmul matmul{.packing = packing,
+                                  .rows = stops.size(),
+                                  .columns = round_up(filters, kPanelWidth),
+                                  .depth = depth,
+                                  .left = workspace.patches(chunk),
+                                  .right = weight[0],
+                                  .sums = workspace.outputs(chunk)};
         if (in_place) {
-          multiply_in_place(scan, pixels, stops, product, words * kPanelWidth);
+          multiply_in_place(scan, pixels, stops, matmul, words * kPanelWidth);
         } else {
-          pixels.unfold(stops, product.left);
-          multiply_by_panels(product, words * kPanelWidth);
+          pixels.unfold(stops, matmul.left);
+          multiply_by_panels(matmul, words * kPanelWidth);
         }
         with_plain_dtype(out.dtype(), [&]<DType D>() {
           store_with_bias<D>(workspace.outputs(chunk), bias, {stops.size(), filters},

@@ -1,4 +1,4 @@
-// How the kernels that are not matrix products reach their operands. They decode a strip of elements into FP32, work on
+// How the kernels that are not matmuls reach their operands. They decode a strip of elements into FP32, work on
 // it while it is in the L1 cache, and encode the result. So memory is passed over once, each kernel is a plain loop
 // that the compiler vectorises, and none needs a copy for each dtype.
 #pragma once

@@ -36,7 +36,7 @@ std::vector<Isa> supported_isas() {
 
 namespace cpu {
 
-using ScratchBytes = std::int64_t(const op::Matmul& product, int threads);
+using ScratchBytes = std::int64_t(const op::Matmul& matmul, int threads);
 
 namespace portable {
 Dispatch dispatch;
@@ -64,13 +64,13 @@ Dispatch& dispatch_for([[maybe_unused]] Isa isa) {
   return portable::dispatch;
 }
 
-std::int64_t scratch_bytes([[maybe_unused]] Isa isa, const op::Matmul& product, int threads) {
+std::int64_t scratch_bytes([[maybe_unused]] Isa isa, const op::Matmul& matmul, int threads) {
 #ifdef FP8TRAIN_CPU_X86
-  if (isa == Isa::Avx512Bf16) return avx512_bf16::scratch_bytes(product, threads);
-  if (isa == Isa::Avx512) return avx512::scratch_bytes(product, threads);
-  if (isa == Isa::Avx2) return avx2::scratch_bytes(product, threads);
+  if (isa == Isa::Avx512Bf16) return avx512_bf16::scratch_bytes(matmul, threads);
+  if (isa == Isa::Avx512) return avx512::scratch_bytes(matmul, threads);
+  if (isa == Isa::Avx2) return avx2::scratch_bytes(matmul, threads);
 #endif
-  return portable::scratch_bytes(product, threads);
+  return portable::scratch_bytes(matmul, threads);
 }
 
 }  // namespace cpu

@@ -28,8 +28,8 @@ using Dispatch = void(const Context& context, const op::Operation& operation);
 /// `isa` must be supported.
 Dispatch& dispatch_for(Isa isa);
 
-/// What a product takes from the pool while it runs. It reads only shapes and dtypes. `isa` must be supported.
-std::int64_t scratch_bytes(Isa isa, const op::Matmul& product, int threads);
+/// What a matmul takes from the pool while it runs. It reads only shapes and dtypes. `isa` must be supported.
+std::int64_t scratch_bytes(Isa isa, const op::Matmul& matmul, int threads);
 
 }  // namespace cpu
 }  // namespace fp8train

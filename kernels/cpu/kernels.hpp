@@ -62,7 +62,7 @@ void run(const Context& context, const op::AdamW& op);
 void run(const Context& context, const op::MasterAmax& op);
 void run(const Context& context, const op::CastWeight& op);
 
-// matmul.cpp
+// matmul/
 void run(const Context& context, const op::Matmul& op);
 std::int64_t scratch_bytes(const op::Matmul& op, int threads);
 

@@ -1,4 +1,4 @@
-// The residual addition and the layer or RMS norm, a row at a time.
+// The residual addition and the LayerNorm or RMSNorm, a row at a time.
 #include <cmath>
 
 #include "kernels/cpu/kernels.hpp"

@@ -1,4 +1,4 @@
-# nvcc compiles these for the product, and the host compiler for the emulator in tests/cuda.
+# nvcc compiles these for the shipped binary, and the host compiler for the emulator in tests/cuda.
 set(sources
   attention/attention.cu
   attention/cached.cu
@@ -7,9 +7,9 @@ set(sources
   attention/plain.cu
   attention/tasks.cu
   convert.cu
+  convolution_pooling.cu
   cross_entropy.cu
   elementwise.cu
-  gated.cu
   matmul_layout.cu
   matmul_plain.cu
   norm.cu
@@ -21,12 +21,12 @@ set(sources
   rows.cu
   scatter.cu
   state.cu
-  windows.cu
+  swiglu.cu
 )
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(fp8train PROPERTIES FP8TRAIN_CUDA_KERNEL_SOURCES "${sources}")
 
-# Whatever defines backend/cuda/cuda_backend.hpp in the product: the backend, or else its absence.
+# Whatever defines backend/cuda/cuda_backend.hpp in the shipped binary: the backend, or else its absence.
 add_library(fp8train_cuda STATIC)
 fp8train_internal_target(fp8train_cuda)
 target_include_directories(fp8train_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include)
@@ -42,7 +42,7 @@ else()
 endif()
 
 if(FP8TRAIN_HAS_CUDA_HEADERS)
-  # The backend's plain C++, which the product and the emulated tests share.
+  # The backend's plain C++, which the shipped binary and the emulated tests share.
   add_library(fp8train_cuda_host OBJECT status.cpp)
   fp8train_internal_target(fp8train_cuda_host)
   target_include_directories(fp8train_cuda_host PRIVATE ${PROJECT_SOURCE_DIR}/include)

@@ -1,6 +1,10 @@
-// One entry point for each operation but products and convolutions, which the backend hands to cuBLASLt. Each queues
+// One entry point for each operation but matmuls and convolutions, which the backend hands to cuBLASLt. Each queues
 // its kernels on the context's stream and returns. kernels/operations.hpp has their contracts.
 #pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "kernels/cuda/context.hpp"
 #include "kernels/operations.hpp"
@@ -53,5 +57,13 @@ void run(const Context& context, const op::CastWeight& op);
 void run(const Context& context, const op::Attention& op);
 void run(const Context& context, const op::AttentionBackward& op);
 void run(const Context& context, const op::CachedAttention& op);
+
+/// Runs a wrapper of ptx.cuh on a device, and compares its results with plain arithmetic on the host.
+struct PtxProbe {
+  std::string_view name;
+  std::string (*run)(const Context& context);  ///< Returns what was wrong, or nothing.
+};
+
+std::vector<PtxProbe> ptx_probes();
 
 }  // namespace fp8train::cuda

@@ -1,8 +1,10 @@
-// The kernels around cuBLASLt's products, and a whole product without it.
+// The kernels around cuBLASLt's matmuls, and a complete matmul without it.
 #pragma once
 
 #include <cstdint>
 
+#include "fp8train/tensor.hpp"
+#include "kernels/common/window.hpp"
 #include "kernels/cuda/context.hpp"
 #include "kernels/operations.hpp"
 
@@ -34,26 +36,34 @@ struct ScaleOrder {
 };
 void reorder_scales(const Context& context, const Tensor& from, const ScaleOrder& order, const Tensor& to);
 
-/// Writes a product's two factors for cuBLASLt to read on the device: the product of the operands' per-tensor scales,
+/// Writes a matmul's two factors for cuBLASLt to read on the device: the product of the operands' per-tensor scales,
 /// and whether it accumulates.
 void write_factors(const Context& context, const Tensor& a, const Tensor& b, bool accumulate, const Tensor& alpha,
                    const Tensor& beta);
 
 /// Completes `op` from F32 `sums`, which may have more rows and columns than `op.out`: adds the bias, and rounds or
 /// accumulates.
-void finish_product(const Context& context, const Tensor& sums, const op::Matmul& op);
+void finish_matmul(const Context& context, const Tensor& sums, const op::Matmul& op);
 
 /// All of `op` in FP32 arithmetic, without tensor cores.
 void plain_matmul(const Context& context, const op::Matmul& op);
 
-/// The lengths of a product.
-struct ProductSize {
-  explicit ProductSize(const op::Matmul& op)
+/// The lengths of a matmul.
+struct MatmulSize {
+  explicit MatmulSize(const op::Matmul& op)
       : rows(rows_of(op.out)), columns(columns_of(op.out)), depth(op.a_transposed ? rows_of(op.a) : columns_of(op.a)) {}
 
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
 };
+
+// ---- Convolutions as matmuls. A patch is what lies under the window at one stop, and patches are the rows
+// of a matrix [stops of all images, Scan::patch_size()].
+
+void unfold_patches(const Context& context, const Scan& scan, const Tensor& images, const Tensor& patches);
+
+/// Each pixel becomes the sum of its places in the F32 `patches`.
+void fold_patches(const Context& context, const Scan& scan, const Tensor& patches, const Tensor& images);
 
 }  // namespace fp8train::cuda

@@ -1,4 +1,4 @@
-// Brings a product's operands into the forms that cuBLASLt takes, and its sums back.
+// Brings a matmul's operands into the forms that cuBLASLt takes, and its sums back.
 #include <cstdint>
 
 #include "kernels/cuda/kernels.hpp"
@@ -135,7 +135,7 @@ __global__ void store_factors(StoredMatrix a, StoredMatrix b, bool accumulate, f
 constexpr int kSumsPerThread = 8;
 
 /// The result's rows need not be aligned, so a warp moves 32 neighbouring elements at a time.
-__global__ void __launch_bounds__(kThreads) finish(const float* sums, std::int64_t stride, ProductResult result) {
+__global__ void __launch_bounds__(kThreads) finish(const float* sums, std::int64_t stride, MatmulResult result) {
   const std::int64_t first = std::int64_t{blockIdx.x} * kThreads * kSumsPerThread + threadIdx.x;
   std::int64_t rows[kSumsPerThread];
   std::int64_t columns[kSumsPerThread];
@@ -197,9 +197,9 @@ void write_factors(const Context& context, const Tensor& a, const Tensor& b, boo
          alpha.data<float>(), beta.data<float>());
 }
 
-void finish_product(const Context& context, const Tensor& sums, const op::Matmul& op) {
+void finish_matmul(const Context& context, const Tensor& sums, const op::Matmul& op) {
   launch(context, one_thread_each(ceil_div(op.out.numel(), kSumsPerThread)), finish, sums.data<float>(),
-         columns_of(sums), ProductResult(op));
+         columns_of(sums), MatmulResult(op));
 }
 
 }  // namespace fp8train::cuda

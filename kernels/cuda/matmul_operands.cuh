@@ -1,4 +1,4 @@
-// A product's operands and its result, as kernels of any dtype see them.
+// A matmul's operands and its result, as kernels of any dtype see them.
 #pragma once
 
 #include <cstdint>
@@ -49,9 +49,9 @@ struct StoredMatrix {
   Scaling scaling;
 };
 
-/// Turns a product's sums into its result.
-struct ProductResult {
-  explicit ProductResult(const op::Matmul& op)
+/// Turns a matmul's sums into its result.
+struct MatmulResult {
+  explicit MatmulResult(const op::Matmul& op)
       : data(op.out.data()),
         bias(op.bias.defined() ? op.bias.data<float>() : nullptr),
         rows(rows_of(op.out)),

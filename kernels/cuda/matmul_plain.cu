@@ -1,4 +1,4 @@
-// A tiled product on the FP32 units: the fall-back for cuBLASLt. Each sum runs in the order of its index.
+// A tiled matmul on the FP32 units: the fall-back for cuBLASLt. Each sum runs in the order of its index.
 #include <cmath>
 
 #include "kernels/cuda/matmul_operands.cuh"
@@ -29,7 +29,7 @@ __device__ void load_panel(const StoredMatrix& matrix, bool transposed, std::int
 }
 
 __global__ void __launch_bounds__(kThreads) multiply(StoredMatrix a, bool a_transposed, StoredMatrix b,
-                                                     bool b_transposed, std::int64_t depth, ProductResult result) {
+                                                     bool b_transposed, std::int64_t depth, MatmulResult result) {
   __shared__ Panel a_panel;
   __shared__ Panel b_panel;
   const std::int64_t tiles_across = ceil_div(result.columns, kSide);
@@ -73,9 +73,9 @@ __global__ void __launch_bounds__(kThreads) multiply(StoredMatrix a, bool a_tran
 }  // namespace
 
 void plain_matmul(const Context& context, const op::Matmul& op) {
-  const ProductSize size(op);
+  const MatmulSize size(op);
   launch(context, {.grid = ceil_div(size.rows, kSide) * ceil_div(size.columns, kSide), .block = kThreads}, multiply,
-         StoredMatrix(op.a), op.a_transposed, StoredMatrix(op.b), op.b_transposed, size.depth, ProductResult(op));
+         StoredMatrix(op.a), op.a_transposed, StoredMatrix(op.b), op.b_transposed, size.depth, MatmulResult(op));
 }
 
 }  // namespace fp8train::cuda

@@ -1,4 +1,4 @@
-// The residual addition and the layer or RMS norm. A block takes a few rows, one after another, and has just enough
+// The residual addition and the LayerNorm or RMSNorm. A block takes a few rows, one after another, and has just enough
 // threads to hold a row in registers. A row that is too wide for that is cut into spans, which are read more than once.
 #include <algorithm>
 

@@ -3,9 +3,9 @@
 #include <functional>
 
 #include "core/tensor_impl.hpp"
+#include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ptx.cuh"
-#include "kernels/cuda/ptx_probes.hpp"
 
 namespace fp8train::cuda {
 namespace {

@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kThreads) quantize(Matrix<Format> in, unsigned
   cast.count(tally);
 }
 
-/// Repeats the last step of the RMS norm of norm.cu, from its moments.
+/// Repeats the last step of the RMSNorm of norm.cu, from its moments.
 template <class Format, bool PerTensor>
 __global__ void __launch_bounds__(kThreads, 2)
     quantize_norm(Matrix<Format> in, const float* moments, const float* weight, unsigned across, Cast cast) {
@@ -172,7 +172,7 @@ void run(const Context& context, const op::QuantizeSwiglu& op) {
 }
 
 void run(const Context& context, const op::QuantizeNorm& op) {
-  // FP8 training computes in BF16, and the families with an RMS norm are the large ones.
+  // FP8 training computes in BF16, and the families with an RMSNorm are the large ones.
   const bool fuses = op.norm.in.dtype() == DType::BF16 && !op.norm.centred && !op.norm.bias.defined();
   if (fuses && run_without_storing<format::BF16>(context, op)) return;
   run(context, op.norm);

@@ -1,3 +1,2 @@
-target_sources(fp8train PRIVATE backend.cpp meta/meta_backend.cpp)
-target_sources(fp8train PRIVATE cpu/cgroup.cpp cpu/cores.cpp cpu/cpu_backend.cpp)
+target_sources(fp8train PRIVATE cpu/cpu_backend.cpp cpu/resources.cpp meta/meta_backend.cpp)
 add_subdirectory(cuda)

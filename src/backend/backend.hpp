@@ -12,7 +12,7 @@
 
 namespace fp8train {
 
-/// How a backend's FP8 products like their operands, and what they lack. No operation's contract depends on it.
+/// How a backend's FP8 matmuls like their operands, and what they lack. No operation's contract depends on it.
 struct Fp8Support {
   /// Operands that are stored transposed cost a pass of their own, so casts should write a transposed copy.
   bool prefers_copies = false;
@@ -31,7 +31,7 @@ struct Fp8Support {
 struct MatrixAccuracy {
   int fp8_bits = 0;          ///< For Matmul of FP8 operands.
   int half_bits = 0;         ///< For Matmul of 16-bit operands.
-  int attention_bits = 0;    ///< For the products within attention on 16-bit inputs.
+  int attention_bits = 0;    ///< For the matmuls within attention on 16-bit inputs.
   bool narrow_bias = false;  ///< A bias and the sum may each be rounded to the result's dtype before they are added.
 };
 
@@ -64,7 +64,7 @@ class Backend : public detail::DeviceMemory {
   virtual Fp8Support fp8_support() const { return {}; }
   virtual MatrixAccuracy matrix_accuracy() const { return {}; }
 
-  /// How many rows a product needs for its arithmetic to outweigh a pass over the weight and its gradient.
+  /// How many rows a matmul needs for its arithmetic to outweigh a pass over the weight and its gradient.
   virtual std::int64_t rows_per_weight_pass() const { return 256; }
 
   /// Slow paths that were taken since the last call, for the user to see. Each is told once.
@@ -74,7 +74,7 @@ class Backend : public detail::DeviceMemory {
   virtual std::vector<Probe> instruction_probes() { return {}; }
 
   /// Between the two lies work that tends to recur. A backend may hold it back, in its order, and queue it as one when
-  /// the outermost span ends. That changes no result.
+  /// the outermost region ends. That changes no result.
   virtual void begin_capture_region() noexcept {}
   virtual void end_capture_region() noexcept {}
   /// Ends a part that recurs by itself, such as a unit's pass.
@@ -102,7 +102,7 @@ class ProfileRange {
   Backend& backend_;
 };
 
-/// A span of work for the length of a scope.
+/// A graph capture region for the length of a scope.
 class CaptureRegion {
  public:
   explicit CaptureRegion(Backend& backend) : backend_(backend) { backend_.begin_capture_region(); }
@@ -114,7 +114,7 @@ class CaptureRegion {
   Backend& backend_;
 };
 
-Backend& backend_of(const Device& device);
+inline Backend& backend_of(const Device& device) { return dynamic_cast<Backend&>(device.memory()); }
 inline Backend& backend_of(const Tensor& tensor) { return backend_of(tensor.device()); }
 
 }  // namespace fp8train

@@ -8,8 +8,8 @@
 #include <numeric>
 #include <sstream>
 
-#include "backend/cpu/cores.hpp"
 #include "backend/cpu/cpu_backend.hpp"
+#include "backend/cpu/resources.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "comm/nccl_communicator.hpp"
 #include "core/check.hpp"
@@ -51,9 +51,9 @@ Device open_device(const std::optional<GpuInfo>& gpu, const RuntimeOptions& opti
     kernels.host_threads = options.threads;
     return make_cuda_device(kernels);
   };
-  selftest::Verdicts verdicts = selftest::Verdicts::of(*gpu);
+  selftest::ResultCache results = selftest::ResultCache::of(*gpu);
   selftest::KernelChoice choice =
-      selftest::choose_kernels(open, verdicts, wants_graphs() && options.cuda_stream == nullptr);
+      selftest::choose_kernels(open, results, wants_graphs() && options.cuda_stream == nullptr);
   warnings.insert(warnings.end(), choice.warnings.begin(), choice.warnings.end());
   return open(choice.kernels);
 }

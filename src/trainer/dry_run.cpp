@@ -9,8 +9,7 @@
 #include <utility>
 
 #include "backend/backend.hpp"
-#include "backend/cpu/cgroup.hpp"
-#include "backend/cpu/cores.hpp"
+#include "backend/cpu/resources.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/meta/meta_backend.hpp"
 #include "comm/communicator.hpp"

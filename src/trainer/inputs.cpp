@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/cpu/cores.hpp"
+#include "backend/cpu/resources.hpp"
 #include "core/check.hpp"
 #include "data/dataset.hpp"
 #include "data/token_cache.hpp"

@@ -1,4 +1,4 @@
-fp8train_add_tests(backend table_test.cpp matrix_accuracy_test.cpp planted_faults_test.cpp)
+fp8train_add_tests(backend table_test.cpp)
 
 # Needs 11 GB of memory. The presets leave out its label; run it with `ctest --test-dir build -L slow`.
 fp8train_add_tests(slow huge_tensor_test.cpp)

@@ -10,7 +10,7 @@
 
 namespace fp8train::test {
 
-/// The CPU backend, with a hook that stands in for each operation and is given the real one to call.
+/// The CPU backend, with a hook that replaces each operation and is given the real one to call.
 class WatchedBackend : public Backend {
  public:
   using Hook = std::function<void(const op::Operation& operation, Backend& real)>;

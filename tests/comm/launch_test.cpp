@@ -1,7 +1,7 @@
 // What a rank learns from its launcher. None of this starts MPI.
 #include <cstdlib>
 
-#include "backend/cpu/cores.hpp"
+#include "backend/cpu/resources.hpp"
 #include "comm/job.hpp"
 #include "comm/mpi_communicator.hpp"
 #include "support/catch.hpp"

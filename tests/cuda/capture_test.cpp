@@ -1,4 +1,4 @@
-// The stand-in's captures and graphs keep the real runtime's rules, and expose what a graph has frozen.
+// The mock's captures and graphs keep the real runtime's rules, and expose what a graph has frozen.
 #include "rig.hpp"
 #include "support/catch.hpp"
 

@@ -8,7 +8,7 @@
 namespace fp8train::test {
 namespace {
 
-TEST_CASE("a checkpoint keeps its bits between devices and with or without offload") {
+TEST_CASE("a checkpoint stays bitwise identical between devices and with or without offload") {
   const emulator::Machine machine({.timing = emulator::Timing::Late});
   const TempDir dir;
   const Runtime gpu(make_cuda_device());

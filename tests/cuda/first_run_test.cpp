@@ -3,9 +3,9 @@
 #include <functional>
 
 #include "backend/backend.hpp"
-#include "cublaslt/stand_in.hpp"
+#include "cublaslt/mock.hpp"
+#include "diagnostics/selftest/result_cache.hpp"
 #include "diagnostics/selftest/suites.hpp"
-#include "diagnostics/selftest/verdicts.hpp"
 #include "emulator/machine.hpp"
 #include "fp8train/error.hpp"
 #include "support/catch.hpp"
@@ -45,15 +45,15 @@ bool is_fp8(const emulator::LtCall& call) { return call.a.is_fp8(); }
 std::optional<cudaDataType> multiplied_in(const Device& device, emulator::LtWatch& watch, DType dtype) {
   const Tensor matrix =
       Tensor::zeros(device, {16, 16}, dtype, size_of(dtype) == 1 ? Scaling::PerTensor : Scaling::None);
-  watch.products.clear();
+  watch.matmuls.clear();
   backend_of(device).run(op::Matmul{.a = matrix, .b = matrix, .out = Tensor::zeros(device, {16, 16}, DType::F32)});
-  return watch.products.empty() ? std::nullopt : std::optional(watch.products.front().a.type);
+  return watch.matmuls.empty() ? std::nullopt : std::optional(watch.matmuls.front().a.type);
 }
 
 void trust_all_but_matmuls() {
-  selftest::Verdicts verdicts = selftest::Verdicts::of(probe_gpu().gpu.value());
+  selftest::ResultCache results = selftest::ResultCache::of(probe_gpu().gpu.value());
   for (const selftest::Suite& suite : selftest::gpu_suites()) {
-    if (!suite.family) verdicts.record(suite.name, "");
+    if (!suite.family) results.record(suite.name, "");
   }
 }
 
@@ -100,7 +100,7 @@ TEST_CASE("without an FP8 algorithm a run falls back, and the selftest fails") {
   CHECK(multiplied_in(runtime.device(), watch, DType::E4M3) == CUDA_R_16BF);
   CHECK_THAT(backend_of(runtime.device()).take_warnings().at(0), mentions("no FP8 algorithm"));
 
-  for (const selftest::Suite& suite : selftest::kFastProducts) {
+  for (const selftest::Suite& suite : selftest::kFastMatmuls) {
     const selftest::SuiteResult result = run_suite(suite, make_cuda_device(), {.short_form = true});
     CHECK(result.cases > 0);
     REQUIRE(result.failures.empty() == (suite.family < MatmulFamily::Fp8));
@@ -111,9 +111,9 @@ TEST_CASE("without an FP8 algorithm a run falls back, and the selftest fails") {
 TEST_CASE("a variable switches graphs off together with their check") {
   const OwnCacheFolder cache;
   const emulator::Machine machine;
-  selftest::Verdicts verdicts = selftest::Verdicts::of(probe_gpu().gpu.value());
+  selftest::ResultCache results = selftest::ResultCache::of(probe_gpu().gpu.value());
   for (const selftest::Suite& suite : selftest::gpu_suites()) {
-    if (suite.name != selftest::kGraphs.name) verdicts.record(suite.name, "");
+    if (suite.name != selftest::kGraphs.name) results.record(suite.name, "");
   }
   const auto description = [] { return backend_of(Runtime().device()).description(); };
   setenv("FP8TRAIN_CUDA_GRAPHS", "0", 1);
@@ -126,16 +126,16 @@ TEST_CASE("a variable switches graphs off together with their check") {
   CHECK(machine.counters().graph_launches > 0);
 }
 
-TEST_CASE("another card or driver has verdicts of its own") {
+TEST_CASE("another card or driver has results of its own") {
   const OwnCacheFolder cache;
   const GpuInfo gpu{.name = "GPU", .uuid = "01", .capability = 90, .driver_version = 13000};
-  selftest::Verdicts::of(gpu).record("suite", "");
-  CHECK(selftest::Verdicts::of(gpu).find("suite"));
-  CHECK(selftest::Verdicts::of(gpu).file().parent_path() == cache.path() / "fp8train/selftest");
-  CHECK_FALSE(
-      selftest::Verdicts::of({.name = "GPU", .uuid = "02", .capability = 90, .driver_version = 13000}).find("suite"));
-  CHECK_FALSE(
-      selftest::Verdicts::of({.name = "GPU", .uuid = "01", .capability = 90, .driver_version = 13010}).find("suite"));
+  selftest::ResultCache::of(gpu).record("suite", "");
+  CHECK(selftest::ResultCache::of(gpu).find("suite"));
+  CHECK(selftest::ResultCache::of(gpu).file().parent_path() == cache.path() / "fp8train/selftest");
+  CHECK_FALSE(selftest::ResultCache::of({.name = "GPU", .uuid = "02", .capability = 90, .driver_version = 13000})
+                  .find("suite"));
+  CHECK_FALSE(selftest::ResultCache::of({.name = "GPU", .uuid = "01", .capability = 90, .driver_version = 13010})
+                  .find("suite"));
 }
 
 TEST_CASE("the log says why auto takes the CPU") {

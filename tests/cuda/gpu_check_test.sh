@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs scripts/gpu-check.sh on a program that only reports what it is told to, and checks the verdicts.
+# Runs scripts/gpu-check.sh on a program that only reports what it is told to, and checks its report.
 set -euo pipefail
 check=$(dirname "$(readlink -f "$0")")/../../scripts/gpu-check.sh
 folder=$(mktemp -d)

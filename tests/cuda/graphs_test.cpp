@@ -1,4 +1,4 @@
-// Spans of work become graphs, which spare the host its calls and change no bit.
+// Capture regions become graphs, which spare the host its calls and give bitwise identical results.
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/cuda/graph_cache.hpp"
@@ -182,7 +182,7 @@ TEST_CASE("a held launch that CUDA refuses ends the next wait") {
 TEST_CASE("the cache of graphs is bounded and makes room for launches that recur") {
   const Rig rig;
   char* byte = Rig::allocate<char>(1);
-  cuda::GraphCache cache({.replayed = 2, .spans_per_sweep = 50});
+  cuda::GraphCache cache({.replayed = 2, .regions_per_sweep = 50});
   const auto replays = [&](int fills, int value) {
     cuda::HeldLaunches launches;
     for (int fill = 0; fill < fills; ++fill) {

@@ -1,4 +1,4 @@
-// The stand-in for the CUDA runtime keeps the real one's rules, and exposes code that counts on more.
+// The mock of the CUDA runtime keeps the real one's rules, and exposes code that counts on more.
 #include <stdexcept>
 
 #include "rig.hpp"
@@ -85,10 +85,10 @@ TEST_CASE("only blocking streams wait for the default stream") {
 
 TEST_CASE("a fault in queued work fails every later call") {
   const Rig rig;
-  check(enqueue(rig.context.stream, "product", [] { throw std::runtime_error("bad operand"); }), "queue");
-  CHECK_THROWS_WITH(rig.finish(), mentions("product: bad operand") && mentions("cudaErrorLaunchFailure"));
+  check(enqueue(rig.context.stream, "matmul", [] { throw std::runtime_error("bad operand"); }), "queue");
+  CHECK_THROWS_WITH(rig.finish(), mentions("matmul: bad operand") && mentions("cudaErrorLaunchFailure"));
   CHECK_THROWS_WITH(Rig::allocate<char>(1), mentions("bad operand"));
-  CHECK(rig.machine.first_fault() == "product: bad operand");
+  CHECK(rig.machine.first_fault() == "matmul: bad operand");
 }
 
 TEST_CASE("arguments that the runtime documents as invalid are refused") {

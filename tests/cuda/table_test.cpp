@@ -21,7 +21,7 @@ using emulator::Timing;
 constexpr MatrixAccuracy kEmulatedAccuracy{.narrow_bias = true};
 
 /// Operations whose every bit kernels/common decides.
-bool gives_the_cpus_bits(std::string_view name) {
+bool is_bitwise_portable(std::string_view name) {
   constexpr std::array<std::string_view, 10> kOperations{"elementwise ", "transpose ",   "convert ",    "amax ",
                                                          "quantize ",    "store_state ", "sum_states ", "adamw ",
                                                          "master_amax ", "cast_weight "};
@@ -62,7 +62,7 @@ void check_cases(const Selection& selection, int capability, const CudaOptions& 
     REQUIRE_NOTHROW(result = check::run(test_case, gpu, kEmulatedAccuracy));
     INFO(describe(result));
     CHECK(result.passed());
-    if (gives_the_cpus_bits(test_case.name)) CHECK(result.digest == check::run(test_case, cpu).digest);
+    if (is_bitwise_portable(test_case.name)) CHECK(result.digest == check::run(test_case, cpu).digest);
   }
 }
 
@@ -77,10 +77,10 @@ TEST_CASE("the table passes on sm_90: part 5 of 6") { check_part(5); }
 TEST_CASE("the table passes on sm_90: part 6 of 6") { check_part(6); }
 
 TEST_CASE("the table's attention passes without wgmma") { check_cases({"attention bf16 "}, 89); }
-TEST_CASE("the table's products pass on sm_80") { check_cases({"matmul "}, 80); }
-TEST_CASE("the table's products pass on sm_89") { check_cases({"matmul "}, 89); }
-TEST_CASE("the table's products pass on sm_100") { check_cases({"matmul "}, 100); }
-TEST_CASE("the table's products pass on sm_120") { check_cases({"matmul "}, 120); }
+TEST_CASE("the table's matmuls pass on sm_80") { check_cases({"matmul "}, 80); }
+TEST_CASE("the table's matmuls pass on sm_89") { check_cases({"matmul "}, 89); }
+TEST_CASE("the table's matmuls pass on sm_100") { check_cases({"matmul "}, 100); }
+TEST_CASE("the table's matmuls pass on sm_120") { check_cases({"matmul "}, 120); }
 TEST_CASE("the table's matmuls pass without cuBLASLt") {
   check_cases({"matmul "}, 90, {.slow_matmuls = MatmulFamilies::all()});
 }

@@ -3,7 +3,7 @@
 
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
-#include "cublaslt/stand_in.hpp"
+#include "cublaslt/mock.hpp"
 #include "emulator/machine.hpp"
 #include "fp8train/fp8train.hpp"
 #include "generate/generate.hpp"
@@ -96,9 +96,9 @@ void check_tracks_the_cpu(const EngineOptions& options, double tolerance = 0.003
   }
   CHECK(gpu.back().loss < 0.85 * gpu.front().loss);
 
-  // Three products for each of eight layers and each micro-batch.
+  // Three matmuls for each of eight layers and each micro-batch.
   const bool fp8_units = options.precision == Precision::FP8 && capability >= 89;
-  CHECK(watch.fp8_products_run == (fp8_units ? 3 * 8 * 2 * kSteps : 0));
+  CHECK(watch.fp8_matmuls_run == (fp8_units ? 3 * 8 * 2 * kSteps : 0));
 }
 
 TEST_CASE("GPT-2 tracks the CPU at O1") { check_tracks_the_cpu({.opt_level = OptLevel::O1}); }

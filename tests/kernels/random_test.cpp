@@ -73,9 +73,9 @@ TEST_CASE("flipping a bit of the counter flips each random bit half of the time"
   double worst = 0;
   for (int in = 0; in < 16; ++in) {
     std::vector<int> flips(32);
-    for (std::uint32_t trial = 0; trial < kTrials; ++trial) {
-      const RandomKey key = RandomKey{5}.with(trial);
-      const std::uint32_t difference = key.bits(trial) ^ key.bits(trial ^ (1U << in));
+    for (std::uint32_t test = 0; test < kTrials; ++test) {
+      const RandomKey key = RandomKey{5}.with(test);
+      const std::uint32_t difference = key.bits(test) ^ key.bits(test ^ (1U << in));
       for (int out = 0; out < 32; ++out) flips[out] += static_cast<int>(difference >> out & 1U);
     }
     for (const int count : flips) worst = std::max(worst, std::abs(2.0 * count - kTrials) / std::sqrt(kTrials));

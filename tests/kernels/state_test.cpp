@@ -144,7 +144,7 @@ void require_equal_everywhere(const Compute& compute) {
   }
 }
 
-TEST_CASE("Quantize gives the same bits on every instruction set") {
+TEST_CASE("Quantize is bitwise identical on every instruction set") {
   const DType dtype = GENERATE(DType::E4M3, DType::E5M2);
   const Scaling scaling = GENERATE(Scaling::PerTensor, Scaling::Block);
   require_equal_everywhere([&](const Device& device) {
@@ -157,7 +157,7 @@ TEST_CASE("Quantize gives the same bits on every instruction set") {
   });
 }
 
-TEST_CASE("StoreState gives the same bits on every instruction set") {
+TEST_CASE("StoreState is bitwise identical on every instruction set") {
   const DType dtype = GENERATE(DType::BF16, DType::F16, DType::E4M3, DType::UE4M4);
   std::vector<float> values = wild_values(kElements, 1);
   values[5] = kNan;
@@ -171,7 +171,7 @@ TEST_CASE("StoreState gives the same bits on every instruction set") {
   });
 }
 
-TEST_CASE("AdamW gives the same bits on every instruction set") {
+TEST_CASE("AdamW is bitwise identical on every instruction set") {
   for (const Level& level : kLevels) {
     INFO(level.name);
     require_equal_everywhere([&](const Device& device) { return train(device, level, {}); });

@@ -2,9 +2,9 @@
 //
 //     dV += Pᵀ dO        dS = softmax × (dropout × dO Vᵀ - Σ dO·O)        dK += dSᵀ Q        dQ += dS K
 //
-// One task for each sequence and key head makes all three gradients from five products. If that leaves threads idle,
-// tasks take a span of queries for dQ or a span of keys for dK and dV, at seven products. Both ways add the same terms
-// in the same order, and so give the same bits.
+// One task for each sequence and key head makes all three gradients from five matmuls. If that leaves threads idle,
+// tasks take a span of queries for dQ or a span of keys for dK and dV, at seven matmuls. Both ways add the same terms
+// in the same order, and so are bitwise identical.
 #include <algorithm>
 
 #include "kernels/cpu/attention/blocks.hpp"

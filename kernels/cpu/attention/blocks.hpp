@@ -2,7 +2,7 @@
 //
 // A task packs a span of one head's queries, and runs blocks of keys past it. Scores exist for one block of keys and
 // one panel of queries at a time, as [keys, queries]. With a query in each lane, softmax never sums across a vector,
-// and the scores are already laid out as the right operand of the next product.
+// and the scores are already laid out as the right operand of the next matmul.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 #include "kernels/cpu/context.hpp"
 #include "kernels/cpu/elements.hpp"
-#include "kernels/cpu/product/pack.hpp"
+#include "kernels/cpu/matmul/pack.hpp"
 #include "kernels/cpu/simd.hpp"
 #include "kernels/operations.hpp"
 
@@ -67,7 +67,7 @@ class AttentionBlocks {
   const std::int64_t group;          ///< Query heads for each key and value head.
   const Range features;              ///< Of one head.
   const std::int64_t feature_words;  ///< Of a packed query or key.
-  const std::int64_t width;          ///< The features, padded to suit any product.
+  const std::int64_t width;          ///< The features, padded to suit any matmul.
 
   Head head(std::int64_t sequence, std::int64_t index) const;
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "kernels/cuda/attention/problem.cuh"
-#include "kernels/cuda/fallbacks.hpp"
+#include "kernels/cuda/context.hpp"
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/pieces.cuh"
 #include "kernels/cuda/reduce.cuh"

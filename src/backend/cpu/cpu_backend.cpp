@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "backend/backend.hpp"
-#include "backend/cpu/cores.hpp"
+#include "backend/cpu/resources.hpp"
 #include "core/check.hpp"
 #include "core/host_memory.hpp"
 

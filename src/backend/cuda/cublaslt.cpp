@@ -12,10 +12,10 @@
 #include <type_traits>
 
 #include "backend/cuda/cublaslt_api.hpp"
+#include "backend/cuda/libraries.hpp"
 #include "core/check.hpp"
 #include "kernels/cuda/held_launches.hpp"
 #include "kernels/cuda/matmul.hpp"
-
 #define FP8TRAIN_LT_WITH_BLOCK_SCALES 120900
 
 namespace fp8train::cuda {
@@ -51,16 +51,16 @@ MatrixKey key_of(const LtOperand& operand, std::int64_t length, std::int64_t dep
 }
 
 /// All that the choice of an algorithm depends on.
-struct PlanKey {
-  explicit PlanKey(const LtProduct& product)
-      : a(key_of(product.a, product.rows, product.depth)),
-        b(key_of(product.b, product.columns, product.depth)),
-        out(key_of({.matrix = product.out}, product.rows, product.columns)),
-        bias(product.bias.defined()),
-        factors_on_device(product.alpha.defined()),
-        fast_accumulation(product.fast_accumulation) {}
+struct ShapeKey {
+  explicit ShapeKey(const LtMatmul& matmul)
+      : a(key_of(matmul.a, matmul.rows, matmul.depth)),
+        b(key_of(matmul.b, matmul.columns, matmul.depth)),
+        out(key_of({.matrix = matmul.out}, matmul.rows, matmul.columns)),
+        bias(matmul.bias.defined()),
+        factors_on_device(matmul.alpha.defined()),
+        fast_accumulation(matmul.fast_accumulation) {}
 
-  auto operator<=>(const PlanKey&) const = default;
+  auto operator<=>(const ShapeKey&) const = default;
 
   MatrixKey a;
   MatrixKey b;
@@ -80,22 +80,22 @@ void* address_of(const LtOperand& operand, std::int64_t along_length, std::int64
                             : address_of(operand.matrix, along_length, along_depth);
 }
 
-/// A product as plain values, which can wait among the held launches. cuBLASLt's descriptors cannot: they have bytes
+/// A matmul as plain values, which can wait among the held launches. cuBLASLt's descriptors cannot: they have bytes
 /// that nothing initialises, and their size is that of the library that is loaded, not of the header.
-struct PlainProduct {
-  explicit PlainProduct(const LtProduct& product)
-      : key(product),
-        a(address_of(product.a, product.first_row, product.first_depth)),
-        b(address_of(product.b, product.first_column, product.first_depth)),
-        out(address_of(product.out, product.first_row, product.first_column)),
-        a_scales(address_of(product.a.scales)),
-        b_scales(address_of(product.b.scales)),
-        bias(address_of(product.bias, 0, product.first_column)),
-        alpha(address_of(product.alpha)),
-        beta(address_of(product.beta)),
-        accumulate(product.accumulate) {}
+struct HeldMatmul {
+  explicit HeldMatmul(const LtMatmul& matmul)
+      : key(matmul),
+        a(address_of(matmul.a, matmul.first_row, matmul.first_depth)),
+        b(address_of(matmul.b, matmul.first_column, matmul.first_depth)),
+        out(address_of(matmul.out, matmul.first_row, matmul.first_column)),
+        a_scales(address_of(matmul.a.scales)),
+        b_scales(address_of(matmul.b.scales)),
+        bias(address_of(matmul.bias, 0, matmul.first_column)),
+        alpha(address_of(matmul.alpha)),
+        beta(address_of(matmul.beta)),
+        accumulate(matmul.accumulate) {}
 
-  PlanKey key;
+  ShapeKey key;
   const void* a;
   const void* b;
   void* out;
@@ -137,7 +137,7 @@ struct Algorithms {
   std::size_t workspace_bytes = 0;  ///< Enough for each.
 };
 
-struct Plan {
+struct CachedChoice {
   Algorithms algorithms;
   std::int64_t last_use = 0;
 };
@@ -161,13 +161,13 @@ class CublasLt::Impl {
     return std::min<std::size_t>(CUBLAS_VERSION, api_.version()) >= FP8TRAIN_LT_WITH_BLOCK_SCALES;
   }
 
-  bool multiply(const Context& context, const PlainProduct& product) {
-    const Algorithms algorithms = plan_for(product).algorithms;
+  bool multiply(const Context& context, const HeldMatmul& matmul) {
+    const Algorithms algorithms = choice_for(matmul).algorithms;
     if (algorithms.count == 0) return false;
     const Tensor workspace =
         Tensor::empty(context.device, {static_cast<std::int64_t>(algorithms.workspace_bytes)}, DType::U8);
-    const auto launch = [this, product, algorithms, scratch = workspace.data()](cudaStream_t stream) {
-      queue(product, algorithms, scratch, stream);
+    const auto launch = [this, matmul, algorithms, scratch = workspace.data()](cudaStream_t stream) {
+      queue(matmul, algorithms, scratch, stream);
     };
     context.held != nullptr ? context.held->add(launch) : launch(context.stream);
     return true;
@@ -175,7 +175,7 @@ class CublasLt::Impl {
 
  private:
   void check(cublasStatus_t status, std::string_view action) const {
-    // The first run's check would keep any other error as its verdict on the card.
+    // The first run's check would keep any other error as its result on the card.
     if (status == CUBLAS_STATUS_ALLOC_FAILED) {
       fail<OutOfMemoryError>("out of memory: cuBLASLt could not {}; see with nvidia-smi what else uses the GPU",
                              action);
@@ -198,7 +198,7 @@ class CublasLt::Impl {
   template <class Value>
   void set(const Descriptors& descriptors, cublasLtMatmulDescAttributes_t attribute, Value value) const {
     check(api_.set_operation(descriptors.operation.get(), attribute, static_cast<const void*>(&value), sizeof(Value)),
-          "describe a product");
+          "describe a matmul");
   }
 
   OwnedHandle<cublasLtMatrixLayout_t> layout(const MatrixKey& matrix) const {
@@ -206,22 +206,22 @@ class CublasLt::Impl {
                 matrix.stride);
   }
 
-  void set_scales(const Descriptors& descriptors, const PlainProduct& product) const {
-    set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scales);
-    set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scales);
+  void set_scales(const Descriptors& descriptors, const HeldMatmul& matmul) const {
+    set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, matmul.b_scales);
+    set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, matmul.a_scales);
 #if CUBLAS_VERSION >= FP8TRAIN_LT_WITH_BLOCK_SCALES
-    if (product.key.a.scaling == Scaling::PerTensor) return;
+    if (matmul.key.a.scaling == Scaling::PerTensor) return;
     const auto mode = [](const MatrixKey& matrix) -> std::int32_t {
       return matrix.scaling == Scaling::Tile ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
                                              : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
     };
-    set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode(product.key.b));
-    set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode(product.key.a));
+    set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode(matmul.key.b));
+    set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode(matmul.key.a));
 #endif
   }
 
-  Descriptors descriptors_for(const PlainProduct& product) const {
-    const PlanKey& key = product.key;
+  Descriptors descriptors_for(const HeldMatmul& matmul) const {
+    const ShapeKey& key = matmul.key;
     // CUBLAS_COMPUTE_32F never rounds FP32 operands to TF32.
     Descriptors made{.operation = make(api_.create_operation, api_.destroy_operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
                      .a = layout(key.a),
@@ -231,16 +231,16 @@ class CublasLt::Impl {
     set(made, CUBLASLT_MATMUL_DESC_TRANSB, std::int32_t{key.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
     if (key.bias) {
       set(made, CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
-      set(made, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+      set(made, CUBLASLT_MATMUL_DESC_BIAS_POINTER, matmul.bias);
     }
     if (key.factors_on_device) set(made, CUBLASLT_MATMUL_DESC_POINTER_MODE, std::int32_t{CUBLASLT_POINTER_MODE_DEVICE});
     if (key.fast_accumulation) set(made, CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
-    if (key.a.scaling != Scaling::None) set_scales(made, product);
+    if (key.a.scaling != Scaling::None) set_scales(made, matmul);
     return made;
   }
 
-  Algorithms choose(const PlainProduct& product) const {
-    const auto [operation, a, b, out] = descriptors_for(product);
+  Algorithms choose(const HeldMatmul& matmul) const {
+    const auto [operation, a, b, out] = descriptors_for(matmul);
     std::array<cublasLtMatmulHeuristicResult_t, Algorithms::kMost> results{};
     int found = 0;
     const cublasStatus_t status = api_.heuristic(handle_.get(), operation.get(), b.get(), a.get(), out.get(), out.get(),
@@ -254,31 +254,31 @@ class CublasLt::Impl {
     return algorithms;
   }
 
-  const Plan& plan_for(const PlainProduct& product) {
-    auto found = plans_.find(product.key);
-    if (found == plans_.end()) {
-      if (plans_.size() == kMostPlans) {
-        plans_.erase(std::ranges::min_element(plans_, {}, [](const auto& entry) { return entry.second.last_use; }));
+  const CachedChoice& choice_for(const HeldMatmul& matmul) {
+    auto found = choices_.find(matmul.key);
+    if (found == choices_.end()) {
+      if (choices_.size() == kMostShapes) {
+        choices_.erase(std::ranges::min_element(choices_, {}, [](const auto& entry) { return entry.second.last_use; }));
       }
-      found = plans_.emplace(product.key, Plan{.algorithms = choose(product)}).first;
+      found = choices_.emplace(matmul.key, CachedChoice{.algorithms = choose(matmul)}).first;
     }
     found->second.last_use = ++uses_;
     return found->second;
   }
 
-  void queue(const PlainProduct& product, const Algorithms& algorithms, void* workspace, cudaStream_t stream) const {
-    const auto [operation, a, b, out] = descriptors_for(product);
+  void queue(const HeldMatmul& matmul, const Algorithms& algorithms, void* workspace, cudaStream_t stream) const {
+    const auto [operation, a, b, out] = descriptors_for(matmul);
     const float one = 1;
-    const float kept = product.accumulate ? 1 : 0;
-    const void* alpha = product.key.factors_on_device ? product.alpha : &one;
-    const void* beta = product.key.factors_on_device ? product.beta : &kept;
+    const float kept = matmul.accumulate ? 1 : 0;
+    const void* alpha = matmul.key.factors_on_device ? matmul.alpha : &one;
+    const void* beta = matmul.key.factors_on_device ? matmul.beta : &kept;
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     for (int i = 0; i < algorithms.count && status != CUBLAS_STATUS_SUCCESS; ++i) {
       if (i > 0) cudaGetLastError();  // Of the refused launch.
       const cublasLtMatmulAlgo_t algorithm = algorithms[i];
       status =
-          api_.matmul(handle_.get(), operation.get(), alpha, product.b, b.get(), product.a, a.get(), beta, product.out,
-                      out.get(), product.out, out.get(), &algorithm, workspace, algorithms.workspace_bytes, stream);
+          api_.matmul(handle_.get(), operation.get(), alpha, matmul.b, b.get(), matmul.a, a.get(), beta, matmul.out,
+                      out.get(), matmul.out, out.get(), &algorithm, workspace, algorithms.workspace_bytes, stream);
     }
     check(status, "queue a matmul");
   }
@@ -286,7 +286,7 @@ class CublasLt::Impl {
   CublasLtApi api_;
   OwnedHandle<cublasLtHandle_t> handle_;
   OwnedHandle<cublasLtMatmulPreference_t> preference_;
-  std::map<PlanKey, Plan> plans_;
+  std::map<ShapeKey, CachedChoice> choices_;
   std::int64_t uses_ = 0;
 };
 
@@ -296,8 +296,13 @@ CublasLt::~CublasLt() = default;
 
 bool CublasLt::has_block_scales() const { return impl_->has_block_scales(); }
 
-bool CublasLt::multiply(const Context& context, const LtProduct& product) {
-  return impl_->multiply(context, PlainProduct(product));
+bool CublasLt::multiply(const Context& context, const LtMatmul& matmul) {
+  return impl_->multiply(context, HeldMatmul(matmul));
+}
+
+void* find_cublaslt_function(const char* name) {
+  return find_function(
+      {.name = "cuBLASLt", .file = "libcublasLt.so." + std::to_string(CUBLAS_VER_MAJOR), .prefers_own = true}, name);
 }
 
 }  // namespace fp8train::cuda

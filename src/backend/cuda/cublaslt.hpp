@@ -1,4 +1,4 @@
-// Products whose operands already have the forms that cuBLASLt takes.
+// Matmuls whose operands already have the forms that cuBLASLt takes.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ inline constexpr int kHopper = 90;
 
 /// Its address and the length of its rows are multiples of kRowAlignment bytes.
 struct LtOperand {
-  Tensor matrix;            ///< May have more rows and columns than the product reads.
+  Tensor matrix;            ///< May have more rows and columns than the matmul reads.
   bool transposed = false;  ///< Stored as [depth, length]. Never for FP8.
   Scaling scaling = Scaling::None;
   /// For FP8 only, and aligned. Block: [blocks along the depth, length]. Tile: [tiles along the length, those along
@@ -24,7 +24,7 @@ struct LtOperand {
 inline constexpr std::int64_t kTileScaleMultiple = 4;
 
 /// out[r, c] = Σₖ a[r, k] · b[c, k] + bias[c], over `rows`, `columns` and `depth` indices from the first of each.
-struct LtProduct {
+struct LtMatmul {
   std::int64_t rows = 0;
   std::int64_t columns = 0;
   std::int64_t depth = 0;
@@ -47,7 +47,7 @@ class CublasLt {
  public:
   /// Each step of a new length brings a dozen or two shapes, which its layers share. Beyond this many, the one that
   /// was used longest ago is forgotten.
-  static constexpr std::size_t kMostPlans = 512;
+  static constexpr std::size_t kMostShapes = 512;
 
   /// Loads the library, or throws Error.
   explicit CublasLt(int capability);
@@ -59,7 +59,7 @@ class CublasLt {
   /// Queues the matmul, or returns false if cuBLASLt has no algorithm for it. If it refuses a launch, its next
   /// algorithm is tried. The algorithm depends on the matmul alone and not on earlier ones, so a run repeats exactly.
   /// A held matmul must be queued while this object lives.
-  [[nodiscard]] bool multiply(const Context& context, const LtProduct& product);
+  [[nodiscard]] bool multiply(const Context& context, const LtMatmul& matmul);
 
  private:
   class Impl;

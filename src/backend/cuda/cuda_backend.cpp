@@ -3,18 +3,14 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "backend/backend.hpp"
-#include "backend/cpu/cores.hpp"
 #include "backend/cpu/cpu_backend.hpp"
-#include "backend/cuda/convolution.hpp"
+#include "backend/cpu/resources.hpp"
 #include "backend/cuda/cublaslt_api.hpp"
-#include "backend/cuda/gpu_memory.hpp"
-#include "backend/cuda/products.hpp"
+#include "backend/cuda/matmul_dispatch.hpp"
 #include "backend/cuda/stream.hpp"
-#include "backend/operation_names.hpp"
 #include "core/check.hpp"
-#include "kernels/cuda/fallbacks.hpp"
+#include "kernels/cuda/context.hpp"
 #include "kernels/cuda/kernels.hpp"
-#include "kernels/cuda/ptx_probes.hpp"
 #include "kernels/cuda/status.hpp"
 
 namespace fp8train {
@@ -91,7 +87,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   }
 
   void run(const op::Operation& operation) override {
-    const ProfileRange range(*this, kOperationNames[operation.index()]);
+    const ProfileRange range(*this, op::kNames[operation.index()]);
     const Pool::Purpose purpose(pool(), MemoryUse::Workspace);
     std::visit([&](const auto& op) { dispatch(context(), op); }, operation);
   }
@@ -130,15 +126,15 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
             .held = held};
   }
 
-  void dispatch(const Context& context, const op::Matmul& op) { products_.run(context, op); }
-  void dispatch(const Context& context, const op::Convolve& op) { convolve(context, products_, op); }
-  void dispatch(const Context& context, const op::ConvolveBackward& op) { convolve(context, products_, op); }
+  void dispatch(const Context& context, const op::Matmul& op) { matmuls_.run(context, op); }
+  void dispatch(const Context& context, const op::Convolve& op) { matmuls_.run(context, op); }
+  void dispatch(const Context& context, const op::ConvolveBackward& op) { matmuls_.run(context, op); }
   void dispatch(const Context& context, const auto& op) { cuda::run(context, op); }
 
   GpuInfo gpu_;
   CudaOptions options_;
   std::shared_ptr<Stream> stream_;  ///< The pool outlives this class, and needs it too.
-  Products products_{options_.slow_matmuls};
+  MatmulDispatcher matmuls_{options_.slow_matmuls};
   Fallbacks fallbacks_;
 };
 

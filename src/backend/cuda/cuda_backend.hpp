@@ -20,6 +20,9 @@ bool cuda_is_built();
 /// "CUDA 13.0 for sm_80, sm_90", or empty if it is not built.
 std::string cuda_build_description();
 
+/// What the linked kernels were compiled for, as CMake lists it: "80-real,90,120-virtual".
+std::string_view built_architectures();
+
 struct GpuInfo {
   int ordinal = 0;
   std::string name;

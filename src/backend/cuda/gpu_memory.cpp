@@ -1,8 +1,7 @@
-#include "backend/cuda/gpu_memory.hpp"
-
 #include <algorithm>
 #include <utility>
 
+#include "backend/cuda/stream.hpp"
 #include "kernels/cuda/status.hpp"
 
 namespace fp8train::cuda {

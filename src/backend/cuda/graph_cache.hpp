@@ -5,14 +5,15 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "backend/cuda/graph.hpp"
+#include "backend/cuda/handles.hpp"
+#include "kernels/cuda/held_launches.hpp"
 
 namespace fp8train::cuda {
 
 struct GraphLimits {
   std::size_t replayed = 1024;  ///< Graphs for launches that recur byte for byte.
-  /// After this many spans, the graphs that none of them replayed make room, and launches that came once are forgotten.
-  std::size_t spans_per_sweep = 16384;
+  /// After this many capture regions, graphs that none replayed make room, and launches that came once are forgotten.
+  std::size_t regions_per_sweep = 16384;
 };
 
 /// Finds the graph that does exactly what some launches would.
@@ -33,7 +34,7 @@ class GraphCache {
 
  private:
   struct Replayed {
-    Executable graph;
+    Owned<CUgraphExec_st> graph;
     bool used = true;  ///< Since the last sweep.
   };
 
@@ -43,7 +44,7 @@ class GraphCache {
   OwnedStream capturing_ = make_stream();  ///< Never given work, so a capture that fails spoils none.
   std::unordered_map<std::string, Replayed> replayed_;
   std::unordered_set<std::size_t> seen_;  ///< Hashes. A collision only keeps a graph that is not needed.
-  std::size_t spans_ = 0;
+  std::size_t regions_ = 0;
 };
 
 }  // namespace fp8train::cuda

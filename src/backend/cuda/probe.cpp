@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/cuda/architectures.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 
 namespace fp8train {
@@ -26,7 +25,7 @@ struct Target {
 /// A word such as "native" gives none.
 std::vector<Target> built_targets() {
   std::vector<Target> targets;
-  for (std::string_view rest = cuda::built_architectures(); !rest.empty();) {
+  for (std::string_view rest = built_architectures(); !rest.empty();) {
     const std::string_view item = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(item.size() + 1, rest.size()));
     Target target{.machine_code = !item.ends_with("-virtual"), .ptx = !item.ends_with("-real")};
@@ -42,7 +41,7 @@ std::string describe_targets() {
   for (const Target& target : built_targets()) {
     text += fmt::format("{}{}_{}", text.empty() ? "" : ", ", target.machine_code ? "sm" : "compute", target.capability);
   }
-  return text.empty() ? std::string(cuda::built_architectures()) : text;
+  return text.empty() ? std::string(built_architectures()) : text;
 }
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }

@@ -86,12 +86,12 @@ void Stream::synchronize() {
 }
 
 void Stream::end_capture_region() noexcept {
-  if (--open_spans_ == 0) queue_held();
+  if (--open_regions_ == 0) queue_held();
 }
 
 HeldLaunches* Stream::held() {
   if (held_.count() >= kMostInGraph) queue_held();
-  return graphs_ && open_spans_ > 0 ? &held_ : nullptr;
+  return graphs_ && open_regions_ > 0 ? &held_ : nullptr;
 }
 
 void Stream::drop_graphs() noexcept {

@@ -14,6 +14,7 @@
 
 #include "backend/cuda/graph_cache.hpp"
 #include "backend/cuda/handles.hpp"
+#include "core/pool.hpp"
 #include "fp8train/device.hpp"
 
 namespace fp8train::cuda {
@@ -21,8 +22,8 @@ namespace fp8train::cuda {
 /// The one queue of a device's work, and the pinned memory through which the host's bytes enter and leave it.
 /// Transfers share the kernels' queue, because that order is what lets the pool reuse memory at once.
 ///
-/// Within a span, launches are held back, and queued as one graph if they have come before. Whatever else needs the
-/// stream queues them first, so their order never changes. If CUDA refuses a held launch, the next wait throws.
+/// In a graph capture region, launches are held back, and queued as one graph if they have come before. Whatever else
+/// needs the stream queues them first, so their order never changes. If CUDA refuses one, the next wait throws.
 class Stream {
  public:
   /// A step's tokens, labels and keys take about 30 bytes a token.
@@ -50,7 +51,7 @@ class Stream {
   void synchronize();
 
   /// As Backend's.
-  void begin_capture_region() noexcept { ++open_spans_; }
+  void begin_capture_region() noexcept { ++open_regions_; }
   void end_capture_region() noexcept;
   void split_capture_region() noexcept { queue_held(); }
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
@@ -88,7 +89,7 @@ class Stream {
   std::array<Buffer, 2> buffers_;
   std::size_t current_ = 0;
   std::int64_t used_ = 0;
-  int open_spans_ = 0;
+  int open_regions_ = 0;
   HeldLaunches held_;
   std::optional<GraphCache> graphs_;
   std::vector<std::string> warnings_;
@@ -98,5 +99,8 @@ class Stream {
 
 /// Throws UsageError unless the device is a GPU.
 Stream& stream_of(const Device& gpu);
+
+/// On the stream's GPU, for that stream's work.
+std::unique_ptr<MemorySource> make_gpu_memory(std::shared_ptr<Stream> stream);
 
 }  // namespace fp8train::cuda

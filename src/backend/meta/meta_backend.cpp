@@ -30,14 +30,14 @@ class Addresses final : public MemorySource {
 constexpr std::int64_t kOfCublasLt = std::int64_t{32} << 20;
 
 /// Estimates of what an operation holds while it runs.
-std::int64_t workspace_of(const op::Matmul& product, const MetaOptions& options) {
+std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) {
   if (options.gpu) {
     const auto turned = [](const Tensor& operand, bool transposed) {
       return transposed && size_of(operand.dtype()) == 1 ? operand.nbytes() : 0;
     };
-    return kOfCublasLt + turned(product.a, product.a_transposed) + turned(product.b, product.b_transposed);
+    return kOfCublasLt + turned(matmul.a, matmul.a_transposed) + turned(matmul.b, matmul.b_transposed);
   }
-  return cpu::scratch_bytes(supported_isas().back(), product, options.threads);
+  return cpu::scratch_bytes(supported_isas().back(), matmul, options.threads);
 }
 
 /// A GPU holds the patches of the whole batch, or their gradient. A CPU holds the weight in FP32, or partial sums of

@@ -1,4 +1,4 @@
-// Measures a device: its ceilings, each kernel against the ceiling that bounds it, and whole training steps.
+// Measures a device: its peaks, each kernel against the peak that bounds it, and complete training steps.
 #pragma once
 
 #include <cstdint>
@@ -20,13 +20,13 @@ struct Sizes {
   std::int64_t length = 256;   ///< Of a sequence.
   int layers = 4;
   std::int64_t step_tokens = 512;                        ///< A multiple of `length`.
-  std::int64_t peak_side = 1024;                         ///< Of the square products that find the matrix peaks.
+  std::int64_t peak_side = 1024;                         ///< Of the square matmuls that find the matrix peaks.
   std::int64_t stream_elements = std::int64_t{1} << 26;  ///< Of the FP32 vectors that find the bandwidth.
 };
 
 struct Options {
   RuntimeOptions runtime;
-  std::vector<std::string> only;  ///< Measures the ceilings, and what has one of these in its name; all if empty.
+  std::vector<std::string> only;  ///< Measures the peaks, and what has one of these in its name; all if empty.
   std::optional<Sizes> sizes;     ///< By default, large enough to fill the device and small enough to fit it.
   double seconds = 0.25;          ///< The least time for each measurement.
 };
@@ -39,13 +39,13 @@ struct Measurement {
   double seconds = 0;                  ///< The median for one run.
   double rate = 0;                     ///< Units a second, at that median.
   double best_rate = 0;                ///< In the fastest sample.
-  std::optional<double> ceiling;       ///< For a kernel: the rate that bounds it.
+  std::optional<double> peak;          ///< For a kernel: the rate that bounds it.
   std::int64_t peak_memory_bytes = 0;  ///< For a step.
 };
 
 using Report = std::function<void(const Measurement& measurement)>;
 
-/// Opens the device as training would, so with any plain kernel that stands in for a fast one.
+/// Opens the device as training would, so with any plain kernel that replaces a fast one.
 void run(const Options& options, const Report& report);
 
 }  // namespace fp8train::bench

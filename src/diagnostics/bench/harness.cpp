@@ -79,11 +79,12 @@ Measurement Harness::timed(const std::string& name, Work work, const std::functi
   return measurement;
 }
 
-void Harness::measure_ceiling(const std::string& name, Work work, const std::function<void()>& run) {
+void Harness::measure_peak(const std::string& name, Work work, const std::function<void()>& run) {
+  // Users know the peaks by this name.
   const Measurement measurement = timed("ceiling " + name, work, run);
   const auto first = static_cast<std::size_t>(work.bound);
-  const std::size_t end = work.bound == Bound::Memory ? first + 1 : ceilings_.size();
-  for (std::size_t bound = first; bound < end; ++bound) ceilings_[bound] = std::max(ceilings_[bound], measurement.rate);
+  const std::size_t end = work.bound == Bound::Memory ? first + 1 : peaks_.size();
+  for (std::size_t bound = first; bound < end; ++bound) peaks_[bound] = std::max(peaks_[bound], measurement.rate);
   report_(measurement);
 }
 
@@ -91,7 +92,7 @@ void Harness::measure(const std::string& name, Work work, const op::Operation& o
   if (!wants(name)) return;
   Backend& backend = backend_of(device_);
   Measurement measurement = timed(name, work, [&] { backend.run(operation); });
-  measurement.ceiling = ceilings_[static_cast<std::size_t>(work.bound)];
+  measurement.peak = peaks_[static_cast<std::size_t>(work.bound)];
   report_(measurement);
 }
 

@@ -40,11 +40,11 @@ class Harness {
   /// Normally distributed values. Any scales are 1.
   Tensor random(Shape shape, DType dtype, Scaling scaling = Scaling::None) const;
 
-  /// Measures `run`, and raises the ceiling of its bound to its rate. Narrower operands can be widened, so their
-  /// ceilings rise too.
-  void measure_ceiling(const std::string& name, Work work, const std::function<void()>& run);
+  /// Measures `run`, and raises the peak of its bound to its rate. Narrower operands can be widened, so their
+  /// peaks rise too.
+  void measure_peak(const std::string& name, Work work, const std::function<void()>& run);
 
-  /// Measures the operation against its ceiling, if it is wanted.
+  /// Measures the operation against its peak, if it is wanted.
   void measure(const std::string& name, Work work, const op::Operation& operation) const;
 
  private:
@@ -54,18 +54,14 @@ class Harness {
   Options options_;
   Sizes sizes_;
   Report report_;
-  std::array<double, static_cast<std::size_t>(Bound::Fp8) + 1> ceilings_{};
+  std::array<double, static_cast<std::size_t>(Bound::Fp8) + 1> peaks_{};
 };
 
 /// The device's limits: streaming from memory, and arithmetic. `threads` is as in RuntimeOptions.
-void measure_ceilings(Harness& harness, int threads);
-/// Matmul and attention.
-void measure_products(const Harness& harness);
+void measure_peaks(Harness& harness, int threads);
+/// Matmul, attention and convolution.
+void measure_arithmetic(const Harness& harness);
 /// Casts, layers, the loss and the optimizer.
 void measure_streaming(const Harness& harness);
-void measure_heads(const Harness& harness);
-void measure_images(const Harness& harness);
-/// Each on a Runtime of its own, so that the peak of memory is its own.
-void measure_steps(const Options& options, const Sizes& sizes, const Report& report);
 
 }  // namespace fp8train::bench

@@ -238,6 +238,44 @@ void measure_state(const Harness& harness, const Level& level) {
                   op::CastWeight{.master = w, .amaxes = update.shard.amaxes, .out = working});
 }
 
+void measure_rotation(const Harness& harness, bool normalised) {
+  const Sizes& sizes = harness.sizes();
+  const std::int64_t head_size = sizes.width / sizes.heads;
+  const auto rows = [&] { return harness.random({sizes.tokens, 3 * sizes.width}, DType::BF16); };
+  const auto weight = [&] { return normalised ? harness.random({head_size}, DType::F32) : Tensor(); };
+  const op::Rotate forward{.rotation = {.positions = Tensor::zeros(harness.device(), {sizes.tokens}, DType::I32),
+                                        .frequencies = Tensor::zeros(harness.device(), {head_size / 2}, DType::I64),
+                                        .heads = sizes.heads,
+                                        .key_value_heads = sizes.heads,
+                                        .query_weight = weight(),
+                                        .key_weight = weight()},
+                           .in = rows(),
+                           .out = rows()};
+  const op::RotateBackward backward{.rotation = forward.rotation,
+                                    .in = normalised ? forward.in : Tensor(),
+                                    .out_grad = forward.out,
+                                    .in_grad = rows(),
+                                    .query_weight_grad = weight(),
+                                    .key_weight_grad = weight(),
+                                    .amax = Tensor::empty(harness.device(), {1}, DType::F32)};
+  const std::string name = normalised ? "layer rotary normalised" : "layer rotary";
+  const Work work = traffic({forward.in, forward.out});
+  harness.measure(name + " forward", work, forward);
+  // The norm reads the queries and keys again.
+  harness.measure(name + " backward", {.amount = work.amount * (normalised ? 4.0 / 3 : 1)}, backward);
+}
+
+void measure_cached_attention(const Harness& harness) {
+  const Sizes& sizes = harness.sizes();
+  const op::CachedAttention step{.qkv = harness.random({1, 3 * sizes.width}, DType::BF16),
+                                 .cache = harness.random({sizes.tokens, 2 * sizes.width}, DType::BF16),
+                                 .past = sizes.tokens - 1,
+                                 .heads = sizes.heads,
+                                 .key_value_heads = sizes.heads,
+                                 .out = harness.random({1, sizes.width}, DType::BF16)};
+  harness.measure(fmt::format("layer cache of {} tokens", sizes.tokens), traffic({step.cache}), step);
+}
+
 }  // namespace
 
 void measure_streaming(const Harness& harness) {
@@ -246,8 +284,9 @@ void measure_streaming(const Harness& harness) {
   measure_primitives(harness);
   measure_embedding(harness);
   measure_norm(harness);
-  measure_heads(harness);
-  measure_images(harness);
+  measure_rotation(harness, /*normalised=*/false);
+  measure_rotation(harness, /*normalised=*/true);
+  measure_cached_attention(harness);
   measure_loss(harness);
   measure_state(harness, {"O0", DType::F32, DType::F32, DType::F32, DType::F32});
   measure_state(harness, {"O2", DType::F16, DType::E4M3, DType::E4M3, DType::F16});

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "diagnostics/cases/mask.hpp"
+#include "diagnostics/cases/references.hpp"
 #include "diagnostics/check/table.hpp"
 
 namespace fp8train::check {
@@ -44,19 +44,19 @@ struct Query {
 /// The inputs that both directions share, and the forward reference.
 class Problem {
  public:
-  Problem(Trial& trial, DType dtype, const Setup& setup)
+  Problem(Fixture& test, DType dtype, const Setup& setup)
       : setup_(setup),
         format_(format_of(dtype)),
-        bits_(dtype == DType::F32 ? 0 : trial.accuracy().attention_bits),
+        bits_(dtype == DType::F32 ? 0 : test.accuracy().attention_bits),
         offsets_(offsets_of(setup.lengths)),
         tokens_(offsets_.back()),
         width_((setup.heads + 2 * setup.key_value_heads) * setup.head_size),
-        mask_(trial, setup.dropout, tokens_, /*with_row_keys=*/!setup.bare) {
-    Values values = trial.draw({tokens_, width_}, {.reach = setup.fill.reach});
+        mask_(test, setup.dropout, tokens_, /*with_row_keys=*/!setup.bare) {
+    Values values = test.draw({tokens_, width_}, {.reach = setup.fill.reach});
     if (setup.fill.special) std::fill_n(&values[offsets_[1] * width_], width_, *setup.fill.special);
-    qkv_ = trial.input(dtype, {tokens_, width_}, values);
+    qkv_ = test.input(dtype, {tokens_, width_}, values);
     argument_ = {.qkv = qkv_,
-                 .offsets = trial.indices(offsets_),
+                 .offsets = test.indices(offsets_),
                  .max_length = *std::max_element(setup.lengths.begin(), setup.lengths.end()),
                  .causal = setup.causal,
                  .window = setup.window,
@@ -175,28 +175,28 @@ class Problem {
 };
 
 /// Backward starts from the reference's results, so that a fault in one direction fails only that direction's outputs.
-void attention(Trial& trial, DType dtype, const Setup& setup) {
-  const Problem problem(trial, dtype, setup);
+void attention(Fixture& test, DType dtype, const Setup& setup) {
+  const Problem problem(test, dtype, setup);
   const op::Attention forward{.problem = problem.argument(),
-                              .out = trial.output(dtype, problem.out_shape()),
-                              .log_sum = trial.output(DType::F32, problem.log_sum_shape()),
-                              .amax = trial.amax_output(setup.bare)};
-  trial.run(forward);
+                              .out = test.output(dtype, problem.out_shape()),
+                              .log_sum = test.output(DType::F32, problem.log_sum_shape()),
+                              .amax = test.amax_output(setup.bare)};
+  test.run(forward);
   const Problem::Forward expected = problem.forward();
-  trial.expect_with_amax("out", forward.out, expected.out, forward.amax);
-  trial.expect("log_sum", forward.log_sum, expected.log_sum);
+  test.expect_with_amax("out", forward.out, expected.out, forward.amax);
+  test.expect("log_sum", forward.log_sum, expected.log_sum);
 
-  const Array out = trial.input(dtype, problem.out_shape(), values_of(expected.out));
-  const Array log_sum = trial.input(DType::F32, problem.log_sum_shape(), values_of(expected.log_sum));
-  const Array out_grad = trial.input(dtype, problem.out_shape());
+  const Array out = test.input(dtype, problem.out_shape(), values_of(expected.out));
+  const Array log_sum = test.input(DType::F32, problem.log_sum_shape(), values_of(expected.log_sum));
+  const Array out_grad = test.input(dtype, problem.out_shape());
   const op::AttentionBackward backward{.problem = problem.argument(),
                                        .out = out,
                                        .log_sum = log_sum,
                                        .out_grad = out_grad,
-                                       .qkv_grad = trial.output(dtype, problem.argument().qkv.shape()),
-                                       .amax = trial.amax_output(setup.bare)};
-  trial.run(backward);
-  trial.expect_with_amax("qkv_grad", backward.qkv_grad, problem.backward(out, log_sum, out_grad), backward.amax);
+                                       .qkv_grad = test.output(dtype, problem.argument().qkv.shape()),
+                                       .amax = test.amax_output(setup.bare)};
+  test.run(backward);
+  test.expect_with_amax("qkv_grad", backward.qkv_grad, problem.backward(out, log_sum, out_grad), backward.amax);
 }
 
 }  // namespace

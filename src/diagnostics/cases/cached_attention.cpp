@@ -36,23 +36,23 @@ Estimates attend(const Setup& setup, const double* query, const double* key, con
   return totals(sums);
 }
 
-void cached_attention(Trial& trial, DType dtype, const Setup& setup) {
+void cached_attention(Fixture& test, DType dtype, const Setup& setup) {
   constexpr std::int64_t kSpareRows = 2;
   const std::int64_t queries = setup.heads * setup.head_size;
   const std::int64_t keys = setup.key_value_heads * setup.head_size;
-  const Array qkv = trial.input(dtype, {setup.tokens, queries + 2 * keys}, setup.fill);
+  const Array qkv = test.input(dtype, {setup.tokens, queries + 2 * keys}, setup.fill);
   const Shape cache_shape{setup.past + setup.tokens + kSpareRows, 2 * keys};
-  Values rows = trial.draw({setup.past, 2 * keys}, {.reach = setup.fill.reach});
+  Values rows = test.draw({setup.past, 2 * keys}, {.reach = setup.fill.reach});
   rows.resize(numel_of(cache_shape), kNan);
-  Array cache = trial.in_out(dtype, cache_shape, rows);
+  Array cache = test.in_out(dtype, cache_shape, rows);
   const op::CachedAttention operation{.qkv = qkv,
                                       .cache = cache,
                                       .past = setup.past,
                                       .heads = setup.heads,
                                       .key_value_heads = setup.key_value_heads,
                                       .scale = 1 / std::sqrt(static_cast<float>(setup.head_size)),
-                                      .out = setup.bare ? Tensor() : trial.output(dtype, {setup.tokens, queries})};
-  trial.run(operation);
+                                      .out = setup.bare ? Tensor() : test.output(dtype, {setup.tokens, queries})};
+  test.run(operation);
 
   Estimates out;
   for (std::int64_t token = 0; token < setup.tokens; ++token) {
@@ -65,8 +65,8 @@ void cached_attention(Trial& trial, DType dtype, const Setup& setup) {
       out.insert(out.end(), result.begin(), result.end());
     }
   }
-  trial.expect("cache", cache, cache.exact());
-  if (!setup.bare) trial.expect("out", operation.out, out);
+  test.expect("cache", cache, cache.exact());
+  if (!setup.bare) test.expect("out", operation.out, out);
 }
 
 }  // namespace

@@ -8,31 +8,31 @@ namespace {
 
 constexpr std::array kFloatingDTypes{DType::F32, DType::BF16, DType::F16, DType::E4M3, DType::E5M2, DType::UE4M4};
 
-void expect_converted(Trial& trial, const Array& in, DType to) {
-  const Tensor out = trial.output(to, in.tensor.shape());
-  trial.run(op::Convert{.in = in, .out = out});
+void expect_converted(Fixture& test, const Array& in, DType to) {
+  const Tensor out = test.output(to, in.tensor.shape());
+  test.run(op::Convert{.in = in, .out = out});
   Estimates expected;
   for (const double value : in.values) expected.emplace_back(to_fp32(to == DType::UE4M4 ? std::abs(value) : value));
-  trial.expect("out", out, expected);
+  test.expect("out", out, expected);
 }
 
-void convert(Trial& trial, Storage from, DType to, const Sample& sample) {
-  Values values = trial.draw(sample.shape, sample.fill);
+void convert(Fixture& test, Storage from, DType to, const Sample& sample) {
+  Values values = test.draw(sample.shape, sample.fill);
   if (from.dtype == DType::UE4M4) values = magnitudes(values);
-  expect_converted(trial, trial.input(from, sample.shape, values), to);
+  expect_converted(test, test.input(from, sample.shape, values), to);
 }
 
-void convert_every_code(Trial& trial, DType from, DType to) {
+void convert_every_code(Fixture& test, DType from, DType to) {
   Values values(size_of(from) == 1 ? 0x100 : 0x10000);
   for (std::uint32_t code = 0; code < values.size(); ++code) values[code] = format_of(from).decode(code);
-  expect_converted(trial, trial.input(from, {std::ssize(values)}, values), to);
+  expect_converted(test, test.input(from, {std::ssize(values)}, values), to);
 }
 
-void amax(Trial& trial, DType dtype, const Sample& sample) {
-  const Array in = trial.input(dtype, sample.shape, sample.fill);
-  const Tensor amax = trial.amax_output();
-  trial.run(op::Amax{.in = in, .amax = amax});
-  trial.expect("amax", amax, {amax_of(in.values)});
+void amax(Fixture& test, DType dtype, const Sample& sample) {
+  const Array in = test.input(dtype, sample.shape, sample.fill);
+  const Tensor amax = test.amax_output();
+  test.run(op::Amax{.in = in, .amax = amax});
+  test.expect("amax", amax, {amax_of(in.values)});
 }
 
 struct Cast {
@@ -52,10 +52,10 @@ constexpr Cast kPadded{.name = "padded", .padding = 14};
 constexpr Cast kPaddedByABlock{.name = "padded-by-a-block", .out = false, .padding = 142};
 
 /// Checks one of the two copies, and returns what casting it adds to the statistics.
-CastStats expect_cast(Trial& trial, std::string_view name, const Tensor& out, const Values& in, const Array& amax) {
+CastStats expect_cast(Fixture& test, std::string_view name, const Tensor& out, const Values& in, const Array& amax) {
   const Estimates exact(in.begin(), in.end());
   const bool per_tensor = out.scaling() == Scaling::PerTensor;
-  const Values stored = trial.expect_scaled(name, out, exact, per_tensor ? amax.exact() : amaxes_of(out, exact));
+  const Values stored = test.expect_scaled(name, out, exact, per_tensor ? amax.exact() : amaxes_of(out, exact));
   CastStats stats{.amax = static_cast<float>(amax_of(in)), .elements = out.numel()};
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (per_tensor && std::abs(in[i]) > amax[0]) ++stats.saturated;
@@ -64,11 +64,11 @@ CastStats expect_cast(Trial& trial, std::string_view name, const Tensor& out, co
   return stats;
 }
 
-void expect_stats(Trial& trial, const CastStats& got, const CastStats& before, const CastStats& added) {
+void expect_stats(Fixture& test, const CastStats& got, const CastStats& before, const CastStats& added) {
   const auto expect_count = [&](std::string_view name, std::int64_t CastStats::*count) {
-    trial.expect(name, static_cast<double>(got.*count), static_cast<double>(before.*count + added.*count));
+    test.expect(name, static_cast<double>(got.*count), static_cast<double>(before.*count + added.*count));
   };
-  trial.expect("stats.amax", got.amax, raise_amax(before.amax, added.amax));
+  test.expect("stats.amax", got.amax, raise_amax(before.amax, added.amax));
   expect_count("stats.elements", &CastStats::elements);
   expect_count("stats.underflowed", &CastStats::underflowed);
   // No scale can be made for an amax that is not finite.
@@ -77,35 +77,35 @@ void expect_stats(Trial& trial, const CastStats& got, const CastStats& before, c
 
 /// `run` is given a Quantize without its input, and must cast `values`, of the sample's shape.
 template <class Run>
-void check_cast(Trial& trial, const Values& values, Storage to, const Cast& cast, const Sample& sample,
+void check_cast(Fixture& test, const Values& values, Storage to, const Cast& cast, const Sample& sample,
                 const Run& run) {
   const std::int64_t columns = sample.shape.back();
   const std::int64_t rows = numel_of({sample.shape.begin(), sample.shape.end() - 1});
-  const Array amax = to.scaling == Scaling::PerTensor ? trial.scalar(amax_of(values) * cast.amax_share) : Array();
+  const Array amax = to.scaling == Scaling::PerTensor ? test.scalar(amax_of(values) * cast.amax_share) : Array();
   const CastStats before{.amax = 1, .elements = std::int64_t{1} << 40, .saturated = 5, .underflowed = 7};
   const std::int64_t padded_rows = rows + cast.padding;
   const op::Quantize operation{.amax = amax,
-                               .out = cast.out ? trial.output(to, sample.shape) : Tensor(),
-                               .transposed = cast.transposed ? trial.output(to, {columns, padded_rows}) : Tensor(),
-                               .stats = sample.bare ? DeviceArray<CastStats>() : trial.records<CastStats>({before})};
+                               .out = cast.out ? test.output(to, sample.shape) : Tensor(),
+                               .transposed = cast.transposed ? test.output(to, {columns, padded_rows}) : Tensor(),
+                               .stats = sample.bare ? DeviceArray<CastStats>() : test.records<CastStats>({before})};
   run(operation);
 
   CastStats added{};
   if (cast.transposed) {
     Values padded = values;
     padded.resize(padded_rows * columns);
-    added = expect_cast(trial, "transposed", operation.transposed, transpose(padded, padded_rows, columns), amax);
+    added = expect_cast(test, "transposed", operation.transposed, transpose(padded, padded_rows, columns), amax);
     added.elements = rows * columns;
   }
-  if (cast.out) added = expect_cast(trial, "out", operation.out, values, amax);
-  if (!sample.bare) expect_stats(trial, operation.stats.read().front(), before, added);
+  if (cast.out) added = expect_cast(test, "out", operation.out, values, amax);
+  if (!sample.bare) expect_stats(test, operation.stats.read().front(), before, added);
 }
 
-void quantize(Trial& trial, DType from, Storage to, const Cast& cast, const Sample& sample) {
-  const Array in = trial.input(from, sample.shape, sample.fill);
-  check_cast(trial, in.values, to, cast, sample, [&](op::Quantize operation) {
+void quantize(Fixture& test, DType from, Storage to, const Cast& cast, const Sample& sample) {
+  const Array in = test.input(from, sample.shape, sample.fill);
+  check_cast(test, in.values, to, cast, sample, [&](op::Quantize operation) {
     operation.in = in;
-    trial.run(operation);
+    test.run(operation);
   });
 }
 
@@ -115,61 +115,61 @@ struct Direction {
 };
 
 /// The values to cast come from Swiglu or SwigluBackward, which have cases of their own. The sample is of the gates.
-void quantize_swiglu(Trial& trial, const Direction& direction, DType from, Storage to, const Cast& cast,
+void quantize_swiglu(Fixture& test, const Direction& direction, DType from, Storage to, const Cast& cast,
                      Sample sample) {
   Shape both_halves = sample.shape;
   both_halves.back() *= 2;
-  const Array in = trial.input(from, both_halves, sample.fill);
-  const Array out_grad = direction.backward ? trial.input(from, sample.shape) : Array();
+  const Array in = test.input(from, both_halves, sample.fill);
+  const Array out_grad = direction.backward ? test.input(from, sample.shape) : Array();
   if (direction.backward) sample.shape = both_halves;
-  const Tensor unfused = trial.output(from, sample.shape);
+  const Tensor unfused = test.output(from, sample.shape);
   if (direction.backward) {
-    trial.run(op::SwigluBackward{.in = in, .out_grad = out_grad, .in_grad = unfused});
+    test.run(op::SwigluBackward{.in = in, .out_grad = out_grad, .in_grad = unfused});
   } else {
-    trial.run(op::Swiglu{.in = in, .out = unfused});
+    test.run(op::Swiglu{.in = in, .out = unfused});
   }
-  check_cast(trial, trial.read(unfused), to, cast, sample, [&](op::Quantize operation) {
+  check_cast(test, test.read(unfused), to, cast, sample, [&](op::Quantize operation) {
     operation.in = in;
-    trial.run(op::QuantizeSwiglu{.cast = operation, .out_grad = out_grad});
+    test.run(op::QuantizeSwiglu{.cast = operation, .out_grad = out_grad});
   });
 }
 
 /// The values to cast come from AddNorm, which has cases of its own.
-void quantize_norm(Trial& trial, DType from, Storage to, const Cast& cast, const Sample& sample) {
+void quantize_norm(Fixture& test, DType from, Storage to, const Cast& cast, const Sample& sample) {
   const Shape& shape = sample.shape;
-  const op::AddNorm inputs{.in = trial.input(from, shape, sample.fill),
-                           .stream = sample.bare ? Array() : trial.input(from, shape),
-                           .weight = trial.input(DType::F32, {shape[1]}),
+  const op::AddNorm inputs{.in = test.input(from, shape, sample.fill),
+                           .stream = sample.bare ? Array() : test.input(from, shape),
+                           .weight = test.input(DType::F32, {shape[1]}),
                            .epsilon = 1e-5F,
                            .centred = false};
   const auto with_outputs = [&](op::AddNorm norm) {
-    norm.sum = sample.bare ? Tensor() : trial.output(from, shape);
-    norm.out = trial.output(from, shape);
-    norm.moments = trial.output(DType::F32, {shape[0], 2});
-    norm.amax = sample.bare ? Tensor() : trial.output(DType::F32, {1});
+    norm.sum = sample.bare ? Tensor() : test.output(from, shape);
+    norm.out = test.output(from, shape);
+    norm.moments = test.output(DType::F32, {shape[0], 2});
+    norm.amax = sample.bare ? Tensor() : test.output(DType::F32, {1});
     return norm;
   };
   const op::AddNorm unfused = with_outputs(inputs);
   const op::AddNorm norm = with_outputs(inputs);
-  trial.run(unfused);
-  check_cast(trial, trial.read(unfused.out), to, cast, sample, [&](op::Quantize operation) {
+  test.run(unfused);
+  check_cast(test, test.read(unfused.out), to, cast, sample, [&](op::Quantize operation) {
     operation.in = norm.out;
-    trial.run(op::QuantizeNorm{.norm = norm, .cast = operation});
+    test.run(op::QuantizeNorm{.norm = norm, .cast = operation});
   });
   for (const auto output : {&op::AddNorm::sum, &op::AddNorm::moments, &op::AddNorm::amax}) {
     if (!(norm.*output).defined()) continue;
-    const Values expected = trial.read(unfused.*output);
-    trial.expect("the norm's sum, moments or amax", norm.*output, {expected.begin(), expected.end()});
+    const Values expected = test.read(unfused.*output);
+    test.expect("the norm's sum, moments or amax", norm.*output, {expected.begin(), expected.end()});
   }
 }
 
-void transpose_fp8(Trial& trial, Storage storage, const Sample& sample) {
-  const Array in = trial.input(storage, sample.shape, sample.fill);
-  const Tensor out = trial.output(storage, {sample.shape[1], sample.shape[0]});
-  trial.run(op::Transpose{.in = in, .out = out});
+void transpose_fp8(Fixture& test, Storage storage, const Sample& sample) {
+  const Array in = test.input(storage, sample.shape, sample.fill);
+  const Tensor out = test.output(storage, {sample.shape[1], sample.shape[0]});
+  test.run(op::Transpose{.in = in, .out = out});
   const auto expect_transposed = [&](std::string_view name, const Tensor& to, const Tensor& from) {
-    const Values expected = transpose(trial.read(from), rows_of(from), columns_of(from));
-    trial.expect(name, to, {expected.begin(), expected.end()});
+    const Values expected = transpose(test.read(from), rows_of(from), columns_of(from));
+    test.expect(name, to, {expected.begin(), expected.end()});
   };
   expect_transposed("out", out, in);
   expect_transposed("out scales", out.scales(), in.tensor.scales());

@@ -7,38 +7,38 @@ namespace {
 constexpr LossTotals kEarlier{.sum = 1.5, .count = std::int64_t{1} << 40};
 
 /// Every fourth row is ignored, and the first two have the first and the last class.
-std::vector<std::int32_t> draw_labels(Trial& trial, std::int64_t rows, std::int64_t classes) {
+std::vector<std::int32_t> draw_labels(Fixture& test, std::int64_t rows, std::int64_t classes) {
   std::vector<std::int32_t> labels(rows);
   for (std::int64_t r = 0; r < rows; ++r) {
-    const std::int64_t label = r == 0 ? 0 : r == 1 ? classes - 1 : trial.below(classes);
+    const std::int64_t label = r == 0 ? 0 : r == 1 ? classes - 1 : test.below(classes);
     labels[r] = r % 4 == 2 ? kIgnoreLabel : static_cast<std::int32_t>(label);
   }
   return labels;
 }
 
-void expect_totals(Trial& trial, const DeviceArray<LossTotals>& totals, Estimate sum, std::int64_t count) {
+void expect_totals(Fixture& test, const DeviceArray<LossTotals>& totals, Estimate sum, std::int64_t count) {
   const LossTotals got = totals.read().front();
-  trial.expect("totals.sum", got.sum, sum);
-  trial.expect("totals.count", static_cast<double>(got.count), static_cast<double>(count));
+  test.expect("totals.sum", got.sum, sum);
+  test.expect("totals.count", static_cast<double>(got.count), static_cast<double>(count));
 }
 
 /// By row, the operation has a seed and a loss for each row, and no totals.
 template <bool ByRow>
-void cross_entropy(Trial& trial, DType dtype, DType grad_dtype, const Sample& sample) {
-  const Array logits = trial.input(dtype, sample.shape, sample.fill);
+void cross_entropy(Fixture& test, DType dtype, DType grad_dtype, const Sample& sample) {
+  const Array logits = test.input(dtype, sample.shape, sample.fill);
   const std::int64_t classes = columns_of(logits);
-  const std::vector<std::int32_t> labels = draw_labels(trial, rows_of(logits), classes);
+  const std::vector<std::int32_t> labels = draw_labels(test, rows_of(logits), classes);
   const std::int64_t rows = std::ssize(labels);
   Array seed;
-  if (!sample.bare) seed = ByRow ? trial.input(DType::F32, {rows}) : trial.scalar(37.3);
+  if (!sample.bare) seed = ByRow ? test.input(DType::F32, {rows}) : test.scalar(37.3);
   const op::CrossEntropy operation{.logits = logits,
-                                   .labels = trial.indices(labels),
-                                   .totals = ByRow ? DeviceArray<LossTotals>() : trial.records<LossTotals>({kEarlier}),
-                                   .losses = ByRow ? trial.output(DType::F32, {rows}) : Tensor(),
+                                   .labels = test.indices(labels),
+                                   .totals = ByRow ? DeviceArray<LossTotals>() : test.records<LossTotals>({kEarlier}),
+                                   .losses = ByRow ? test.output(DType::F32, {rows}) : Tensor(),
                                    .seed = seed,
-                                   .logits_grad = sample.bare ? Tensor() : trial.output(grad_dtype, sample.shape),
-                                   .amax = trial.amax_output(sample.bare)};
-  trial.run(operation);
+                                   .logits_grad = sample.bare ? Tensor() : test.output(grad_dtype, sample.shape),
+                                   .amax = test.amax_output(sample.bare)};
+  test.run(operation);
 
   Sum loss(kEarlier.sum);
   std::int64_t count = kEarlier.count;
@@ -56,28 +56,28 @@ void cross_entropy(Trial& trial, DType dtype, DType grad_dtype, const Sample& sa
     }
   }
   if constexpr (ByRow) {
-    trial.expect("losses", operation.losses, losses);
+    test.expect("losses", operation.losses, losses);
   } else {
-    expect_totals(trial, operation.totals, loss.total(), count);
+    expect_totals(test, operation.totals, loss.total(), count);
   }
-  if (!sample.bare) trial.expect_with_amax("logits_grad", operation.logits_grad, grad, operation.amax);
+  if (!sample.bare) test.expect_with_amax("logits_grad", operation.logits_grad, grad, operation.amax);
 }
 
-void label_past_the_last_class(Trial& trial, DType dtype) {
-  const DeviceArray<LossTotals> totals = trial.records<LossTotals>({kEarlier});
-  trial.run(
-      op::CrossEntropy{.logits = trial.input(dtype, {3, 17}), .labels = trial.indices({0, 17, 1}), .totals = totals});
-  trial.expect("totals.sum", totals.read().front().sum, kNan);
+void label_past_the_last_class(Fixture& test, DType dtype) {
+  const DeviceArray<LossTotals> totals = test.records<LossTotals>({kEarlier});
+  test.run(
+      op::CrossEntropy{.logits = test.input(dtype, {3, 17}), .labels = test.indices({0, 17, 1}), .totals = totals});
+  test.expect("totals.sum", totals.read().front().sum, kNan);
 }
 
-void sum_losses(Trial& trial, const Sample& sample) {
-  const Array losses = trial.input(DType::F32, sample.shape, sample.fill);
-  const DeviceArray<LossTotals> totals = trial.records<LossTotals>({kEarlier});
-  trial.run(op::SumLosses{.losses = losses, .totals = totals});
+void sum_losses(Fixture& test, const Sample& sample) {
+  const Array losses = test.input(DType::F32, sample.shape, sample.fill);
+  const DeviceArray<LossTotals> totals = test.records<LossTotals>({kEarlier});
+  test.run(op::SumLosses{.losses = losses, .totals = totals});
 
   Estimate sum = kEarlier.sum;
   for (const double loss : losses.values) sum = {sum.value + loss, sum.error + std::abs(loss) * 0x1p-40};
-  expect_totals(trial, totals, sum, kEarlier.count + losses.size());
+  expect_totals(test, totals, sum, kEarlier.count + losses.size());
 }
 
 }  // namespace

@@ -1,22 +1,22 @@
 // Add, Activate, Swiglu, their backward passes, and Dropout.
 #include <numbers>
 
-#include "diagnostics/cases/mask.hpp"
+#include "diagnostics/cases/references.hpp"
 #include "diagnostics/check/table.hpp"
 
 namespace fp8train::check {
 namespace {
 
-void add(Trial& trial, DType dtype, const Sample& sample) {
-  const Array a = trial.input(dtype, sample.shape, sample.fill);
-  const Array b = trial.input(dtype, sample.shape, sample.fill);
-  const Tensor out = trial.output(dtype, sample.shape);
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::Add{.a = a, .b = b, .out = out, .amax = amax});
+void add(Fixture& test, DType dtype, const Sample& sample) {
+  const Array a = test.input(dtype, sample.shape, sample.fill);
+  const Array b = test.input(dtype, sample.shape, sample.fill);
+  const Tensor out = test.output(dtype, sample.shape);
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::Add{.a = a, .b = b, .out = out, .amax = amax});
 
   Estimates expected;
   for (std::int64_t i = 0; i < a.size(); ++i) expected.emplace_back(to_fp32(a[i] + b[i]));
-  trial.expect_with_amax("out", out, expected, amax);
+  test.expect_with_amax("out", out, expected, amax);
 }
 
 struct Curve {
@@ -34,10 +34,10 @@ Curve gelu(double x) {
 
 Curve gelu_tanh(double x) {
   constexpr double kCubic = 0.044715;
-  constexpr double kNormWeight = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Estimate tanh(std::tanh(kNormWeight * (x + kCubic * x * x * x)), kFunctionError);
+  constexpr double kInnerScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Estimate tanh(std::tanh(kInnerScale * (x + kCubic * x * x * x)), kFunctionError);
   const Estimate probability = (1 + tanh) * 0.5;
-  const Estimate density = (1 - tanh * tanh) * (kNormWeight * (1 + 3 * kCubic * x * x) / 2);
+  const Estimate density = (1 - tanh * tanh) * (kInnerScale * (1 + 3 * kCubic * x * x) / 2);
   return {x * probability, probability + x * density};
 }
 
@@ -57,43 +57,43 @@ constexpr std::array kFunctions{Function{"relu", Activation::Relu, relu}, Functi
 /// Reaches into both tails of the curves.
 constexpr Fill kBroad{.name = "broad", .reach = 16};
 
-void activate(Trial& trial, const Function& function, DType dtype, const Sample& sample) {
-  const Array in = trial.input(dtype, sample.shape, sample.fill);
-  const Tensor out = trial.output(dtype, sample.shape);
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::Activate{.function = function.activation, .in = in, .out = out, .amax = amax});
+void activate(Fixture& test, const Function& function, DType dtype, const Sample& sample) {
+  const Array in = test.input(dtype, sample.shape, sample.fill);
+  const Tensor out = test.output(dtype, sample.shape);
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::Activate{.function = function.activation, .in = in, .out = out, .amax = amax});
 
   Estimates expected;
   for (const double x : in.values) expected.push_back(function.at(x).value);
-  trial.expect_with_amax("out", out, expected, amax);
+  test.expect_with_amax("out", out, expected, amax);
 }
 
-void activate_backward(Trial& trial, const Function& function, DType dtype, const Sample& sample) {
+void activate_backward(Fixture& test, const Function& function, DType dtype, const Sample& sample) {
   // A value that is not finite goes into the gradient, where the slope is positive and so must pass it on.
   const bool special = sample.fill.special.has_value();
-  const Array in = trial.input(dtype, sample.shape, special ? Fill{.mean = 2, .reach = 1} : sample.fill);
-  const Array out_grad = trial.input(dtype, sample.shape, special ? sample.fill : kNormal);
-  const Tensor in_grad = trial.output(dtype, sample.shape);
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::ActivateBackward{
+  const Array in = test.input(dtype, sample.shape, special ? Fill{.mean = 2, .reach = 1} : sample.fill);
+  const Array out_grad = test.input(dtype, sample.shape, special ? sample.fill : kNormal);
+  const Tensor in_grad = test.output(dtype, sample.shape);
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::ActivateBackward{
       .function = function.activation, .in = in, .out_grad = out_grad, .in_grad = in_grad, .amax = amax});
 
   Estimates expected;
   for (std::int64_t i = 0; i < in.size(); ++i) expected.push_back(function.at(in[i]).slope * out_grad[i]);
-  trial.expect_with_amax("in_grad", in_grad, expected, amax);
+  test.expect_with_amax("in_grad", in_grad, expected, amax);
 }
 
 /// The sample gives the output's shape.
-Array gates_and_values(Trial& trial, DType dtype, Shape shape, const Fill& fill) {
+Array gates_and_values(Fixture& test, DType dtype, Shape shape, const Fill& fill) {
   shape.back() *= 2;
-  return trial.input(dtype, shape, fill);
+  return test.input(dtype, shape, fill);
 }
 
-void swiglu(Trial& trial, DType dtype, const Sample& sample) {
-  const Array in = gates_and_values(trial, dtype, sample.shape, sample.fill);
-  const Tensor out = trial.output(dtype, sample.shape);
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::Swiglu{.in = in, .out = out, .amax = amax});
+void swiglu(Fixture& test, DType dtype, const Sample& sample) {
+  const Array in = gates_and_values(test, dtype, sample.shape, sample.fill);
+  const Tensor out = test.output(dtype, sample.shape);
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::Swiglu{.in = in, .out = out, .amax = amax});
 
   const std::int64_t width = columns_of(out);
   Estimates expected;
@@ -101,16 +101,16 @@ void swiglu(Trial& trial, DType dtype, const Sample& sample) {
     const std::int64_t gate = i + i / width * width;
     expected.push_back(silu(in[gate]).value * in[gate + width]);
   }
-  trial.expect_with_amax("out", out, expected, amax);
+  test.expect_with_amax("out", out, expected, amax);
 }
 
-void swiglu_backward(Trial& trial, DType dtype, const Sample& sample) {
+void swiglu_backward(Fixture& test, DType dtype, const Sample& sample) {
   const bool special = sample.fill.special.has_value();
-  const Array in = gates_and_values(trial, dtype, sample.shape, special ? kNormal : sample.fill);
-  const Array out_grad = trial.input(dtype, sample.shape, special ? sample.fill : kNormal);
-  const Tensor in_grad = trial.output(dtype, in.tensor.shape());
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::SwigluBackward{.in = in, .out_grad = out_grad, .in_grad = in_grad, .amax = amax});
+  const Array in = gates_and_values(test, dtype, sample.shape, special ? kNormal : sample.fill);
+  const Array out_grad = test.input(dtype, sample.shape, special ? sample.fill : kNormal);
+  const Tensor in_grad = test.output(dtype, in.tensor.shape());
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::SwigluBackward{.in = in, .out_grad = out_grad, .in_grad = in_grad, .amax = amax});
 
   const std::int64_t width = columns_of(out_grad);
   Estimates expected(in.size());
@@ -120,7 +120,7 @@ void swiglu_backward(Trial& trial, DType dtype, const Sample& sample) {
     expected[gate] = Estimate(out_grad[i]) * in[gate + width] * curve.slope;
     expected[gate + width] = curve.value * out_grad[i];
   }
-  trial.expect_with_amax("in_grad", in_grad, expected, amax);
+  test.expect_with_amax("in_grad", in_grad, expected, amax);
 }
 
 struct Rate {
@@ -128,19 +128,19 @@ struct Rate {
   float value;
 };
 
-void dropout(Trial& trial, const Rate& rate, DType dtype, const Sample& sample) {
-  const Array in = trial.input(dtype, sample.shape, sample.fill);
-  const Mask mask(trial, rate.value, rows_of(in), /*with_row_keys=*/!sample.bare);
-  const Tensor out = trial.output(dtype, sample.shape);
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::Dropout{.mask = mask.argument(), .in = in, .out = out, .amax = amax});
+void dropout(Fixture& test, const Rate& rate, DType dtype, const Sample& sample) {
+  const Array in = test.input(dtype, sample.shape, sample.fill);
+  const Mask mask(test, rate.value, rows_of(in), /*with_row_keys=*/!sample.bare);
+  const Tensor out = test.output(dtype, sample.shape);
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::Dropout{.mask = mask.argument(), .in = in, .out = out, .amax = amax});
 
   const std::int64_t columns = columns_of(in);
   Estimates expected;
   for (std::int64_t i = 0; i < in.size(); ++i) {
     expected.push_back(in[i] * mask.factor(mask.row_key(i / columns), i % columns));
   }
-  trial.expect_with_amax("out", out, expected, amax);
+  test.expect_with_amax("out", out, expected, amax);
 }
 
 }  // namespace

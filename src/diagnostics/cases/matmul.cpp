@@ -1,7 +1,7 @@
 // Matmul, in each form in which a linear layer uses it, and in those that only the contract allows.
 #include <algorithm>
 
-#include "diagnostics/cases/products.hpp"
+#include "diagnostics/cases/references.hpp"
 #include "diagnostics/check/table.hpp"
 
 namespace fp8train::check {
@@ -26,7 +26,7 @@ constexpr Layout kWithoutBias{.name = "without-bias"};
 constexpr Layout kTheRest{
     .name = "a-transposed-bias-accumulate", .a_transposed = true, .bias = true, .accumulate = true};
 
-struct Product {
+struct Variant {
   Layout layout;
   Storage a;
   Storage b;
@@ -34,9 +34,10 @@ struct Product {
 };
 
 /// An operand [rows, depth], stored transposed or not; its values are given as if it were not.
-Array operand(Trial& trial, Storage storage, std::int64_t rows, std::int64_t depth, bool transposed, const Fill& fill) {
-  if (!transposed) return trial.input(storage, {rows, depth}, fill);
-  const Array stored = trial.input(storage, {depth, rows}, fill);
+Array operand(Fixture& test, Storage storage, std::int64_t rows, std::int64_t depth, bool transposed,
+              const Fill& fill) {
+  if (!transposed) return test.input(storage, {rows, depth}, fill);
+  const Array stored = test.input(storage, {depth, rows}, fill);
   return {stored.tensor, transpose(stored.values, depth, rows)};
 }
 
@@ -49,26 +50,26 @@ Estimate term(double a, double b, Scaling scaling) {
 }
 
 /// `size` is [rows, columns, depth].
-void matmul(Trial& trial, const Layout& layout, Storage a_storage, Storage b_storage, DType dtype, const Shape& size,
+void matmul(Fixture& test, const Layout& layout, Storage a_storage, Storage b_storage, DType dtype, const Shape& size,
             const Fill& a_fill, const Fill& b_fill) {
   const std::int64_t rows = size[0];
   const std::int64_t columns = size[1];
   const std::int64_t depth = size[2];
-  const Array a = operand(trial, a_storage, rows, depth, layout.a_transposed, a_fill);
-  const Array b = operand(trial, b_storage, columns, depth, layout.b_transposed, b_fill);
-  const Array bias = layout.bias ? trial.input(DType::F32, {columns}) : Array();
+  const Array a = operand(test, a_storage, rows, depth, layout.a_transposed, a_fill);
+  const Array b = operand(test, b_storage, columns, depth, layout.b_transposed, b_fill);
+  const Array bias = layout.bias ? test.input(DType::F32, {columns}) : Array();
   const Array out =
-      layout.accumulate ? trial.in_out(dtype, {rows, columns}) : Array{trial.output(dtype, {rows, columns})};
-  trial.run(op::Matmul{.a = a,
-                       .b = b,
-                       .a_transposed = layout.a_transposed,
-                       .b_transposed = layout.b_transposed,
-                       .bias = bias,
-                       .out = out,
-                       .accumulate = layout.accumulate,
-                       .is_gradient = layout.is_gradient});
+      layout.accumulate ? test.in_out(dtype, {rows, columns}) : Array{test.output(dtype, {rows, columns})};
+  test.run(op::Matmul{.a = a,
+                      .b = b,
+                      .a_transposed = layout.a_transposed,
+                      .b_transposed = layout.b_transposed,
+                      .bias = bias,
+                      .out = out,
+                      .accumulate = layout.accumulate,
+                      .is_gradient = layout.is_gradient});
 
-  const int bits = sum_bits(trial.accuracy(), a_storage.dtype);
+  const int bits = sum_bits(test.accuracy(), a_storage.dtype);
   Estimates expected;
   for (std::int64_t r = 0; r < rows; ++r) {
     for (std::int64_t c = 0; c < columns; ++c) {
@@ -77,36 +78,36 @@ void matmul(Trial& trial, const Layout& layout, Storage a_storage, Storage b_sto
       if (layout.bias) sum.add(bias[c]);
       for (std::int64_t k = 0; k < depth; ++k) sum.add(term(a[r * depth + k], b[c * depth + k], a_storage.scaling));
       Estimate total = sum.total(bits);
-      if (layout.bias && trial.accuracy().narrow_bias) total.error += narrowing_error(dtype, total.value, bias[c]);
+      if (layout.bias && test.accuracy().narrow_bias) total.error += narrowing_error(dtype, total.value, bias[c]);
       expected.push_back(total);
     }
   }
-  trial.expect("out", out, expected);
+  test.expect("out", out, expected);
 }
 
-void add_product(Table& table, const Product& product, const Shape& size, const Fill& a = kNormal,
-                 const Fill& b = kNormal) {
-  table.add("matmul", matmul, product.layout, product.a, product.b, product.out, size, a, b);
+void add_case(Table& table, const Variant& variant, const Shape& size, const Fill& a = kNormal,
+              const Fill& b = kNormal) {
+  table.add("matmul", matmul, variant.layout, variant.a, variant.b, variant.out, size, a, b);
 }
 
 /// Each of three lengths as the rows, the columns and the depth.
-void add_rotations(Table& table, const Product& product, Shape size) {
+void add_rotations(Table& table, const Variant& variant, Shape size) {
   for (int turn = 0; turn < 3; ++turn) {
-    add_product(table, product, size);
+    add_case(table, variant, size);
     std::rotate(size.begin(), size.begin() + 1, size.end());
   }
 }
 
-void add_small_cases(Table& table, const Product& product) {
-  add_rotations(table, product, {0, 10, 17});
-  add_rotations(table, product, {1, 10, 17});
-  add_rotations(table, product, {10, 17, 712});
-  add_product(table, product, {1, 1, 1});
-  add_product(table, product, {130, 133, 131});
+void add_small_cases(Table& table, const Variant& variant) {
+  add_rotations(table, variant, {0, 10, 17});
+  add_rotations(table, variant, {1, 10, 17});
+  add_rotations(table, variant, {10, 17, 712});
+  add_case(table, variant, {1, 1, 1});
+  add_case(table, variant, {130, 133, 131});
   const Shape size{7, 19, 150};
-  for (const Fill& fill : {kZeros, kTiny, kWide}) add_product(table, product, size, fill);
-  for (const Fill& fill : kNonFiniteFills) add_product(table, product, size, fill);
-  add_product(table, product, size, kNormal, kNanInside);
+  for (const Fill& fill : {kZeros, kTiny, kWide}) add_case(table, variant, size, fill);
+  for (const Fill& fill : kNonFiniteFills) add_case(table, variant, size, fill);
+  add_case(table, variant, size, kNormal, kNanInside);
 }
 
 }  // namespace
@@ -118,52 +119,52 @@ void add_matmul_cases(Table& table) {
   const Storage tiles(DType::E4M3, Scaling::Tile);
   const Shape crosses_cache_blocks{37, 100, 3100};
 
-  const std::vector<Product> fp8_layers{
+  const std::vector<Variant> fp8_layers{
       {kForward, e4m3, e4m3, DType::BF16},          {kInputGradient, e5m2, e4m3, DType::F32},
       {kWeightGradient, e5m2, e4m3, DType::F32},    {kForward, blocks, tiles, DType::F32},
       {kInputGradient, blocks, tiles, DType::BF16}, {kBlockWeightGradient, blocks, blocks, DType::F32}};
-  for (const Product& product : fp8_layers) {
-    add_small_cases(table, product);
-    add_rotations(table, product, {1, 3, 50257});
-    add_product(table, product, crosses_cache_blocks);
+  for (const Variant& variant : fp8_layers) {
+    add_small_cases(table, variant);
+    add_rotations(table, variant, {1, 3, 50257});
+    add_case(table, variant, crosses_cache_blocks);
   }
   for (const DType dtype : kPlainDTypes) {
-    const std::vector<Product> layer{{kForward, dtype, dtype, dtype},
+    const std::vector<Variant> layer{{kForward, dtype, dtype, dtype},
                                      {kInputGradient, dtype, dtype, dtype},
                                      {kWeightGradient, dtype, dtype, DType::F32}};
-    for (const Product& product : layer) {
-      add_small_cases(table, product);
-      add_product(table, product, {32, 48, 80});
+    for (const Variant& variant : layer) {
+      add_small_cases(table, variant);
+      add_case(table, variant, {32, 48, 80});
       if (dtype != DType::F32)
-        add_rotations(table, product, {3, 16, 1029});  // As an odd vocabulary, which a GPU splits.
+        add_rotations(table, variant, {3, 16, 1029});  // As an odd vocabulary, which a GPU splits.
     }
-    add_product(table, layer[static_cast<std::size_t>(dtype)], crosses_cache_blocks);
+    add_case(table, layer[static_cast<std::size_t>(dtype)], crosses_cache_blocks);
   }
-  add_product(table, fp8_layers.front(), {1100, 40, 130});
-  add_product(table, {kForward, blocks, tiles, DType::BF16}, {1101, 16, 144});
+  add_case(table, fp8_layers.front(), {1100, 40, 130});
+  add_case(table, {kForward, blocks, tiles, DType::BF16}, {1101, 16, 144});
 
   // Lengths that tensor cores take as they are, with every combination of dtypes and bias that training uses.
   const Shape aligned{32, 144, 272};
-  for (const Product& product : fp8_layers) add_product(table, product, aligned);
+  for (const Variant& variant : fp8_layers) add_case(table, variant, aligned);
   for (const DType half : {DType::BF16, DType::F16}) {
-    add_product(table, {kInputGradient, e5m2, e4m3, half}, aligned);
-    add_product(table, {kInputGradient, e4m3, e4m3, half}, aligned);
-    add_product(table, {kWithoutBias, e4m3, e4m3, half}, aligned);
-    add_product(table, {kForward, blocks, tiles, half}, aligned);
-    add_product(table, {kWithoutBias, half, half, DType::F32}, aligned);
+    add_case(table, {kInputGradient, e5m2, e4m3, half}, aligned);
+    add_case(table, {kInputGradient, e4m3, e4m3, half}, aligned);
+    add_case(table, {kWithoutBias, e4m3, e4m3, half}, aligned);
+    add_case(table, {kForward, blocks, tiles, half}, aligned);
+    add_case(table, {kWithoutBias, half, half, DType::F32}, aligned);
   }
-  add_product(table, {kForward, e4m3, e4m3, DType::F16}, aligned);
-  add_product(table, {kWeightGradient, e4m3, e4m3, DType::F32}, aligned);
-  add_product(table, {kForward, blocks, tiles, DType::BF16}, {1032, 16, 144});
+  add_case(table, {kForward, e4m3, e4m3, DType::F16}, aligned);
+  add_case(table, {kWeightGradient, e4m3, e4m3, DType::F32}, aligned);
+  add_case(table, {kForward, blocks, tiles, DType::BF16}, {1032, 16, 144});
 
-  const std::vector<Product> others{{kWithoutBias, DType::F32, DType::F32, DType::BF16},
+  const std::vector<Variant> others{{kWithoutBias, DType::F32, DType::F32, DType::BF16},
                                     {kWithoutBias, DType::BF16, DType::BF16, DType::F32},
                                     {kWithoutBias, e4m3, e5m2, DType::F16},
                                     {kWithoutBias, tiles, {DType::E5M2, Scaling::Block}, DType::F16},
                                     {kTheRest, DType::F16, DType::F16, DType::F32},
                                     {kTheRest, e5m2, e5m2, DType::F32},
                                     {kTheRest, tiles, tiles, DType::F32}};
-  for (const Product& product : others) add_rotations(table, product, {17, 130, 260});
+  for (const Variant& variant : others) add_rotations(table, variant, {17, 130, 260});
 }
 
 }  // namespace fp8train::check

@@ -31,28 +31,28 @@ Estimates moments_of(const Norm& norm, const Values& matrix, std::int64_t column
   return moments;
 }
 
-void add_norm(Trial& trial, const Norm& norm, DType dtype, const Sample& sample) {
-  const Array in = trial.input(dtype, sample.shape, sample.fill);
+void add_norm(Fixture& test, const Norm& norm, DType dtype, const Sample& sample) {
+  const Array in = test.input(dtype, sample.shape, sample.fill);
   const std::int64_t columns = columns_of(in);
-  const Array stream = sample.bare ? Array() : trial.input(dtype, sample.shape, sample.fill);
-  const Array weight = trial.input(DType::F32, {columns});
-  const Array bias = norm.centred ? trial.input(DType::F32, {columns}) : Array();
+  const Array stream = sample.bare ? Array() : test.input(dtype, sample.shape, sample.fill);
+  const Array weight = test.input(DType::F32, {columns});
+  const Array bias = norm.centred ? test.input(DType::F32, {columns}) : Array();
   const op::AddNorm operation{.in = in,
                               .stream = stream,
                               .weight = weight,
                               .bias = bias,
                               .epsilon = kEpsilon,
                               .centred = norm.centred,
-                              .sum = sample.bare ? Tensor() : trial.output(dtype, sample.shape),
-                              .out = trial.output(dtype, sample.shape),
-                              .moments = trial.output(DType::F32, {rows_of(in), 2}),
-                              .amax = trial.amax_output(sample.bare)};
-  trial.run(operation);
+                              .sum = sample.bare ? Tensor() : test.output(dtype, sample.shape),
+                              .out = test.output(dtype, sample.shape),
+                              .moments = test.output(DType::F32, {rows_of(in), 2}),
+                              .amax = test.amax_output(sample.bare)};
+  test.run(operation);
 
   Values sum = in.values;
   if (!sample.bare) {
     for (std::int64_t i = 0; i < in.size(); ++i) sum[i] = format_of(dtype).round(to_fp32(in[i] + stream[i]));
-    trial.expect("sum", operation.sum, {sum.begin(), sum.end()});
+    test.expect("sum", operation.sum, {sum.begin(), sum.end()});
   }
   const Estimates moments = moments_of(norm, sum, columns);
   Estimates out;
@@ -60,35 +60,35 @@ void add_norm(Trial& trial, const Norm& norm, DType dtype, const Sample& sample)
     const Estimate* row = &moments[i / columns * 2];
     out.push_back((sum[i] - row[0]) * row[1] * weight[i % columns] + (norm.centred ? bias[i % columns] : 0));
   }
-  if (columns > 0) trial.expect("moments", operation.moments, moments);
-  trial.expect_with_amax("out", operation.out, out, operation.amax);
+  if (columns > 0) test.expect("moments", operation.moments, moments);
+  test.expect_with_amax("out", operation.out, out, operation.amax);
 }
 
-void add_norm_backward(Trial& trial, const Norm& norm, DType dtype, const Sample& sample) {
+void add_norm_backward(Fixture& test, const Norm& norm, DType dtype, const Sample& sample) {
   const bool special = sample.fill.special.has_value();
-  const Array sum = trial.input(dtype, sample.shape, special ? kNormal : sample.fill);
+  const Array sum = test.input(dtype, sample.shape, special ? kNormal : sample.fill);
   const std::int64_t rows = rows_of(sum);
   const std::int64_t columns = columns_of(sum);
   Values exact_moments = values_of(moments_of(norm, sum.values, columns));
   exact_moments.resize(rows * 2);
-  const Array moments = trial.input(DType::F32, {rows, 2}, exact_moments);
-  const Array weight = trial.input(DType::F32, {columns});
-  const Array out_grad = trial.input(dtype, sample.shape, special ? sample.fill : kNormal);
-  const Array sum_grad = sample.bare ? Array() : trial.input(dtype, sample.shape);
-  const Array weight_grad = sample.bare ? Array() : trial.in_out(DType::F32, {columns});
-  const Array bias_grad = sample.bare || !norm.centred ? Array() : trial.in_out(DType::F32, {columns});
-  const Tensor in_grad = trial.output(dtype, sample.shape);
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::AddNormBackward{.sum = sum,
-                                .moments = moments,
-                                .weight = weight,
-                                .centred = norm.centred,
-                                .out_grad = out_grad,
-                                .sum_grad = sum_grad,
-                                .in_grad = in_grad,
-                                .weight_grad = weight_grad,
-                                .bias_grad = bias_grad,
-                                .amax = amax});
+  const Array moments = test.input(DType::F32, {rows, 2}, exact_moments);
+  const Array weight = test.input(DType::F32, {columns});
+  const Array out_grad = test.input(dtype, sample.shape, special ? sample.fill : kNormal);
+  const Array sum_grad = sample.bare ? Array() : test.input(dtype, sample.shape);
+  const Array weight_grad = sample.bare ? Array() : test.in_out(DType::F32, {columns});
+  const Array bias_grad = sample.bare || !norm.centred ? Array() : test.in_out(DType::F32, {columns});
+  const Tensor in_grad = test.output(dtype, sample.shape);
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::AddNormBackward{.sum = sum,
+                               .moments = moments,
+                               .weight = weight,
+                               .centred = norm.centred,
+                               .out_grad = out_grad,
+                               .sum_grad = sum_grad,
+                               .in_grad = in_grad,
+                               .weight_grad = weight_grad,
+                               .bias_grad = bias_grad,
+                               .amax = amax});
 
   Estimates expected;
   Sums weight_sums = weight_grad.sums();
@@ -113,10 +113,10 @@ void add_norm_backward(Trial& trial, const Norm& norm, DType dtype, const Sample
       expected.push_back(centred * moments[2 * r + 1] + (sample.bare ? 0 : sum_grad[first + c]));
     }
   }
-  trial.expect_with_amax("in_grad", in_grad, expected, amax);
+  test.expect_with_amax("in_grad", in_grad, expected, amax);
   if (sample.bare) return;
-  trial.expect("weight_grad", weight_grad, totals(weight_sums));
-  if (norm.centred) trial.expect("bias_grad", bias_grad, totals(bias_sums));
+  test.expect("weight_grad", weight_grad, totals(weight_sums));
+  if (norm.centred) test.expect("bias_grad", bias_grad, totals(bias_sums));
 }
 
 }  // namespace

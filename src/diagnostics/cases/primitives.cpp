@@ -39,7 +39,7 @@ Estimate estimate_of(const ElementReference& reference, double a, double b) {
 }
 
 /// Every pair of some values at which functions change their ways, and a sweep through all magnitudes.
-void element_function(Trial& trial, const ElementReference& reference, DType dtype) {
+void element_function(Fixture& test, const ElementReference& reference, DType dtype) {
   constexpr std::array kEdges{0.0, kMinSubnormal, 1e-40, 1e-20, 1e-4, 0.999, 1.0, 88.7, 89.0, 100.0, 3e38, kInfinity};
   Values edges{kNan};
   for (const double edge : kEdges) edges.insert(edges.end(), {edge, -edge});
@@ -50,22 +50,22 @@ void element_function(Trial& trial, const ElementReference& reference, DType dty
     second.insert(second.end(), edges.begin(), edges.end());
   }
   for (const Fill& fill : {Fill{.reach = 200, .binades = 16}, Fill{.reach = 1e12, .binades = 63}}) {
-    for (Values* values : {&first, &second}) std::ranges::copy(trial.draw({700}, fill), std::back_inserter(*values));
+    for (Values* values : {&first, &second}) std::ranges::copy(test.draw({700}, fill), std::back_inserter(*values));
   }
   const std::int64_t size = std::ssize(first);
-  const Array a = trial.input(dtype, {size}, first);
-  const Array b = trial.input(dtype, {size}, second);
-  const Tensor out = trial.output(dtype, {size});
+  const Array a = test.input(dtype, {size}, first);
+  const Array b = test.input(dtype, {size}, second);
+  const Tensor out = test.output(dtype, {size});
   constexpr op::Extents kContiguous{0, 0, 0, 0, 0, 1};
-  trial.run(op::Elementwise{.function = reference.function,
-                            .shape = {1, 1, 1, 1, 1, size},
-                            .a = {a, 0, kContiguous},
-                            .b = {b, 0, kContiguous},
-                            .out = {out, 0, kContiguous}});
+  test.run(op::Elementwise{.function = reference.function,
+                           .shape = {1, 1, 1, 1, 1, size},
+                           .a = {a, 0, kContiguous},
+                           .b = {b, 0, kContiguous},
+                           .out = {out, 0, kContiguous}});
 
   Estimates expected;
   for (std::int64_t i = 0; i < size; ++i) expected.push_back(estimate_of(reference, a[i], b[i]));
-  trial.expect("out", out, expected);
+  test.expect("out", out, expected);
 }
 
 struct Walk {
@@ -87,7 +87,7 @@ constexpr std::array kWalks{
 };
 
 /// Subtracts, since that shows which operand is which. Each tensor has a dtype and an offset of its own.
-void strided_walk(Trial& trial, const Walk& walk, DType dtype) {
+void strided_walk(Fixture& test, const Walk& walk, DType dtype) {
   constexpr float kScalar = 0.3F;
   const auto element = [&](const op::Strided& layout, std::int64_t index) {
     std::int64_t at = layout.offset;
@@ -98,7 +98,7 @@ void strided_walk(Trial& trial, const Walk& walk, DType dtype) {
   const auto make = [&](op::Strided& layout, bool is_output) {
     const DType own = kPlainDTypes.at((static_cast<std::size_t>(dtype) + layout.offset) % kPlainDTypes.size());
     const Shape shape{size == 0 ? 1 : element(layout, size - 1) + 1};
-    Array array = is_output ? trial.in_out(own, shape) : trial.input(own, shape);
+    Array array = is_output ? test.in_out(own, shape) : test.input(own, shape);
     layout.tensor = array;
     return array;
   };
@@ -111,14 +111,14 @@ void strided_walk(Trial& trial, const Walk& walk, DType dtype) {
   const Array a = walk.a ? make(operation.a, false) : Array();
   const Array b = walk.b ? make(operation.b, false) : Array();
   const Array out = make(operation.out, true);
-  trial.run(operation);
+  test.run(operation);
 
   Estimates expected = out.exact();
   for (std::int64_t i = 0; i < size; ++i) {
     expected[element(operation.out, i)] =
         to_fp32((walk.a ? a[element(operation.a, i)] : kScalar) - (walk.b ? b[element(operation.b, i)] : kScalar));
   }
-  trial.expect("out", out, expected);
+  test.expect("out", out, expected);
 }
 
 struct NamedReduction {
@@ -127,11 +127,11 @@ struct NamedReduction {
 };
 
 /// However many terms a sum has, it may be off by only a few roundings of their magnitudes' sum.
-void reduce(Trial& trial, const NamedReduction& reduction, DType dtype, DType out_dtype, const Sample& sample) {
-  const Array in = trial.input(dtype, sample.shape, sample.fill);
+void reduce(Fixture& test, const NamedReduction& reduction, DType dtype, DType out_dtype, const Sample& sample) {
+  const Array in = test.input(dtype, sample.shape, sample.fill);
   const std::int64_t inner = sample.shape[2];
-  const Tensor out = trial.output(out_dtype, {sample.shape[0], inner});
-  trial.run(op::Reduce{.function = reduction.function, .in = in, .out = out});
+  const Tensor out = test.output(out_dtype, {sample.shape[0], inner});
+  test.run(op::Reduce{.function = reduction.function, .in = in, .out = out});
 
   const bool sums = reduction.function == Reduction::Sum;
   Estimates expected(out.numel(), sums ? 0 : -kInfinity);
@@ -140,7 +140,7 @@ void reduce(Trial& trial, const NamedReduction& reduction, DType dtype, DType ou
     result.value = sums ? result.value + in[i] : nan_maximum(result.value, in[i]);
     if (sums && std::isfinite(in[i])) result.error += 3 * kRoundoff * std::abs(in[i]);
   }
-  trial.expect("out", out, expected);
+  test.expect("out", out, expected);
 }
 
 }  // namespace

@@ -32,16 +32,16 @@ struct Head {
 /// The inputs that both directions share.
 class Problem {
  public:
-  Problem(Trial& trial, const Setup& setup) : setup_(setup), size_(setup.sample.shape[1]) {
+  Problem(Fixture& test, const Setup& setup) : setup_(setup), size_(setup.sample.shape[1]) {
     // The later positions go round many times, beyond what an FP32 angle could follow.
     for (std::int64_t token = 0; token < setup.sample.shape[0]; ++token) {
-      positions_.push_back(static_cast<std::int32_t>(token < 2 ? token : trial.below(1 << 24)));
+      positions_.push_back(static_cast<std::int32_t>(token < 2 ? token : test.below(1 << 24)));
     }
     for (std::int64_t i = 0; i < size_ / 2; ++i)
-      frequencies_.push_back(static_cast<std::int64_t>(trial.key().value >> i % 24));
-    if (setup.normalised) weights_ = {trial.input(DType::F32, {size_}), trial.input(DType::F32, {size_})};
-    argument_ = {.positions = trial.indices(positions_),
-                 .frequencies = Tensor::from_host(trial.device(), {size_ / 2}, frequencies_),
+      frequencies_.push_back(static_cast<std::int64_t>(test.key().value >> i % 24));
+    if (setup.normalised) weights_ = {test.input(DType::F32, {size_}), test.input(DType::F32, {size_})};
+    argument_ = {.positions = test.indices(positions_),
+                 .frequencies = Tensor::from_host(test.device(), {size_ / 2}, frequencies_),
                  .heads = setup.heads,
                  .key_value_heads = setup.key_value_heads,
                  .query_weight = weights_[0],
@@ -125,38 +125,38 @@ class Problem {
   op::Rotation argument_;
 };
 
-void rotate(Trial& trial, DType dtype, const Setup& setup) {
-  const Problem problem(trial, setup);
-  const Array in = trial.input(dtype, problem.shape(), setup.sample.fill);
-  const Tensor out = trial.output(dtype, problem.shape());
-  trial.run(op::Rotate{.rotation = problem.argument(), .in = in, .out = out});
-  trial.expect("out", out, problem.forward(in));
+void rotate(Fixture& test, DType dtype, const Setup& setup) {
+  const Problem problem(test, setup);
+  const Array in = test.input(dtype, problem.shape(), setup.sample.fill);
+  const Tensor out = test.output(dtype, problem.shape());
+  test.run(op::Rotate{.rotation = problem.argument(), .in = in, .out = out});
+  test.expect("out", out, problem.forward(in));
 }
 
-void rotate_backward(Trial& trial, DType dtype, const Setup& setup) {
-  const Problem problem(trial, setup);
+void rotate_backward(Fixture& test, DType dtype, const Setup& setup) {
+  const Problem problem(test, setup);
   const Sample& sample = setup.sample;
   const bool special = sample.fill.special.has_value();
-  const Array in = setup.normalised ? trial.input(dtype, problem.shape(), special ? kNormal : sample.fill) : Array();
-  const Array out_grad = trial.input(dtype, problem.shape(), special ? sample.fill : kNormal);
+  const Array in = setup.normalised ? test.input(dtype, problem.shape(), special ? kNormal : sample.fill) : Array();
+  const Array out_grad = test.input(dtype, problem.shape(), special ? sample.fill : kNormal);
   const bool trains_weights = setup.normalised && !sample.bare;
-  const Array query_weight_grad = trains_weights ? trial.in_out(DType::F32, {sample.shape[1]}) : Array();
-  const Array key_weight_grad = trains_weights ? trial.in_out(DType::F32, {sample.shape[1]}) : Array();
-  const Tensor in_grad = trial.output(dtype, problem.shape());
-  const Tensor amax = trial.amax_output(sample.bare);
-  trial.run(op::RotateBackward{.rotation = problem.argument(),
-                               .in = in,
-                               .out_grad = out_grad,
-                               .in_grad = in_grad,
-                               .query_weight_grad = query_weight_grad,
-                               .key_weight_grad = key_weight_grad,
-                               .amax = amax});
+  const Array query_weight_grad = trains_weights ? test.in_out(DType::F32, {sample.shape[1]}) : Array();
+  const Array key_weight_grad = trains_weights ? test.in_out(DType::F32, {sample.shape[1]}) : Array();
+  const Tensor in_grad = test.output(dtype, problem.shape());
+  const Tensor amax = test.amax_output(sample.bare);
+  test.run(op::RotateBackward{.rotation = problem.argument(),
+                              .in = in,
+                              .out_grad = out_grad,
+                              .in_grad = in_grad,
+                              .query_weight_grad = query_weight_grad,
+                              .key_weight_grad = key_weight_grad,
+                              .amax = amax});
 
   std::array weight_sums{query_weight_grad.sums(), key_weight_grad.sums()};
-  trial.expect_with_amax("in_grad", in_grad, problem.backward(in, out_grad, weight_sums), amax);
+  test.expect_with_amax("in_grad", in_grad, problem.backward(in, out_grad, weight_sums), amax);
   if (!trains_weights) return;
-  trial.expect("query_weight_grad", query_weight_grad, totals(weight_sums[0]));
-  trial.expect("key_weight_grad", key_weight_grad, totals(weight_sums[1]));
+  test.expect("query_weight_grad", query_weight_grad, totals(weight_sums[0]));
+  test.expect("key_weight_grad", key_weight_grad, totals(weight_sums[1]));
 }
 
 }  // namespace

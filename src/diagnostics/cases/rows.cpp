@@ -7,28 +7,28 @@ namespace {
 constexpr std::int64_t kTableRows = 13;
 
 /// Indices that repeat, and that reach two rows past each end of the table.
-std::vector<std::int32_t> draw_indices(Trial& trial, std::int64_t count) {
+std::vector<std::int32_t> draw_indices(Fixture& test, std::int64_t count) {
   std::vector<std::int32_t> indices(count);
-  for (std::int32_t& index : indices) index = static_cast<std::int32_t>(trial.below(kTableRows + 4) - 2);
+  for (std::int32_t& index : indices) index = static_cast<std::int32_t>(test.below(kTableRows + 4) - 2);
   return indices;
 }
 
-void column_sums(Trial& trial, DType dtype, const Sample& sample) {
-  const Array in = trial.input(dtype, sample.shape, sample.fill);
-  const Array sums = trial.in_out(DType::F32, {columns_of(in)});
-  trial.run(op::ColumnSums{.in = in, .sums = sums});
+void column_sums(Fixture& test, DType dtype, const Sample& sample) {
+  const Array in = test.input(dtype, sample.shape, sample.fill);
+  const Array sums = test.in_out(DType::F32, {columns_of(in)});
+  test.run(op::ColumnSums{.in = in, .sums = sums});
 
   Sums expected = sums.sums();
   for (std::int64_t i = 0; i < in.size(); ++i) expected[i % sums.size()].add(in[i]);
-  trial.expect("sums", sums, totals(expected));
+  test.expect("sums", sums, totals(expected));
 }
 
-void gather_rows(Trial& trial, DType dtype, const Sample& sample) {
-  const Tensor out = trial.output(dtype, sample.shape);
+void gather_rows(Fixture& test, DType dtype, const Sample& sample) {
+  const Tensor out = test.output(dtype, sample.shape);
   const std::int64_t columns = columns_of(out);
-  const Array table = trial.input(dtype, {kTableRows, columns}, sample.fill);
-  const std::vector<std::int32_t> indices = draw_indices(trial, rows_of(out));
-  trial.run(op::GatherRows{.table = table, .indices = trial.indices(indices), .out = out});
+  const Array table = test.input(dtype, {kTableRows, columns}, sample.fill);
+  const std::vector<std::int32_t> indices = draw_indices(test, rows_of(out));
+  test.run(op::GatherRows{.table = table, .indices = test.indices(indices), .out = out});
 
   Estimates expected;
   for (const std::int32_t index : indices) {
@@ -36,16 +36,16 @@ void gather_rows(Trial& trial, DType dtype, const Sample& sample) {
       expected.emplace_back(index < 0 ? 0 : index < kTableRows ? table[index * columns + c] : kNan);
     }
   }
-  trial.expect("out", out, expected);
+  test.expect("out", out, expected);
 }
 
 /// The order of the additions is part of the contract, so the result is exact.
-void scatter_add_rows(Trial& trial, DType dtype, const Sample& sample) {
-  const Array rows = trial.input(dtype, sample.shape, sample.fill);
+void scatter_add_rows(Fixture& test, DType dtype, const Sample& sample) {
+  const Array rows = test.input(dtype, sample.shape, sample.fill);
   const std::int64_t columns = columns_of(rows);
-  const Array table = trial.in_out(DType::F32, {kTableRows, columns});
-  const std::vector<std::int32_t> indices = draw_indices(trial, rows_of(rows));
-  trial.run(op::ScatterAddRows{.rows = rows, .indices = trial.indices(indices), .table = table});
+  const Array table = test.in_out(DType::F32, {kTableRows, columns});
+  const std::vector<std::int32_t> indices = draw_indices(test, rows_of(rows));
+  test.run(op::ScatterAddRows{.rows = rows, .indices = test.indices(indices), .table = table});
 
   Estimates expected = table.exact();
   for (std::int64_t i = 0; i < rows.size(); ++i) {
@@ -54,7 +54,7 @@ void scatter_add_rows(Trial& trial, DType dtype, const Sample& sample) {
     double& sum = expected[index * columns + i % columns].value;
     sum = to_fp32(sum + rows[i]);
   }
-  trial.expect("table", table, expected);
+  test.expect("table", table, expected);
 }
 
 }  // namespace

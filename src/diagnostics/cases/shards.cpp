@@ -1,7 +1,7 @@
 // SumSquares, MasterAmax and AdamW: the operations on a shard of several parameters.
 #include <algorithm>
 
-#include "diagnostics/cases/state.hpp"
+#include "diagnostics/cases/references.hpp"
 #include "diagnostics/check/table.hpp"
 
 namespace fp8train::check {
@@ -37,22 +37,22 @@ struct Shard {
   }
 
   /// Random values, with zeros for padding.
-  Values draw(Trial& trial, const Fill& fill) const {
+  Values draw(Fixture& test, const Fill& fill) const {
     Values values(size);
     for (const Segment& segment : segments) {
-      std::ranges::copy(trial.draw({segment.elements}, fill), &values[segment.first_block * kStateBlockSize]);
+      std::ranges::copy(test.draw({segment.elements}, fill), &values[segment.first_block * kStateBlockSize]);
     }
     return values;
   }
 
   /// Amaxes to be raised, of which every third is too large for that; absent if no segment asks for any.
-  Array amaxes(Trial& trial) const {
+  Array amaxes(Fixture& test) const {
     Values values(amax_count);
     for (std::int64_t i = 2; i < amax_count; i += 3) values[i] = 1e4;
-    return amax_count == 0 ? Array() : trial.in_out(DType::F32, {amax_count}, values);
+    return amax_count == 0 ? Array() : test.in_out(DType::F32, {amax_count}, values);
   }
 
-  void expect_raised(Trial& trial, const Array& amaxes, const Values& master) const {
+  void expect_raised(Fixture& test, const Array& amaxes, const Values& master) const {
     Estimates expected = amaxes.exact();
     for (const Segment& segment : segments) {
       for (std::int64_t i = 0; i < segment.elements && segment.amax != WeightAmax::None; ++i) {
@@ -61,7 +61,7 @@ struct Shard {
         amax = raise_amax(amax, master[segment.first_block * kStateBlockSize + i]);
       }
     }
-    if (amax_count > 0) trial.expect("amaxes", amaxes, expected);
+    if (amax_count > 0) test.expect("amaxes", amaxes, expected);
   }
 
   /// The segments of the same shard without its first block, which must not be a whole segment.
@@ -80,25 +80,25 @@ struct Shard {
   std::int64_t amax_count = 0;
 };
 
-void sum_squares(Trial& trial, DType dtype, const Shard& shard, const Fill& fill) {
-  const Values values = shard.draw(trial, fill);
+void sum_squares(Fixture& test, DType dtype, const Shard& shard, const Fill& fill) {
+  const Values values = shard.draw(test, fill);
   const Array state =
-      trial.input(state_storage(dtype), {shard.size}, dtype == DType::UE4M4 ? magnitudes(values) : values);
-  const DeviceArray<double> sums = trial.records(Values(shard.segments.size(), kNan));
-  trial.run(op::SumSquares{.state = state, .segments = trial.records(shard.segments), .sums = sums});
+      test.input(state_storage(dtype), {shard.size}, dtype == DType::UE4M4 ? magnitudes(values) : values);
+  const DeviceArray<double> sums = test.records(Values(shard.segments.size(), kNan));
+  test.run(op::SumSquares{.state = state, .segments = test.records(shard.segments), .sums = sums});
 
   const Values got = sums.read();
   for (std::int64_t s = 0; s < std::ssize(got); ++s) {
     const double* first = &state.values[shard.segments[s].first_block * kStateBlockSize];
-    trial.expect("sums", got[s], dot(first, first, shard.segments[s].elements), s);
+    test.expect("sums", got[s], dot(first, first, shard.segments[s].elements), s);
   }
 }
 
-void master_amax(Trial& trial, DType dtype, const Shard& shard, const Fill& fill) {
-  const Array master = trial.input(state_storage(dtype), {shard.size}, shard.draw(trial, fill));
-  const Array amaxes = shard.amaxes(trial);
-  trial.run(op::MasterAmax{.master = master, .segments = trial.records(shard.segments), .amaxes = amaxes});
-  shard.expect_raised(trial, amaxes, master.values);
+void master_amax(Fixture& test, DType dtype, const Shard& shard, const Fill& fill) {
+  const Array master = test.input(state_storage(dtype), {shard.size}, shard.draw(test, fill));
+  const Array amaxes = shard.amaxes(test);
+  test.run(op::MasterAmax{.master = master, .segments = test.records(shard.segments), .amaxes = amaxes});
+  shard.expect_raised(test, amaxes, master.values);
 }
 
 constexpr double kMomentFloor = 0x1p-100;
@@ -135,27 +135,27 @@ AdamStep adam_step(RandomKey key) {
           .key = key};
 }
 
-void adamw(Trial& trial, const Level& level, DType gradient_dtype, const Update& update, const Shard& shard) {
+void adamw(Fixture& test, const Level& level, DType gradient_dtype, const Update& update, const Shard& shard) {
   const bool holds_root = level.second_moment == DType::UE4M4;
-  Values second_values = magnitudes(shard.draw(trial, update.moments));
+  Values second_values = magnitudes(shard.draw(test, update.moments));
   for (double& root : second_values) root *= holds_root ? 1 : root;
   const Shape shape{shard.size};
-  const Array master = trial.in_out(state_storage(level.master), shape, shard.draw(trial, kNormal));
-  const Array gradient = trial.input(state_storage(gradient_dtype), shape, shard.draw(trial, update.gradient));
-  const Array first = trial.in_out(state_storage(level.first_moment), shape, shard.draw(trial, update.moments));
-  const Array second = trial.in_out(state_storage(level.second_moment), shape, second_values);
-  const Array amaxes = shard.amaxes(trial);
+  const Array master = test.in_out(state_storage(level.master), shape, shard.draw(test, kNormal));
+  const Array gradient = test.input(state_storage(gradient_dtype), shape, shard.draw(test, update.gradient));
+  const Array first = test.in_out(state_storage(level.first_moment), shape, shard.draw(test, update.moments));
+  const Array second = test.in_out(state_storage(level.second_moment), shape, second_values);
+  const Array amaxes = shard.amaxes(test);
   const std::array copies{master.tensor.clone(), first.tensor.clone(), second.tensor.clone()};
-  const AdamStep step = adam_step(trial.key());
+  const AdamStep step = adam_step(test.key());
   op::AdamW operation{.shard = {.master = master,
                                 .gradient = gradient,
                                 .first_moment = first,
                                 .second_moment = second,
-                                .segments = trial.records(shard.segments),
+                                .segments = test.records(shard.segments),
                                 .decay = update.decay,
                                 .amaxes = amaxes},
-                      .step = trial.records<AdamStep>({step})};
-  trial.run(operation);
+                      .step = test.records<AdamStep>({step})};
+  test.run(operation);
 
   Estimates weights;
   Estimates firsts;
@@ -172,48 +172,48 @@ void adamw(Trial& trial, const Level& level, DType gradient_dtype, const Update&
     firsts.push_back(m);
     seconds.push_back(holds_root ? sqrt(v) : v);
   }
-  shard.expect_raised(trial, amaxes, expect_state(trial, "master", master, weights, Rounding::Stochastic));
-  expect_state(trial, "first_moment", first, firsts, Rounding::Stochastic);
-  expect_state(trial, "second_moment", second, seconds, Rounding::StochasticNonZero);
+  shard.expect_raised(test, amaxes, expect_state(test, "master", master, weights, Rounding::Stochastic));
+  expect_state(test, "first_moment", first, firsts, Rounding::Stochastic);
+  expect_state(test, "second_moment", second, seconds, Rounding::StochasticNonZero);
 
   if (shard.segments.empty()) return;
   operation.shard.master = without_first_block(copies[0]);
   operation.shard.gradient = without_first_block(gradient);
   operation.shard.first_moment = without_first_block(copies[1]);
   operation.shard.second_moment = without_first_block(copies[2]);
-  operation.shard.segments = trial.records(shard.later_segments());
-  trial.run(operation);
-  trial.expect_same("master in another shard", operation.shard.master, without_first_block(master));
-  trial.expect_same("first_moment in another shard", operation.shard.first_moment, without_first_block(first));
-  trial.expect_same("second_moment in another shard", operation.shard.second_moment, without_first_block(second));
+  operation.shard.segments = test.records(shard.later_segments());
+  test.run(operation);
+  test.expect_same("master in another shard", operation.shard.master, without_first_block(master));
+  test.expect_same("first_moment in another shard", operation.shard.first_moment, without_first_block(first));
+  test.expect_same("second_moment in another shard", operation.shard.second_moment, without_first_block(second));
 }
 
 /// A unit's two shards in one operation get the bits that adamw() checks for each alone.
-void adamw_unit(Trial& trial, const Level& level, const Shard& matrices, const Shard& vectors) {
+void adamw_unit(Fixture& test, const Level& level, const Shard& matrices, const Shard& vectors) {
   const auto draw = [&](const Shard& shard, const Level& dtypes, bool decay) {
     const auto state = [&](DType dtype) {
-      return trial.in_out(state_storage(dtype), {shard.size}, magnitudes(shard.draw(trial, kNormal))).tensor;
+      return test.in_out(state_storage(dtype), {shard.size}, magnitudes(shard.draw(test, kNormal))).tensor;
     };
     return op::AdamShard{.master = state(dtypes.master),
                          .gradient = state(DType::F32),
                          .first_moment = state(dtypes.first_moment),
                          .second_moment = state(dtypes.second_moment),
-                         .segments = trial.records(shard.segments),
+                         .segments = test.records(shard.segments),
                          .decay = decay,
-                         .amaxes = shard.amaxes(trial)};
+                         .amaxes = shard.amaxes(test)};
   };
-  const DeviceArray<AdamStep> step = trial.records<AdamStep>({adam_step(trial.key())});
+  const DeviceArray<AdamStep> step = test.records<AdamStep>({adam_step(test.key())});
   const std::array together{draw(matrices, level, true), draw(vectors, kLevels[0], false)};
   std::array alone = together;
   constexpr std::array kWritten{&op::AdamShard::master, &op::AdamShard::first_moment, &op::AdamShard::second_moment};
   for (op::AdamShard& shard : alone) {
     for (const auto tensor : kWritten) shard.*tensor = (shard.*tensor).clone();
-    trial.run(op::AdamW{.shard = shard, .step = step});
+    test.run(op::AdamW{.shard = shard, .step = step});
   }
-  trial.run(op::AdamW{.shard = together[0], .vectors = together[1], .step = step});
+  test.run(op::AdamW{.shard = together[0], .vectors = together[1], .step = step});
   for (const int i : {0, 1}) {
     for (const auto tensor : kWritten) {
-      trial.expect_same(i == 0 ? "the matrices' state" : "the vectors' state", together[i].*tensor, alone[i].*tensor);
+      test.expect_same(i == 0 ? "the matrices' state" : "the vectors' state", together[i].*tensor, alone[i].*tensor);
     }
   }
 }

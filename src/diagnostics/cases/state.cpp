@@ -1,6 +1,5 @@
 // StoreState, SumStates and CastWeight.
-#include "diagnostics/cases/state.hpp"
-
+#include "diagnostics/cases/references.hpp"
 #include "diagnostics/check/table.hpp"
 
 namespace fp8train::check {
@@ -14,65 +13,65 @@ struct Store {
   bool accumulate = false;
 };
 
-void store_state(Trial& trial, const Store& store, DType dtype, const Sample& sample) {
+void store_state(Fixture& test, const Store& store, DType dtype, const Sample& sample) {
   const auto draw = [&](const Fill& fill) {
-    const Values values = trial.draw(sample.shape, fill);
+    const Values values = test.draw(sample.shape, fill);
     return dtype == DType::UE4M4 ? magnitudes(values) : values;
   };
-  const Array values = trial.input(DType::F32, sample.shape, draw(sample.fill));
+  const Array values = test.input(DType::F32, sample.shape, draw(sample.fill));
   const Shape padded{round_up(values.size(), kStateBlockSize)};
   Values before = draw(kNormal);
   before.resize(padded[0]);
-  const Array state = store.accumulate ? trial.in_out(state_storage(dtype), padded, before)
-                                       : Array{trial.output(state_storage(dtype), padded), Values(padded[0])};
+  const Array state = store.accumulate ? test.in_out(state_storage(dtype), padded, before)
+                                       : Array{test.output(state_storage(dtype), padded), Values(padded[0])};
   const Tensor copy = state.tensor.clone();
   op::StoreState operation{.values = values,
                            .state = state,
                            .accumulate = store.accumulate,
-                           .key = store.stochastic ? trial.records<RandomKey>({trial.key()}) : DeviceArray<RandomKey>(),
-                           .parameter = trial.key().value,
+                           .key = store.stochastic ? test.records<RandomKey>({test.key()}) : DeviceArray<RandomKey>(),
+                           .parameter = test.key().value,
                            .first_block = 5};
-  trial.run(operation);
+  test.run(operation);
 
   Estimates expected = state.exact();
   for (std::int64_t i = 0; i < values.size(); ++i) expected[i] = to_fp32(state[i] + values[i]);
-  expect_state(trial, "state", state, expected, store.stochastic ? Rounding::Stochastic : Rounding::Nearest);
+  expect_state(test, "state", state, expected, store.stochastic ? Rounding::Stochastic : Rounding::Nearest);
 
   if (!store.stochastic || values.size() <= kStateBlockSize) return;
   operation.values = without_first_block(values);
   operation.state = without_first_block(copy);
   ++operation.first_block;
-  trial.run(operation);
-  trial.expect_same("state from a later block on", operation.state, without_first_block(state));
+  test.run(operation);
+  test.expect_same("state from a later block on", operation.state, without_first_block(state));
 }
 
 // ---- SumStates
 
-void sum_states(Trial& trial, const Store& store, DType from, DType to, const Sample& sample) {
+void sum_states(Fixture& test, const Store& store, DType from, DType to, const Sample& sample) {
   const Shape row{sample.shape[1]};
-  const Array parts = trial.input(state_storage(from), sample.shape, sample.fill);
-  const Array state = store.accumulate ? trial.in_out(state_storage(to), row)
-                                       : Array{trial.output(state_storage(to), row), Values(row[0])};
+  const Array parts = test.input(state_storage(from), sample.shape, sample.fill);
+  const Array state = store.accumulate ? test.in_out(state_storage(to), row)
+                                       : Array{test.output(state_storage(to), row), Values(row[0])};
   const Tensor stored = state.tensor.clone();
   const op::SumStates operation{
       .parts = parts,
       .state = state,
       .accumulate = store.accumulate,
-      .key = store.stochastic ? trial.records<RandomKey>({trial.key()}) : DeviceArray<RandomKey>(),
-      .parameter = trial.key().value,
+      .key = store.stochastic ? test.records<RandomKey>({test.key()}) : DeviceArray<RandomKey>(),
+      .parameter = test.key().value,
       .first_block = 5};
-  trial.run(operation);
+  test.run(operation);
 
   Estimates expected = state.exact();
   for (std::int64_t i = 0; i < parts.size(); ++i) expected[i % row[0]] = to_fp32(expected[i % row[0]].value + parts[i]);
-  expect_state(trial, "state", state, expected, store.stochastic ? Rounding::Stochastic : Rounding::Nearest);
+  expect_state(test, "state", state, expected, store.stochastic ? Rounding::Stochastic : Rounding::Nearest);
 
-  trial.run(op::StoreState{.values = trial.input(DType::F32, row, values_of(expected)),
-                           .state = stored,
-                           .key = operation.key,
-                           .parameter = operation.parameter,
-                           .first_block = operation.first_block});
-  trial.expect_same("state, against StoreState of the sum", state, stored);
+  test.run(op::StoreState{.values = test.input(DType::F32, row, values_of(expected)),
+                          .state = stored,
+                          .key = operation.key,
+                          .parameter = operation.parameter,
+                          .first_block = operation.first_block});
+  test.expect_same("state, against StoreState of the sum", state, stored);
 }
 
 // ---- CastWeight
@@ -84,45 +83,44 @@ struct Part {
   double end;
 };
 
-void cast_weight(Trial& trial, DType dtype, Storage to, const Part& part, const Sample& sample) {
+void cast_weight(Fixture& test, DType dtype, Storage to, const Part& part, const Sample& sample) {
   const std::int64_t elements = numel_of(sample.shape);
   const std::int64_t blocks = ceil_div(elements, kStateBlockSize);
   const std::int64_t begin = std::lround(part.begin * static_cast<double>(blocks)) * kStateBlockSize;
   const std::int64_t end = std::lround(part.end * static_cast<double>(blocks)) * kStateBlockSize;
-  Values values = trial.draw(sample.shape, sample.fill);
+  Values values = test.draw(sample.shape, sample.fill);
   values.resize(blocks * kStateBlockSize);
-  const Array whole = trial.input(state_storage(dtype), {blocks * kStateBlockSize}, values);
+  const Array whole = test.input(state_storage(dtype), {blocks * kStateBlockSize}, values);
   Estimates expected = whole.exact();
   expected.resize(elements);
-  const Tensor out = trial.output(to, sample.shape);
+  const Tensor out = test.output(to, sample.shape);
   const Estimates amaxes = amaxes_of(out, expected);
-  op::CastWeight operation{.master = whole.tensor.slice(begin, end),
-                           .first_element = begin,
-                           .amaxes = to.scaling == Scaling::None
-                                         ? Array()
-                                         : trial.input(DType::F32, {std::ssize(amaxes)}, values_of(amaxes)),
-                           .out = out,
-                           .key = trial.key()};
-  trial.run(operation);
+  op::CastWeight operation{
+      .master = whole.tensor.slice(begin, end),
+      .first_element = begin,
+      .amaxes = to.scaling == Scaling::None ? Array() : test.input(DType::F32, {std::ssize(amaxes)}, values_of(amaxes)),
+      .out = out,
+      .key = test.key()};
+  test.run(operation);
 
   if (to.scaling == Scaling::Tile) {
-    const Tensor in_bf16 = trial.output(DType::BF16, sample.shape);
-    trial.run(op::CastWeight{.master = operation.master, .first_element = begin, .out = in_bf16, .key = operation.key});
-    const Values rounded = trial.read(in_bf16);
+    const Tensor in_bf16 = test.output(DType::BF16, sample.shape);
+    test.run(op::CastWeight{.master = operation.master, .first_element = begin, .out = in_bf16, .key = operation.key});
+    const Values rounded = test.read(in_bf16);
     expected.assign(rounded.begin(), rounded.end());
   }
   for (std::int64_t i = 0; i < elements; ++i) {
     if (i < begin || i >= end) expected[i] = kNan;  // As it was.
   }
   const bool stochastic = to.dtype == DType::BF16 || to.dtype == DType::F16;
-  trial.expect_scaled("out", out, expected, amaxes, stochastic ? Rounding::Stochastic : Rounding::Nearest);
+  test.expect_scaled("out", out, expected, amaxes, stochastic ? Rounding::Stochastic : Rounding::Nearest);
 
   if (!stochastic || end - begin <= kStateBlockSize) return;
   operation.master = without_first_block(operation.master);
   operation.first_element += kStateBlockSize;
   operation.out = out.clone();
-  trial.run(operation);
-  trial.expect_same("out, from a later block on", operation.out, out);
+  test.run(operation);
+  test.expect_same("out, from a later block on", operation.out, out);
 }
 
 void add_store_cases(Table& table) {

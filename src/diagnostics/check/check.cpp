@@ -18,7 +18,7 @@ std::vector<Case> all_cases() {
   add_cached_attention_cases(table);
   add_row_cases(table);
   add_cross_entropy_cases(table);
-  add_window_cases(table);
+  add_convolution_pooling_cases(table);
   add_state_cases(table);
   add_shard_cases(table);
   return std::move(table).cases();
@@ -29,9 +29,9 @@ Result run(const Case& test_case, const Device& device) {
 }
 
 Result run(const Case& test_case, const Device& device, const MatrixAccuracy& accuracy) {
-  Trial trial(device, accuracy, test_case.name);
-  test_case.body(trial);
-  return trial.finish();
+  Fixture test(device, accuracy, test_case.name);
+  test_case.body(test);
+  return test.finish();
 }
 
 std::string describe(const Result& result) {

@@ -15,11 +15,11 @@ struct MatrixAccuracy;
 
 namespace fp8train::check {
 
-class Trial;
+class Fixture;
 
 struct Case {
   std::string name;  ///< Such as "add bf16 [10, 17] normal". It also seeds the inputs.
-  std::function<void(Trial&)> body;
+  std::function<void(Fixture&)> body;
 };
 
 /// The first wrong element of an output.
@@ -41,7 +41,7 @@ struct Result {
 
 std::vector<Case> all_cases();
 
-/// Allows products the accuracy that the device's backend states, or else the given one.
+/// Allows matmuls the accuracy that the device's backend states, or else the given one.
 Result run(const Case& test_case, const Device& device);
 Result run(const Case& test_case, const Device& device, const MatrixAccuracy& accuracy);
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "diagnostics/check/check.hpp"
-#include "diagnostics/check/trial.hpp"
+#include "diagnostics/check/fixture.hpp"
 
 namespace fp8train::check {
 
@@ -22,11 +22,11 @@ auto label(const Named& named) -> decltype(std::string(named.name)) {
 
 class Table {
  public:
-  /// Adds the case `body(trial, arguments...)`, named after the operation and the arguments.
+  /// Adds the case `body(test, arguments...)`, named after the operation and the arguments.
   template <class Body, class... Arguments>
   void add(std::string operation, Body* body, const Arguments&... arguments) {
     ((operation += ' ', operation += label(arguments)), ...);
-    cases_.push_back({std::move(operation), [=](Trial& trial) { body(trial, arguments...); }});
+    cases_.push_back({std::move(operation), [=](Fixture& test) { body(test, arguments...); }});
   }
 
   std::vector<Case> cases() && { return std::move(cases_); }
@@ -45,7 +45,7 @@ void add_attention_cases(Table& table);
 void add_cached_attention_cases(Table& table);
 void add_row_cases(Table& table);
 void add_cross_entropy_cases(Table& table);
-void add_window_cases(Table& table);
+void add_convolution_pooling_cases(Table& table);
 void add_state_cases(Table& table);
 void add_shard_cases(Table& table);
 

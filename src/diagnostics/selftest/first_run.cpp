@@ -25,24 +25,24 @@ std::string name_failures(const SuiteResult& result) {
   return fmt::format("{} ({})", text, problem.substr(0, problem.find('\n')));
 }
 
-class Examiner {
+class KernelChooser {
  public:
-  Examiner(const OpenGpu& open, Verdicts& verdicts) : open_(open), verdicts_(verdicts) {}
+  KernelChooser(const OpenGpu& open, ResultCache& results) : open_(open), results_(results) {}
 
   /// `before` tells of the failure that made this suite necessary.
   void require(const Suite& suite, const std::string& before = "") {
-    if (const auto known = verdicts_.find(suite.name); known && known->empty()) return;
+    if (const auto known = results_.find(suite.name); known && known->empty()) return;
     if (const std::string failures = name_failures(run(suite)); !failures.empty()) {
       fail<Error>(
           "this GPU gives wrong results, so the run is refused: {}the '{}' suite failed {}; "
           "'fp8train selftest' shows every case, and 'device: cpu' runs without the GPU",
           before, suite.name, failures);
     }
-    verdicts_.record(suite.name, "");
+    results_.record(suite.name, "");
   }
 
   /// Whether the kernels of `slow` must take the place of those that the `fast` suites test.
-  bool gives_way(std::initializer_list<Suite> fast, const Suite& slow) {
+  bool falls_back(std::initializer_list<Suite> fast, const Suite& slow) {
     for (const Suite& suite : fast) {
       const std::string failures = failures_of(suite);
       if (failures.empty()) continue;
@@ -55,21 +55,21 @@ class Examiner {
     return false;
   }
 
-  /// Each family has a verdict of its own, so that a fault in one slows no other.
+  /// Each family has a result of its own, so that a fault in one slows no other.
   MatmulFamilies slow_matmuls() {
     MatmulFamilies slow;
-    for (const Suite& fast : kFastProducts) {
+    for (const Suite& fast : kFastMatmuls) {
       const MatmulFamily family = fast.family.value_or(MatmulFamily::F32);
       const bool decodes = family >= MatmulFamily::Fp8 && !slow.contains(MatmulFamily::BF16);
       const std::string name = fmt::format("{} for {} matmuls", decodes ? "BF16" : "the plain kernel",
                                            kMatmulFamilyNames.at(static_cast<std::size_t>(family)));
-      if (gives_way({fast}, {name, fast.subject, {.slow_matmuls = slow.with(family)}, family}))
+      if (falls_back({fast}, {name, fast.subject, {.slow_matmuls = slow.with(family)}, family}))
         slow = slow.with(family);
     }
     return slow;
   }
 
-  /// Whether graphs of those kernels must give way to plain launches.
+  /// Whether graphs of those kernels must fall back to plain launches.
   bool graphs_fail(const CudaOptions& kernels) {
     const std::string failures = failures_of({kGraphs.name, kGraphs.subject, kernels});
     if (failures.empty()) return false;
@@ -88,10 +88,10 @@ class Examiner {
   }
 
   std::string failures_of(const Suite& suite) {
-    if (std::optional<std::string> known = verdicts_.find(suite.name)) return *std::move(known);
+    if (std::optional<std::string> known = results_.find(suite.name)) return *std::move(known);
     const SuiteResult result = run(suite);
     std::string failures = name_failures(result);
-    verdicts_.record(suite.name, failures);
+    results_.record(suite.name, failures);
     if (result.device_lost) {
       fail<Error>("the '{}' suite failed {}, which left the GPU unusable in this process; {}", suite.name, failures,
                   is_kept() ? "run again to use the plain kernel instead"
@@ -100,26 +100,26 @@ class Examiner {
     return failures;
   }
 
-  bool is_kept() const { return is_file(verdicts_.file()); }
+  bool is_kept() const { return is_file(results_.file()); }
 
   std::string how_to_check_again() const {
-    return is_kept() ? fmt::format(", and remove {} to check again", verdicts_.file().string()) : "";
+    return is_kept() ? fmt::format(", and remove {} to check again", results_.file().string()) : "";
   }
 
   const OpenGpu& open_;
-  Verdicts& verdicts_;
+  ResultCache& results_;
   std::vector<std::string> warnings_;
 };
 
 }  // namespace
 
-KernelChoice choose_kernels(const OpenGpu& open, Verdicts& verdicts, bool wants_graphs) {
-  Examiner examiner(open, verdicts);
-  examiner.require(kStreaming);
-  CudaOptions kernels{.plain_attention = examiner.gives_way({kInstructions, kFastAttention}, kPlainAttention),
-                      .slow_matmuls = examiner.slow_matmuls()};
-  kernels.plain_launches = !wants_graphs || examiner.graphs_fail(kernels);
-  return {kernels, std::move(examiner).warnings()};
+KernelChoice choose_kernels(const OpenGpu& open, ResultCache& results, bool wants_graphs) {
+  KernelChooser chooser(open, results);
+  chooser.require(kStreaming);
+  CudaOptions kernels{.plain_attention = chooser.falls_back({kInstructions, kFastAttention}, kPlainAttention),
+                      .slow_matmuls = chooser.slow_matmuls()};
+  kernels.plain_launches = !wants_graphs || chooser.graphs_fail(kernels);
+  return {kernels, std::move(chooser).warnings()};
 }
 
 }  // namespace fp8train::selftest

@@ -16,7 +16,7 @@ namespace fp8train::selftest {
 
 struct Suite {
   std::string_view name;
-  enum class Subject : std::uint8_t { Streaming, Instructions, Attention, Products, Spans } subject;
+  enum class Subject : std::uint8_t { Streaming, Instructions, Attention, Matmuls, Graphs } subject;
   CudaOptions kernels;                 ///< What a GPU is opened with for it.
   std::optional<MatmulFamily> family;  ///< Narrows the matmuls to one.
 };
@@ -28,19 +28,19 @@ inline constexpr Suite kInstructions{"instructions", Suite::Subject::Instruction
 inline constexpr Suite kFastAttention{"fast attention", Suite::Subject::Attention};
 inline constexpr Suite kPlainAttention{"plain attention", Suite::Subject::Attention, {.plain_attention = true}};
 /// BF16 comes before FP8, which falls back on it.
-inline constexpr std::array kFastProducts{
-    Suite{"fp32 fast products", Suite::Subject::Products, {}, MatmulFamily::F32},
-    Suite{"fp16 fast products", Suite::Subject::Products, {}, MatmulFamily::F16},
-    Suite{"bf16 fast products", Suite::Subject::Products, {}, MatmulFamily::BF16},
-    Suite{"fp8 fast products", Suite::Subject::Products, {}, MatmulFamily::Fp8},
-    Suite{"blockwise fast products", Suite::Subject::Products, {}, MatmulFamily::BlockFp8}};
-inline constexpr Suite kPlainProducts{
-    "plain products", Suite::Subject::Products, {.slow_matmuls = MatmulFamilies::all()}};
-/// Work in spans, against the same work launched piece by piece.
-inline constexpr Suite kGraphs{"graphs", Suite::Subject::Spans};
+inline constexpr std::array kFastMatmuls{
+    Suite{"fp32 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::F32},
+    Suite{"fp16 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::F16},
+    Suite{"bf16 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::BF16},
+    Suite{"fp8 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::Fp8},
+    Suite{"blockwise fast products", Suite::Subject::Matmuls, {}, MatmulFamily::BlockFp8}};
+inline constexpr Suite kPlainMatmuls{
+    "plain products", Suite::Subject::Matmuls, {.slow_matmuls = MatmulFamilies::all()}};
+/// Work in graph capture regions, against the same work launched piece by piece.
+inline constexpr Suite kGraphs{"graphs", Suite::Subject::Graphs};
 
 std::span<const Suite> cpu_suites();
-/// Those whose failure could leave the GPU unusable for the others, and has a remedy, come last.
+/// Those whose failure could leave the GPU unusable for the others, and has a fallback, come last.
 std::span<const Suite> gpu_suites();
 
 /// The texts are looked for in "suite: case".
@@ -62,10 +62,10 @@ struct SuiteResult {
   bool device_lost = false;  ///< The last failure left the device unusable for the rest of this process.
 };
 
-using Progress = std::function<void(std::int64_t done, std::int64_t total)>;
+using OnProgress = std::function<void(std::int64_t done, std::int64_t total)>;
 
 /// An Error from the device fails its case. Only OutOfMemoryError, which says nothing of a kernel, is passed on.
 SuiteResult run_suite(const Suite& suite, const Device& device, const Selection& selection,
-                      const Progress& on_progress = {});
+                      const OnProgress& on_progress = {});
 
 }  // namespace fp8train::selftest

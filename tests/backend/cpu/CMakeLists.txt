@@ -1,4 +1,4 @@
-fp8train_add_tests(cpu cpu_backend_test.cpp products_test.cpp)
+fp8train_add_tests(cpu cpu_backend_test.cpp matmul_test.cpp)
 target_compile_options(cpu_tests PRIVATE -fopenmp-simd)
 
 find_path(SIMDE_INCLUDE_DIR simde/x86/avx512/dpbf16.h)

@@ -7,7 +7,7 @@
 namespace fp8train {
 namespace {
 
-TEST_CASE("the emulated AVX-512 kernels match the FP64 reference with equal bits on any number of threads") {
+TEST_CASE("the emulated AVX-512 kernels match the FP64 reference bitwise identically on any number of threads") {
   const Device few = test::emulated_device(2);
   const Device many = test::emulated_device(7);
   for (const check::Case& test_case : check::all_cases()) {

@@ -7,8 +7,7 @@
 #include <thread>
 
 #include "backend/backend.hpp"
-#include "backend/cpu/cgroup.hpp"
-#include "backend/cpu/cores.hpp"
+#include "backend/cpu/resources.hpp"
 #include "core/host_memory.hpp"
 #include "fp8train/error.hpp"
 #include "kernels/cpu/simd.hpp"

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "cublaslt/stand_in.hpp"
+#include "cublaslt/mock.hpp"
 #include "kernels/common/formats.hpp"
 
 namespace fp8train::emulator {

@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <utility>
 
-#include "cublaslt/stand_in.hpp"
+#include "cublaslt/mock.hpp"
 
 namespace fp8train::emulator {
 namespace {
@@ -67,7 +67,7 @@ std::string broken_fp8_rule(const LtCall& call, int capability) {
     return mode == LtScaleMode::Scalar || mode == LtScaleMode::Vector128 || mode == LtScaleMode::Block128x128;
   };
   return first_broken({
-      {capability >= 89, "there is no FP8 product below sm_89"},
+      {capability >= 89, "there is no FP8 matmul below sm_89"},
       {call.a.is_fp8() && call.b.is_fp8(), "both A and B must be FP8"},
       {call.a.type == CUDA_R_8F_E4M3 || call.b.type == CUDA_R_8F_E4M3, "E5M2 cannot multiply E5M2"},
       {call.a.transposed && !call.b.transposed, "FP8 takes only the TN layout"},

@@ -1,4 +1,4 @@
-// The state behind a Machine, and the frame of every function of the runtime's stand-in.
+// The state behind a Machine, and the frame of every function of the runtime's mock.
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -13,7 +13,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the names are CUDA's.
 
 // One block runs at a time, so a static array is shared by just its threads. The tags mark the symbols, which is how
-// symbols.cpp finds each kernel's arrays.
+// shared_memory.cpp finds each kernel's arrays.
 #undef __shared__
 #define __shared__ static __attribute__((abi_tag("shared")))
 #undef __global__

@@ -1,5 +1,5 @@
 # Makes fp8train_emulated, which takes the place of fp8train_cuda in test programs: the same host code and kernels, on
-# the emulator and the stand-ins instead of NVIDIA's libraries.
+# the emulator and the mocks instead of NVIDIA's libraries.
 find_package(Boost CONFIG QUIET COMPONENTS context)
 if(NOT TARGET Boost::context)
   message(WARNING "Leaving out the tests of the CUDA backend, which need Boost.Context (libboost-context-dev)")
@@ -26,7 +26,7 @@ endfunction()
 
 set(emulator_sources
   computer.cpp fiber.cpp grid.cpp memory.cpp pages.cpp ptx.cpp queues.cpp wgmma.cpp runtime_devices.cpp runtime_launch.cpp
-  runtime_memory.cpp runtime_streams.cpp shared_memory.cpp symbols.cpp tensor_bounds.cpp traps.cpp warp.cpp
+  runtime_memory.cpp runtime_streams.cpp shared_memory.cpp tensor_bounds.cpp traps.cpp warp.cpp
   watched_pool.cpp runtime_capture.cpp runtime_graphs.cpp)
 list(TRANSFORM emulator_sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 get_target_property(kernel_sources fp8train FP8TRAIN_CUDA_KERNEL_SOURCES)

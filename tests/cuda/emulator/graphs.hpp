@@ -19,7 +19,7 @@ struct Node {
   std::vector<const void*> addresses;  ///< Those that the runtime can see.
 };
 
-/// One chain of nodes, since the stand-in lacks events within a capture.
+/// One chain of nodes, since the mock lacks events within a capture.
 struct Graph {
   int gpu;
   std::vector<Node> nodes;

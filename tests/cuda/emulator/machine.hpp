@@ -1,4 +1,4 @@
-// What a test sees of the stand-in for the CUDA runtime, and what a stand-in for another library is built on.
+// What a test sees of the mock of the CUDA runtime, and what a mock for another library is built on.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -31,18 +31,18 @@ struct MachineOptions {
   int driver_version = CUDART_VERSION;  ///< 0 for no driver.
   Timing timing = Timing::Late;
   std::uint64_t seed = 1;  ///< Of the order of blocks, warps and lanes, and of Timing::Random.
-  /// If set, it is told the name of each kernel, product, copy and fill as that is queued, and none of them runs.
+  /// If set, it is told the name of each kernel, matmul, copy and fill as that is queued, and none of them runs.
   std::function<void(const std::string& name)> trace;
 };
 
 struct Counters {
   std::int64_t allocations = 0;       ///< Of device or pinned memory.
-  std::int64_t launches = 0;          ///< Kernels and products that streams were given, alone or in graphs.
+  std::int64_t launches = 0;          ///< Kernels and matmuls that streams were given, alone or in graphs.
   std::int64_t host_waits = 0;        ///< Calls that block the host until the device catches up.
   std::int64_t tensor_bytes = 0;      ///< Of all tensors that pools have handed out.
   std::int64_t live_allocations = 0;  ///< Not yet freed.
 
-  std::int64_t queueing_calls = 0;  ///< Calls that give a stream a kernel, product, copy, fill or graph.
+  std::int64_t queueing_calls = 0;  ///< Calls that give a stream a kernel, matmul, copy, fill or graph.
   std::int64_t captured_calls = 0;  ///< Calls that give a capture one instead.
   std::int64_t graph_launches = 0;
   std::int64_t graph_instantiations = 0;

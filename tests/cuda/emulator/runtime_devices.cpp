@@ -22,7 +22,7 @@ int attribute_of(const Gpu& gpu, cudaDeviceAttr attribute) {
     case cudaDevAttrMaxSharedMemoryPerBlockOptin:
       return static_cast<int>(shared_memory_limit(gpu));
     default:
-      refuse(cudaErrorInvalidValue, fmt::format("the stand-in lacks attribute {}", static_cast<int>(attribute)));
+      refuse(cudaErrorInvalidValue, fmt::format("the mock lacks attribute {}", static_cast<int>(attribute)));
   }
 }
 

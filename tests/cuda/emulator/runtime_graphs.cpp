@@ -46,7 +46,7 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
 // NOLINTNEXTLINE(google-runtime-int): CUDA's type.
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
   return runtime_call([&] {
-    require(flags == 0, cudaErrorInvalidValue, "the stand-in lacks these flags");
+    require(flags == 0, cudaErrorInvalidValue, "the mock lacks these flags");
     require_usable(graph_of(graph), GraphCall::Instantiate);
     auto copy = std::make_unique<Graph>(graph_of(graph));
     copy->executable = true;

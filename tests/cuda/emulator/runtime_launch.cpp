@@ -4,7 +4,7 @@
 #include "emulator/computer.hpp"
 #include "emulator/cuda_language.hpp"
 #include "emulator/grid.hpp"
-#include "emulator/symbols.hpp"
+#include "emulator/shared_memory.hpp"
 
 namespace fp8train::emulator {
 namespace {
@@ -101,7 +101,7 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute
   return runtime_call([&] {
     require_kernel_image();
     require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && value >= 0, cudaErrorInvalidValue,
-            "the stand-in lacks this attribute, or its value is negative");
+            "the mock lacks this attribute, or its value is negative");
     require_shared_bytes(symbols_of(kernel).static_shared_bytes + value, shared_memory_limit(current_gpu()));
     computer().dynamic_shared_limits[{current_ordinal(), kernel}] = value;
   });

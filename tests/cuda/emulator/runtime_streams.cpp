@@ -14,7 +14,7 @@ Event& event_of(cudaEvent_t handle) {
 
 Stream& uncaptured(cudaStream_t handle) {
   Stream& stream = stream_of(handle);
-  forbid_capture_of(stream, "a capture allows no wait, query or destruction, and the stand-in's no event");
+  forbid_capture_of(stream, "a capture allows no wait, query or destruction, and the mock's no event");
   return stream;
 }
 

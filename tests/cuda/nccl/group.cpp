@@ -119,8 +119,8 @@ void read_letter(const NcclLink& link, std::span<const NcclCall> group, int peer
 std::string broken_rule(const NcclLink& link, std::span<const NcclCall> group) {
   for (const NcclCall& call : group) {
     if (call.rank < 0 || call.rank >= link.size) return fmt::format("there is no rank {}", call.rank);
-    if (!is_collective(call) && call.rank == link.rank) return "the stand-in lacks messages from a rank to itself";
-    if (call.in.empty() && call.out.empty()) return "the stand-in lacks empty messages";
+    if (!is_collective(call) && call.rank == link.rank) return "the mock lacks messages from a rank to itself";
+    if (call.in.empty() && call.out.empty()) return "the mock lacks empty messages";
     for (const std::span<const std::byte> bytes : {call.in, std::span<const std::byte>(call.out)}) {
       if (!bytes.empty() && !is_device_memory(bytes.data(), bytes.size())) return "a buffer is not device memory";
     }

@@ -1,4 +1,4 @@
-// The NCCL communicator against the stand-in, on three ranks.
+// The NCCL communicator against the mock, on three ranks.
 #include <mpi.h>
 
 #include <cstdlib>
@@ -8,8 +8,8 @@
 #include "backend/cuda/stream.hpp"
 #include "comm/job.hpp"
 #include "comm/nccl_communicator.hpp"
+#include "diagnostics/selftest/result_cache.hpp"
 #include "diagnostics/selftest/suites.hpp"
-#include "diagnostics/selftest/verdicts.hpp"
 #include "emulator/machine.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
@@ -52,8 +52,8 @@ Runtime open(const RuntimeOptions& options = {}) {
   static const TempDir cache;
   setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);
   for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
-    selftest::Verdicts verdicts = selftest::Verdicts::of(probe_gpu(ordinal).gpu.value_or(GpuInfo()));
-    for (const selftest::Suite& suite : selftest::gpu_suites()) verdicts.record(suite.name, "");
+    selftest::ResultCache results = selftest::ResultCache::of(probe_gpu(ordinal).gpu.value_or(GpuInfo()));
+    for (const selftest::Suite& suite : selftest::gpu_suites()) results.record(suite.name, "");
   }
   return Runtime(options);
 }
@@ -81,7 +81,7 @@ TEST_CASE("a transfer starts behind queued work, and the host waits for neither"
   CHECK(holds_pattern(received, on.previous));
 }
 
-TEST_CASE("the stand-in shows a missing wait") {
+TEST_CASE("the mock shows a missing wait") {
   const OnGpu on;
   const Tensor received = Tensor::zeros(on.gpu, {100}, DType::I32);
   const auto transfer = on.ranks.all_to_all({{{on.next, pattern(on.gpu, 100, 1)}}}, {{{on.previous, received}}});
@@ -91,7 +91,7 @@ TEST_CASE("the stand-in shows a missing wait") {
   CHECK(holds_pattern(received, 1));
 }
 
-TEST_CASE("the stand-in shows ranks that differ in order or size") {
+TEST_CASE("the mock shows ranks that differ in order or size") {
   const OnGpu on;
   const Tensor tensor = Tensor::zeros(on.gpu, {8}, DType::I32);
   std::vector<Message> pieces = {{0, tensor.slice(0, 4)}, {1, tensor.slice(4, 8)}};

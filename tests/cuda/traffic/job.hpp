@@ -30,9 +30,9 @@ struct Job {
   EngineOptions options() const { return {.gradient_accumulation_steps = micro_batches, .fp8 = fp8}; }
 };
 
-enum Stage : std::uint8_t { kProducts, kAttention, kCasts, kNorms, kLoss, kGradientSums, kUpdate, kRest, kStages };
+enum Stage : std::uint8_t { kMatmuls, kAttention, kCasts, kNorms, kLoss, kGradientSums, kUpdate, kRest, kStages };
 
 inline constexpr std::array<std::string_view, kStages> kStageNames{
-    "Products", "Attention", "SwiGLU and casts", "Norms", "Loss", "Gradient sums", "Update", "The rest"};
+    "Matmuls", "Attention", "SwiGLU and casts", "Norms", "Loss", "Gradient sums", "Update", "The rest"};
 
 }  // namespace fp8train::traffic

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "traffic/minimum.hpp"
+#include "traffic/costs.hpp"
 
 namespace fp8train::traffic {
 namespace {
@@ -22,8 +22,8 @@ constexpr double kSecondsPerLaunch = 2e-6;
 
 double arithmetic_seconds(const Cost& cost) {
   if (cost.engaged == Engaged::Nothing) return cost.instructions / kInstructionsPerSecond;
-  if (cost.engaged == Engaged::Fp8Products) return cost.flops / kFp8FlopsPerSecond;
-  return cost.flops / (cost.engaged == Engaged::HalfProducts ? kHalfFlopsPerSecond : kFlashFlopsPerSecond);
+  if (cost.engaged == Engaged::Fp8Matmuls) return cost.flops / kFp8FlopsPerSecond;
+  return cost.flops / (cost.engaged == Engaged::HalfMatmuls ? kHalfFlopsPerSecond : kFlashFlopsPerSecond);
 }
 
 double traffic_seconds(std::int64_t bytes) { return static_cast<double>(bytes) / kBytesPerSecond; }
@@ -58,8 +58,8 @@ std::string operation_row(const std::string& name, const Tally& tally) {
 }
 
 std::string row_name(const Entry& entry) {
-  if (entry.cost.engaged == Engaged::Fp8Products) return entry.name + ", FP8";
-  return entry.cost.engaged == Engaged::HalfProducts ? entry.name + ", 16-bit" : entry.name;
+  if (entry.cost.engaged == Engaged::Fp8Matmuls) return entry.name + ", FP8";
+  return entry.cost.engaged == Engaged::HalfMatmuls ? entry.name + ", 16-bit" : entry.name;
 }
 
 }  // namespace

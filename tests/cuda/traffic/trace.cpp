@@ -8,7 +8,6 @@
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "backend/meta/meta_backend.hpp"
-#include "backend/operation_names.hpp"
 #include "core/scoped_value.hpp"
 #include "emulator/machine.hpp"
 #include "fp8train/engine.hpp"
@@ -43,8 +42,7 @@ class TracedBackend final : public Backend {
 
   void run(const op::Operation& operation) override {
     if (nested_) return real_.run(operation);
-    enter(kOperationNames.at(operation.index()), counts_costs ? cost_of(operation) : Cost(),
-          [&] { real_.run(operation); });
+    enter(op::kNames.at(operation.index()), counts_costs ? cost_of(operation) : Cost(), [&] { real_.run(operation); });
   }
 
   void upload(void* device, const void* host, std::int64_t bytes) override {

@@ -15,7 +15,7 @@ struct Entry {
   std::string name;
   Cost cost;
   std::int64_t workspace_bytes = 0;   ///< Of the copies and partial sums that the backend made for it.
-  std::vector<std::string> launches;  ///< The kernels, products, fills and copies that reached the stream.
+  std::vector<std::string> launches;  ///< The kernels, matmuls, fills and copies that reached the stream.
 
   /// Workspace is written once and read once.
   std::int64_t moved_bytes() const { return cost.bytes + 2 * workspace_bytes; }

@@ -1,5 +1,5 @@
 # The traffic of a training step on a GPU. See docs/gpu-performance.md.
-add_library(fp8train_traffic STATIC traffic/costs.cpp traffic/minimum.cpp traffic/report.cpp traffic/trace.cpp)
+add_library(fp8train_traffic STATIC traffic/costs.cpp traffic/report.cpp traffic/trace.cpp)
 fp8train_internal_target(fp8train_traffic)
 fp8train_use_emulator(fp8train_traffic)
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "support/catch.hpp"
-#include "traffic/minimum.hpp"
+#include "traffic/costs.hpp"
 #include "traffic/report.hpp"
 
 namespace fp8train::traffic {
@@ -48,25 +48,25 @@ TEST_CASE("a step with delayed scales and FP32 gradients has its known launches 
   check_excess(job, trace, {8402, 364, 327, 171, 5047, 0, 820, 808});
 }
 
-TEST_CASE("the copies for a product count as traffic") {
+TEST_CASE("the copies for a matmul count as traffic") {
   const Job job{.layers = 1, .vocabulary = 50257, .sequences = 1, .micro_batches = 1};
   Job aligned = job;
   aligned.vocabulary = 50264;
   // The logits pass through one copy in FP32, and their gradient through two in BF16. The input's gradient is summed
   // in FP32, since its depth is split.
   const auto copied = static_cast<double>(job.targets() * 2 * (job.vocabulary * (4 + 2 + 2) + job.width * 4));
-  const std::int64_t extra = trace_step(job).moved_bytes(kProducts) - trace_step(aligned).moved_bytes(kProducts);
+  const std::int64_t extra = trace_step(job).moved_bytes(kMatmuls) - trace_step(aligned).moved_bytes(kMatmuls);
   CHECK(static_cast<double>(extra) == Approx(copied).epsilon(0.01));
 }
 
 TEST_CASE("the projection takes the slower of a kernel's arithmetic and its traffic") {
   const Entry streaming{.cost = {.bytes = 1'000'000'000}};
-  Entry product = streaming;
-  product.cost.engaged = Engaged::Fp8Products;
-  product.cost.flops = 1e9;
-  CHECK(projected_seconds(product) == projected_seconds(streaming));
-  product.cost.flops = 1e13;
-  CHECK(projected_seconds(product) > 10 * projected_seconds(streaming));
+  Entry matmul = streaming;
+  matmul.cost.engaged = Engaged::Fp8Matmuls;
+  matmul.cost.flops = 1e9;
+  CHECK(projected_seconds(matmul) == projected_seconds(streaming));
+  matmul.cost.flops = 1e13;
+  CHECK(projected_seconds(matmul) > 10 * projected_seconds(streaming));
 
   Entry busy = streaming;
   busy.cost.instructions = 1e9;

@@ -1,0 +1,252 @@
+// Each operand is decoded and packed once. The threads first pack a together. Then each packs a group of b's columns,
+// which stays in its L2, and runs the rows of a past it:
+//
+//     for each block of the output, and each slice of the depth:
+//       in parallel:                    pack a [block's rows, slice]
+//       in parallel, for each group:    pack b [slice, group] into panels
+//         for each band of rows:        sums += a × each panel; after the last slice scale, add the bias and store
+//
+// A task is only a strip of a few bands, so a thread that finishes early takes over the end of another's group.
+// An element's order of summation follows from the slices alone.
+#include <algorithm>
+#include <utility>
+
+#include "kernels/cpu/kernels.hpp"
+#include "kernels/cpu/matmul/cuts.hpp"
+#include "kernels/cpu/simd.hpp"
+
+FP8TRAIN_CPU_BEGIN
+namespace {
+
+constexpr std::int64_t kLeastSharedWork = 1 << 19;  ///< Multiply-adds that take as long as waking the threads.
+
+Operand operand_of(const Tensor& tensor, bool transposed) {
+  return {.data = tensor.data(),
+          .dtype = tensor.dtype(),
+          .stride = columns_of(tensor),
+          .transposed = transposed,
+          .scaling = tensor.scaling(),
+          .scales = tensor.scales().defined() ? tensor.scales().data<float>() : nullptr};
+}
+
+float tensor_scale(const Tensor& tensor) {
+  return tensor.scaling() == Scaling::PerTensor ? *tensor.scales().data<float>() : 1.0F;
+}
+
+/// What becomes of the finished sums.
+struct Epilogue {
+  std::byte* data;
+  DType dtype;
+  std::int64_t stride;
+  float first_scale;
+  float second_scale;
+  const float* bias;
+  bool accumulate;
+
+  FP8TRAIN_INLINE void prefetch_tile(Range rows, Range columns) const {
+    const std::int64_t bytes = size_of(dtype);
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      prefetch_for_writing(data + (row * stride + columns.begin) * bytes, columns.size() * bytes);
+    }
+  }
+};
+
+Epilogue epilogue_of(const op::Matmul& op) {
+  // The scales' product may underflow, so they are applied in turn. Opposite extremes could then overflow on the way,
+  // but their product is safe.
+  const float a_scale = tensor_scale(op.a);
+  const float b_scale = tensor_scale(op.b);
+  const bool opposite = (a_scale < 1) != (b_scale < 1);
+  return {.data = op.out.data<std::byte>(),
+          .dtype = op.out.dtype(),
+          .stride = columns_of(op.out),
+          .first_scale = opposite ? a_scale * b_scale : a_scale,
+          .second_scale = opposite ? 1.0F : b_scale,
+          .bias = op.bias.defined() ? op.bias.data<float>() : nullptr,
+          .accumulate = op.accumulate};
+}
+
+/// As store(), but a subnormal number may become zero.
+template <DType D>
+FP8TRAIN_INLINE void store_product(Stored<D>* to, Floats value, std::int64_t count) {
+#ifdef FP8TRAIN_CPU_AVX512_BF16
+  if (D == DType::BF16 && count >= kLanes) return store_bits(to, _mm512_cvtneps_pbh(value));
+#endif
+  store<D>(to, value, count);
+}
+
+template <DType D>
+void store_sums(const Epilogue& epilogue, const WordMatrix& sums, Range rows, Range columns) {
+  const Epilogue out = epilogue;  // A copy, which no store can alias.
+  const std::int64_t width = columns.size();
+  const float* const bias = out.bias != nullptr ? out.bias + columns.begin : nullptr;
+  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* const from = sums.row(row - rows.begin);
+    Stored<D>* const to = reinterpret_cast<Stored<D>*>(out.data) + row * out.stride + columns.begin;
+    const auto store_vector = [&](std::int64_t i, std::int64_t count) __attribute__((always_inline)) {
+      Floats value = load(from + i) * out.first_scale * out.second_scale;
+      if (bias != nullptr) value += load(bias + i, count);
+      if (D == DType::F32 && out.accumulate) value += load<D>(to + i, count);
+      store_product<D>(to + i, value, count);
+    };
+    if (width == kTileColumns) [[likely]] {
+#pragma GCC unroll 3
+      for (std::int64_t i = 0; i < kTileColumns; i += kLanes) store_vector(i, kLanes);
+    } else {
+      for (std::int64_t i = 0; i < width; i += kLanes) store_vector(i, width - i);
+    }
+  }
+}
+
+/// One slice of the depth, for part of the output.
+struct Block {
+  Range rows;
+  Range columns;
+  Range depth;
+};
+
+class Multiplier {
+ public:
+  Multiplier(const Context& context, const op::Matmul& op)
+      : context_(context),
+        a_(operand_of(op.a, op.a_transposed)),
+        b_(operand_of(op.b, op.b_transposed)),
+        out_(epilogue_of(op)),
+        cuts_(op, context.threads),
+        all_{{0, rows_of(op.out)}, {0, columns_of(op.out)}, {0, cuts_.depth}},
+        left_(context, cuts_.left_size),
+        right_(context, cuts_.right_size),
+        sums_(context, cuts_.sums_size),
+        packed_groups_(context, context.threads) {}
+
+  void run() const {
+    for (std::int64_t row = 0; row < all_.rows.end; row += cuts_.block_rows) {
+      for (std::int64_t column = 0; column < all_.columns.end; column += cuts_.block_columns) {
+        Block block{all_.rows.part(row, cuts_.block_rows), all_.columns.part(column, cuts_.block_columns), {0, 0}};
+        do {
+          block.depth = all_.depth.part(block.depth.end, cuts_.slice);
+          pack_rows(block);
+          multiply_block(block);
+        } while (block.depth.end < all_.depth.end);
+      }
+    }
+  }
+
+ private:
+  /// What a worker's part of `right_` holds, on a cache line of its own.
+  struct alignas(64) PackedGroup {
+    std::int64_t first_column;
+  };
+
+  WordMatrix left() const { return {left_.data(), cuts_.left_stride}; }
+
+  /// In pieces whose stored rows are long enough to stream.
+  void pack_rows(const Block& block) const {
+    const std::int64_t height = a_.transposed ? kFp8BlockSize : kStripRows;
+    const std::int64_t depth = a_.transposed ? 2 * kFp8BlockSize : cuts_.slice;
+    const std::int64_t per_row = ceil_div(block.depth.size(), depth);
+    const std::int64_t pieces = ceil_div(block.rows.size(), height) * per_row;
+    parallel_for(context_, pieces, grain_for(height * depth), [&](const Chunk& chunk) {
+      for (std::int64_t piece = chunk.begin; piece < chunk.end; ++piece) {
+        const std::int64_t row = piece / per_row * height;
+        const std::int64_t offset = piece % per_row * depth;
+        pack_left(cuts_.packing, a_, block.rows.part(block.rows.begin + row, height),
+                  block.depth.part(block.depth.begin + offset, depth),
+                  left().from(row, offset / depth_per_word(cuts_.packing)));
+      }
+    });
+  }
+
+  void multiply_block(const Block& block) const {
+    std::fill_n(packed_groups_.data(), context_.threads, PackedGroup{-1});
+    const std::int64_t strips = ceil_div(block.rows.size(), kStripRows);
+    const std::int64_t tasks = ceil_div(block.columns.size(), cuts_.group) * strips;
+    const std::int64_t grain = ceil_div(kLeastSharedWork, kStripRows * cuts_.group * cuts_.slice);
+    parallel_for(context_, tasks, grain, [&](const Chunk& chunk) {
+      for (std::int64_t task = chunk.begin; task < chunk.end; ++task) {
+        multiply_strip(block, block.rows.part(block.rows.begin + task % strips * kStripRows, kStripRows),
+                       block.columns.part(block.columns.begin + task / strips * cuts_.group, cuts_.group),
+                       chunk.worker);
+      }
+    });
+  }
+
+  Panels packed_group(Range columns, Range depth, int worker) const {
+    const Panels panels{right_.data() + worker * cuts_.words * cuts_.group, cuts_.words, kTileColumns};
+    if (std::exchange(packed_groups_[worker].first_column, columns.begin) != columns.begin) {
+      pack_right(cuts_.packing, b_, columns, depth, panels);
+    }
+    return panels;
+  }
+
+  /// A group's last strips each ask for a part of the next group, which is often a weight in main memory.
+  Prefetcher next_group_for(const Block& block, Range rows, Range columns, std::int64_t calls) const {
+    constexpr std::int64_t kMostParts = 16;
+    const std::int64_t parts = std::min(kMostParts, ceil_div(block.rows.size(), kStripRows));
+    const std::int64_t part = parts - ceil_div(block.rows.end - rows.begin, kStripRows);
+    if (part < 0) return {};
+    const Range next = block.columns.part(columns.end, cuts_.group);
+    const auto cut = [&](Range all) {
+      return Range{all.begin + all.size() * part / parts, all.begin + all.size() * (part + 1) / parts};
+    };
+    return b_.transposed ? prefetcher_for(b_, next, cut(block.depth), calls)
+                         : prefetcher_for(b_, cut(next), block.depth, calls);
+  }
+
+  WordMatrix sums_of(const Block& block, Range band, Range panel, int worker) const {
+    if (!cuts_.sliced) return {sums_.data() + worker * kTileSize, kTileColumns};
+    const std::int64_t first = (panel.begin - block.columns.begin) * cuts_.block_rows;
+    return WordMatrix{sums_.data() + first, kTileColumns}.from(band.begin - block.rows.begin, 0);
+  }
+
+  void multiply_strip(const Block& block, Range rows, Range columns, int worker) const {
+    const bool last = block.depth.end == all_.depth.end;
+    const Panels right = packed_group(columns, block.depth, worker);
+    const std::int64_t panels = ceil_div(columns.size(), kTileColumns);
+    Prefetcher next_group = next_group_for(block, rows, columns, panels * ceil_div(rows.size(), kTileRows));
+    for (std::int64_t row = rows.begin; row < rows.end; row += kTileRows) {
+      const Range band = rows.part(row, kTileRows);
+      for (std::int64_t index = 0; index < panels; ++index) {
+        const Range panel = columns.part(columns.begin + index * kTileColumns, kTileColumns);
+        const PackedMatmul tile{.packing = cuts_.packing,
+                                .rows = band.size(),
+                                .columns = kTileColumns,
+                                .depth = block.depth.size(),
+                                .left = left().from(row - block.rows.begin, 0),
+                                .right = right[index],
+                                .sums = sums_of(block, band, panel, worker),
+                                .accumulate = block.depth.begin > 0};
+        next_group.advance();
+        if (tile.accumulate) prefetch_for_writing(tile.sums.data, kTileSize * size_of(DType::F32));
+        if (last) out_.prefetch_tile(band, panel);
+        tile.depth > 0 ? multiply(tile) : void(std::fill_n(tile.sums.data, kTileSize, 0.0F));
+        if (last) with_plain_dtype(out_.dtype, [&]<DType D>() { store_sums<D>(out_, tile.sums, band, panel); });
+      }
+    }
+  }
+
+  const Context& context_;
+  Operand a_;
+  Operand b_;
+  Epilogue out_;
+  Cuts cuts_;
+  Block all_;
+  Scratch<float> left_;
+  Scratch<float> right_;
+  Scratch<float> sums_;  ///< If sliced, [panels, block's rows, tile's columns]; otherwise a tile for each worker.
+  Scratch<PackedGroup> packed_groups_;
+};
+
+}  // namespace
+
+void run(const Context& context, const op::Matmul& op) {
+  if (op.out.numel() > 0) Multiplier(context, op).run();
+}
+
+std::int64_t scratch_bytes(const op::Matmul& op, int threads) {
+  if (op.out.numel() == 0) return 0;
+  const Cuts cuts(op, threads);
+  return (cuts.left_size + cuts.right_size + cuts.sums_size) * size_of(DType::F32);
+}
+
+FP8TRAIN_CPU_END

@@ -1,0 +1,168 @@
+// The kernels that arithmetic bounds, and the pooling that goes with a convolution.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "diagnostics/bench/harness.hpp"
+#include "kernels/common/config.hpp"
+
+namespace fp8train::bench {
+namespace {
+
+struct Format {
+  const char* name;
+  Bound bound;
+  DType values;
+  DType gradients;
+  DType activations;  ///< Of the results.
+  Scaling activation_scaling = Scaling::None;
+  Scaling weight_scaling = Scaling::None;
+};
+
+constexpr Format kFp8{"fp8", Bound::Fp8, DType::E4M3, DType::E5M2, DType::BF16, Scaling::PerTensor, Scaling::PerTensor};
+constexpr Format kBlockwise{"blockwise", Bound::Fp8,     DType::E4M3,  DType::E4M3,
+                            DType::BF16, Scaling::Block, Scaling::Tile};
+constexpr Format kBf16{"bf16", Bound::Bf16, DType::BF16, DType::BF16, DType::BF16};
+constexpr Format kFp32{"fp32", Bound::Fp32, DType::F32, DType::F32, DType::F32};
+
+struct Layer {
+  std::int64_t tokens;
+  std::int64_t in;
+  std::int64_t out;
+};
+
+/// The three matmuls of a linear layer. A language model's head keeps its logits in FP32.
+void measure_layer(const Harness& harness, const Format& format, Layer layer) {
+  const auto [tokens, in, out] = layer;
+  const auto name = [&](const char* pass) {
+    return fmt::format("matmul {} {} tokens {} to {} {}", format.name, layer.tokens, layer.in, layer.out, pass);
+  };
+  if (!harness.wants(name("forward")) && !harness.wants(name("dx")) && !harness.wants(name("dw"))) return;
+  const Work work{format.bound, 2.0 * static_cast<double>(tokens * in * out)};
+  const auto result = [&](Shape shape, DType dtype) {
+    return Tensor::zeros(harness.device(), std::move(shape), dtype);
+  };
+  const Tensor x = harness.random({tokens, in}, format.values, format.activation_scaling);
+  const Tensor w = harness.random({out, in}, format.values, format.weight_scaling);
+  const Tensor dy = harness.random({tokens, out}, format.gradients, format.activation_scaling);
+
+  const Tensor y = result({tokens, out}, out == harness.sizes().vocabulary ? DType::F32 : format.activations);
+  harness.measure(name("forward"), work, op::Matmul{.a = x, .b = w, .out = y});
+  if (tokens == 1) return;
+  harness.measure(
+      name("dx"), work,
+      op::Matmul{
+          .a = dy, .b = w, .b_transposed = true, .out = result({tokens, in}, format.activations), .is_gradient = true});
+  // As in training, the weight's gradient reads transposed copies where the scales or the FP8 units ask for them.
+  const Fp8Support support = backend_of(harness.device()).fp8_support();
+  const Scaling scaling = format.activation_scaling;
+  const bool copies = scaling == Scaling::Block || (scaling == Scaling::PerTensor && support.prefers_copies);
+  const std::int64_t padded = round_up(tokens, support.row_multiple);
+  harness.measure(name("dw"), work,
+                  op::Matmul{.a = copies ? harness.random({out, padded}, format.gradients, scaling) : dy,
+                             .b = copies ? harness.random({in, padded}, format.values, scaling) : x,
+                             .a_transposed = !copies,
+                             .b_transposed = !copies,
+                             .out = result({out, in}, DType::F32),
+                             .accumulate = true,
+                             .is_gradient = true});
+}
+
+void measure_attention(const Harness& harness, std::int64_t length, float dropout) {
+  const std::int64_t width = harness.sizes().width;
+  const int heads = harness.sizes().heads;
+  const std::int64_t sequences = std::max<std::int64_t>(harness.sizes().tokens / length, 1);
+  const std::string name = fmt::format("attention bf16 {} x {} tokens dropout {}", sequences, length, dropout);
+  if (!harness.wants(name + " forward") && !harness.wants(name + " backward")) return;
+  const Device& device = harness.device();
+  const std::int64_t tokens = sequences * length;
+  std::vector<std::int32_t> offsets;
+  for (std::int64_t i = 0; i <= sequences; ++i) offsets.push_back(static_cast<std::int32_t>(i * length));
+  const op::Attention forward{.problem = {.qkv = harness.random({tokens, 3 * width}, DType::BF16),
+                                          .offsets = Tensor::from_host(device, {sequences + 1}, offsets),
+                                          .max_length = length,
+                                          .heads = heads,
+                                          .key_value_heads = heads,
+                                          .scale = std::sqrt(static_cast<float>(heads) / static_cast<float>(width)),
+                                          .dropout = {.rate = dropout, .key = DeviceArray<RandomKey>(device, 1)}},
+                              .out = Tensor::empty(device, {tokens, width}, DType::BF16),
+                              .log_sum = Tensor::empty(device, {heads, tokens}, DType::F32),
+                              .amax = Tensor::empty(device, {1}, DType::F32)};
+  backend_of(device).run(forward);
+
+  // Counts only the visible half of each matmul: two of them forward, and five backward.
+  const auto flops = static_cast<double>(tokens * (length + 1) * width);
+  harness.measure(name + " forward", {Bound::Bf16, 2 * flops}, forward);
+  harness.measure(name + " backward", {Bound::Bf16, 5 * flops},
+                  op::AttentionBackward{.problem = forward.problem,
+                                        .out = forward.out,
+                                        .log_sum = forward.log_sum,
+                                        .out_grad = harness.random({tokens, width}, DType::BF16),
+                                        .qkv_grad = empty_like(forward.problem.qkv),
+                                        .amax = forward.amax});
+}
+
+/// At the shapes of the MNIST network's second layer.
+void measure_convolution_and_pooling(const Harness& harness) {
+  constexpr std::int64_t kChannels = 32;
+  constexpr std::int64_t kFilters = 64;
+  constexpr std::int64_t kSide = 24;
+  constexpr int kSize = 3;
+  const std::int64_t batch = std::max<std::int64_t>(harness.sizes().tokens / 16, 1);
+  const auto images = [&](std::int64_t side, std::int64_t channels) {
+    return harness.random({batch, side, side, channels}, DType::BF16);
+  };
+
+  const op::Convolve convolve{.window = {.size = kSize, .stride = 1, .padding = 0},
+                              .in = images(kSide + kSize - 1, kChannels),
+                              .weight = harness.random({kFilters, kSize, kSize, kChannels}, DType::BF16),
+                              .out = images(kSide, kFilters)};
+  const auto flops = static_cast<double>(2 * batch * kSide * kSide * convolve.weight.numel());
+  harness.measure("convolution bf16 forward", {Bound::Bf16, flops}, convolve);
+  harness.measure("convolution bf16 backward", {Bound::Bf16, 2 * flops},
+                  op::ConvolveBackward{.window = convolve.window,
+                                       .in = convolve.in,
+                                       .weight = convolve.weight,
+                                       .out_grad = images(kSide, kFilters),
+                                       .in_grad = empty_like(convolve.in),
+                                       .weight_grad = harness.random(convolve.weight.shape(), DType::F32)});
+
+  const Tensor pooled = images(kSide / 2, kFilters);
+  const op::MaxPool pool{.window = {.size = 2, .stride = 2, .padding = 0},
+                         .in = images(kSide, kFilters),
+                         .out = pooled,
+                         .places = Tensor::zeros(harness.device(), pooled.shape(), DType::I32)};
+  const Work work = traffic({pool.in, pool.out, pool.places});
+  harness.measure("layer max pool forward", work, pool);
+  harness.measure(
+      "layer max pool backward", work,
+      op::MaxPoolBackward{.window = pool.window, .places = pool.places, .out_grad = pooled, .in_grad = convolve.out});
+}
+
+}  // namespace
+
+void measure_arithmetic(const Harness& harness) {
+  const Sizes& sizes = harness.sizes();
+  const std::int64_t width = sizes.width;
+  const Layer widening{sizes.tokens, width, 4 * width};
+  measure_layer(harness, kFp8, {sizes.tokens, width, 3 * width});
+  measure_layer(harness, kFp8, {sizes.tokens, width, width});
+  measure_layer(harness, kFp8, {sizes.tokens, 4 * width, width});
+  for (const std::int64_t tokens : Shape{sizes.tokens, 4 * sizes.tokens, 100, 16}) {
+    measure_layer(harness, kFp8, {tokens, width, 4 * width});
+  }
+  if (backend_of(harness.device()).fp8_support().block_scales) measure_layer(harness, kBlockwise, widening);
+  for (const Format& format : {kBf16, kFp32}) measure_layer(harness, format, widening);
+  for (const std::int64_t tokens : Shape{sizes.length, 1})
+    measure_layer(harness, kBf16, {tokens, width, sizes.vocabulary});
+
+  measure_attention(harness, sizes.length, 0);
+  measure_attention(harness, sizes.length, 0.1F);
+  measure_attention(harness, 4 * sizes.length, 0);
+  measure_attention(harness, 50, 0);
+  measure_convolution_and_pooling(harness);
+}
+
+}  // namespace fp8train::bench

@@ -1,0 +1,140 @@
+// What the table's tolerances and sizes cannot show of the matrix kernels: exact bits, and every level of blocking.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "backend/backend.hpp"
+#include "backend/cpu/devices.hpp"
+#include "kernels/common/formats.hpp"
+#include "support/catch.hpp"
+
+namespace fp8train {
+namespace {
+
+Tensor with_scale(const Tensor& codes, float scale) {
+  Tensor scaled = Tensor::empty(codes.device(), codes.shape(), codes.dtype(), Scaling::PerTensor);
+  upload(scaled, codes.data());
+  upload(scaled.scales(), &scale);
+  return scaled;
+}
+
+Tensor fp8(const Device& device, Shape shape, const std::vector<float>& values, float scale = 1) {
+  return with_scale(Tensor::from_host(device, std::move(shape), values).to(DType::E4M3), scale);
+}
+
+/// Small integers, whose sums are exact in any order.
+std::vector<float> integers(std::int64_t count, unsigned seed) {
+  std::minstd_rand generator(seed);
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(generator() % 15) - 7;
+  return values;
+}
+
+std::vector<float> result_of(op::Matmul matmul, Shape shape) {
+  matmul.out = Tensor::empty(matmul.a.device(), std::move(shape), DType::F32);
+  backend_of(matmul.out).run(matmul);
+  return matmul.out.to_floats();
+}
+
+TEST_CASE("every FP8 code enters a matmul exactly from either side and in either direction") {
+  const DType dtype = GENERATE(DType::E4M3, DType::E5M2);
+  const bool transposed = GENERATE(false, true);
+  std::vector<std::uint8_t> codes(256);
+  std::iota(codes.begin(), codes.end(), 0);
+  for (const Device& device : test::cpu_devices()) {
+    INFO(backend_of(device).description());
+    const Tensor stored = Tensor::empty(device, transposed ? Shape{1, 256} : Shape{256, 1}, dtype);
+    upload(stored, codes.data());
+    const Tensor all = with_scale(stored, 1);
+    const Tensor one = fp8(device, {1, 1}, {1});
+    for (const auto& values : {result_of({.a = all, .b = one, .a_transposed = transposed}, {256, 1}),
+                               result_of({.a = one, .b = all, .b_transposed = transposed}, {1, 256})}) {
+      const auto wrong = std::count_if(codes.begin(), codes.end(), [&](std::uint8_t code) {
+        const float expected = dtype == DType::E4M3 ? format::E4M3::decode(code) : format::E5M2::decode(code);
+        return std::isnan(expected) ? !std::isnan(values[code]) : values[code] != expected;
+      });
+      CHECK(wrong == 0);
+    }
+  }
+}
+
+/// matrix × vector, for a matrix that is stored as [lines, depth] or transposed.
+std::vector<double> times(const std::vector<float>& matrix, bool transposed, const std::vector<double>& vector) {
+  const std::size_t depth = vector.size();
+  std::vector<double> result(matrix.size() / depth);
+  for (std::size_t i = 0; i < matrix.size(); ++i) {
+    result[transposed ? i % result.size() : i / depth] +=
+        matrix[i] * vector[transposed ? i / result.size() : i % depth];
+  }
+  return result;
+}
+
+/// Compares (a bᵀ) r with a (bᵀ r) for random positive r, which costs far less than a second matmul.
+bool multiplies_exactly(const Device& device, DType dtype, const Shape& size, bool transposed) {
+  const std::int64_t depth = size[2];
+  const std::vector<float> a = integers(size[0] * depth, 1);
+  const std::vector<float> b = integers(size[1] * depth, 2);
+  const auto stored = [&](const std::vector<float>& values, std::int64_t lines) {
+    const Shape shape = transposed ? Shape{depth, lines} : Shape{lines, depth};
+    return dtype == DType::E4M3 ? fp8(device, shape, values) : Tensor::from_host(device, shape, values);
+  };
+  const std::vector<float> out = result_of(
+      {.a = stored(a, size[0]), .b = stored(b, size[1]), .a_transposed = transposed, .b_transposed = transposed},
+      {size[0], size[1]});
+  std::minstd_rand generator(3);
+  std::vector<double> r(size[1]);
+  for (double& value : r) value = static_cast<double>(1 + generator() % 10000);
+  return times(out, false, r) == times(a, transposed, times(b, !transposed, r));
+}
+
+TEST_CASE("a matmul of several strips, groups and slices is exact for integers") {
+  const bool transposed = GENERATE(false, true);
+  for (const Device& device : test::cpu_devices()) {
+    INFO(backend_of(device).description());
+    CHECK(multiplies_exactly(device, DType::E4M3, {135, 101, 3101}, transposed));
+  }
+}
+
+TEST_CASE("a matmul of several blocks of rows and columns is exact for integers") {
+  CHECK(multiplies_exactly(make_cpu_device({.threads = 3}), DType::F32, {2201, 1501, 1541}, GENERATE(false, true)));
+}
+
+TEST_CASE("extreme scales neither underflow nor overflow on the way to a result in range") {
+  for (const Device& device : test::cpu_devices()) {
+    INFO(backend_of(device).description());
+    const std::vector<float> values(1024, 256);  // The sum of their squares is 2^26.
+    const auto scaled = [&](float a, float b) {
+      return result_of({.a = fp8(device, {1, 1024}, values, a), .b = fp8(device, {1, 1024}, values, b)}, {1, 1})
+          .front();
+    };
+    CHECK(scaled(0x1p-76F, 0x1p-76F) == 0x1p-126F);
+    CHECK(scaled(0x1p110F, 0x1p-110F) == 0x1p26F);
+    CHECK(scaled(0x1p-110F, 0x1p110F) == 0x1p26F);
+  }
+}
+
+TEST_CASE("a row of a matmul is bitwise identical whatever the rows around it") {
+  constexpr std::int64_t kRows = 61;
+  constexpr std::int64_t kColumns = 29;
+  constexpr std::int64_t kDepth = 800;
+  const DType dtype = GENERATE(DType::F32, DType::BF16);
+  for (const Device& device : test::cpu_devices()) {
+    INFO(backend_of(device).description());
+    const auto inexact = [&](std::int64_t rows) {
+      std::vector<float> values = integers(rows * kDepth, rows);
+      for (float& value : values) value = std::sin(value) * std::exp(value);
+      return Tensor::from_host(device, {rows, kDepth}, values).to(dtype);
+    };
+    const Tensor a = inexact(kRows);
+    const Tensor b = inexact(kColumns);
+    const std::vector<float> whole = result_of({.a = a, .b = b}, {kRows, kColumns});
+    for (const std::int64_t first : {1, 2, 3, 50, 60}) {
+      const std::vector<float> part = result_of({.a = a.slice(first, kRows), .b = b}, {kRows - first, kColumns});
+      CHECK(std::equal(part.begin(), part.end(), whole.begin() + first * kColumns));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fp8train

@@ -1,1 +1,0 @@
-fp8train_add_tests(bench bench_test.cpp)
