@@ -71,7 +71,7 @@ EvaluationResult evaluate(const RunConfig& config, Observer& observer) try {
   observer.on_info("evaluating " + model.description);
   const Precision precision = fitted.origins.contains("precision") ? fitted.engine.precision : model.serving_precision;
   Engine& engine = task.model->load(evaluation_options(fitted, precision));
-  const EvaluationResult result = evaluate(runtime, task, engine, fitted.per_device_train_batch_size, observer);
+  EvaluationResult result = evaluate(runtime, task, engine, fitted.per_device_train_batch_size, observer);
   require_finite(result, "the model's weights have diverged, or its activations overflow this precision");
   return result;
 } catch (const InputError& error) {
