@@ -20,8 +20,10 @@ target_link_options(fp8train PUBLIC LINKER:--build-id) # Tells one build's selft
 
 set_source_files_properties(data/load_dataset.cpp engine/runtime.cpp TARGET_DIRECTORY fp8train
   PROPERTIES COMPILE_DEFINITIONS FP8TRAIN_VERSION="${PROJECT_VERSION}")
-list(FILTER sources INCLUDE REGEX "/diagnostics/(cases|check)/[^/]*$")
-set_source_files_properties(${sources} TARGET_DIRECTORY fp8train PROPERTIES COMPILE_OPTIONS "${FP8TRAIN_HOT_OPTIONS}")
+if(FP8TRAIN_HOT_OPTIONS) # Even empty options would take these files out of the unity build.
+  list(FILTER sources INCLUDE REGEX "/diagnostics/(cases|check)/[^/]*$")
+  set_source_files_properties(${sources} TARGET_DIRECTORY fp8train PROPERTIES COMPILE_OPTIONS "${FP8TRAIN_HOT_OPTIONS}")
+endif()
 
 # These choose their sources by what is installed.
 add_subdirectory(backend)
