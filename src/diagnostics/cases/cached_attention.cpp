@@ -6,7 +6,7 @@
 namespace fp8train::check {
 namespace {
 
-struct Setup {
+struct CachedSetup {
   std::int64_t past = 0;
   std::int64_t tokens = 1;
   int heads = 1;
@@ -16,14 +16,14 @@ struct Setup {
   bool bare = false;
 };
 
-std::string label(const Setup& setup) {
+std::string label(const CachedSetup& setup) {
   return fmt::format("{} after {} heads {}:{}x{} {}{}", setup.tokens, setup.past, setup.heads, setup.key_value_heads,
                      setup.head_size, setup.fill.name, setup.bare ? " bare" : "");
 }
 
 /// One head's result over `seen` rows of `width` numbers, from their first key and value on.
-Estimates attend(const Setup& setup, const double* query, const double* key, const double* value, std::int64_t seen,
-                 std::int64_t width, float scale) {
+Estimates attend(const CachedSetup& setup, const double* query, const double* key, const double* value,
+                 std::int64_t seen, std::int64_t width, float scale) {
   Estimates scores;
   for (std::int64_t row = 0; row < seen; ++row)
     scores.push_back(dot(query, key + row * width, setup.head_size) * scale);
@@ -36,7 +36,7 @@ Estimates attend(const Setup& setup, const double* query, const double* key, con
   return totals(sums);
 }
 
-void cached_attention(Fixture& test, DType dtype, const Setup& setup) {
+void cached_attention(Fixture& test, DType dtype, const CachedSetup& setup) {
   constexpr std::int64_t kSpareRows = 2;
   const std::int64_t queries = setup.heads * setup.head_size;
   const std::int64_t keys = setup.key_value_heads * setup.head_size;
@@ -72,7 +72,7 @@ void cached_attention(Fixture& test, DType dtype, const Setup& setup) {
 }  // namespace
 
 void add_cached_attention_cases(Table& table) {
-  const std::vector<Setup> setups{
+  const std::vector<CachedSetup> setups{
       {.past = 3, .tokens = 0},
       {.past = 0},
       {.past = 0, .tokens = 9, .heads = 4, .key_value_heads = 2, .bare = true},
@@ -86,7 +86,7 @@ void add_cached_attention_cases(Table& table) {
       {.past = 5, .tokens = 3, .heads = 2, .fill = kNanInside},
   };
   for (const DType dtype : kPlainDTypes) {
-    for (const Setup& setup : setups) table.add("cached_attention", cached_attention, dtype, setup);
+    for (const CachedSetup& setup : setups) table.add("cached_attention", cached_attention, dtype, setup);
   }
 }
 

@@ -19,7 +19,8 @@ struct Geometry {
       : in(std::move(images)),
         window(sliding),
         out{in[0], stops(in[1]), stops(in[2]), outputs},
-        name(fmt::format("{} window {}/{}+{} to {}", label(in), window.size, window.stride, window.padding, outputs)) {}
+        name(fmt::format("{} window {}/{}+{} to {}", check::label(in), window.size, window.stride, window.padding,
+                         outputs)) {}
 
   std::int64_t stops(std::int64_t pixels) const {
     std::int64_t count = 0;

@@ -8,16 +8,16 @@
 namespace fp8train::check {
 namespace {
 
-constexpr float kEpsilon = 1e-6F;
+constexpr float kHeadEpsilon = 1e-6F;
 
-struct Setup {
+struct RotarySetup {
   Sample sample;  ///< [tokens, head size].
   int heads = 1;
   int key_value_heads = 1;
   bool normalised = false;
 };
 
-std::string label(const Setup& setup) {
+std::string label(const RotarySetup& setup) {
   return fmt::format("heads {}:{}{} {}", setup.heads, setup.key_value_heads, setup.normalised ? " normalised" : "",
                      check::label(setup.sample));
 }
@@ -30,9 +30,9 @@ struct Head {
 };
 
 /// The inputs that both directions share.
-class Problem {
+class RotaryProblem {
  public:
-  Problem(Fixture& test, const Setup& setup) : setup_(setup), size_(setup.sample.shape[1]) {
+  RotaryProblem(Fixture& test, const RotarySetup& setup) : setup_(setup), size_(setup.sample.shape[1]) {
     // The later positions go round many times, beyond what an FP32 angle could follow.
     for (std::int64_t token = 0; token < setup.sample.shape[0]; ++token) {
       positions_.push_back(static_cast<std::int32_t>(token < 2 ? token : test.below(1 << 24)));
@@ -46,7 +46,7 @@ class Problem {
                  .key_value_heads = setup.key_value_heads,
                  .query_weight = weights_[0],
                  .key_weight = weights_[1],
-                 .epsilon = kEpsilon};
+                 .epsilon = kHeadEpsilon};
   }
 
   const op::Rotation& argument() const { return argument_; }
@@ -100,7 +100,7 @@ class Problem {
   Estimate inverse_rms(const Array& in, const Head& head) const {
     Sum squares;
     for (std::int64_t i = 0; i < size_; ++i) squares.add(Estimate(in[head.first + i]) * in[head.first + i]);
-    return 1 / sqrt(mean_of(squares) + kEpsilon);
+    return 1 / sqrt(mean_of(squares) + kHeadEpsilon);
   }
 
   void turn(Estimates& values, const Head& head, double direction) const {
@@ -117,7 +117,7 @@ class Problem {
     }
   }
 
-  Setup setup_;
+  RotarySetup setup_;
   std::int64_t size_;
   std::vector<std::int32_t> positions_;
   std::vector<std::int64_t> frequencies_;
@@ -125,16 +125,16 @@ class Problem {
   op::Rotation argument_;
 };
 
-void rotate(Fixture& test, DType dtype, const Setup& setup) {
-  const Problem problem(test, setup);
+void rotate(Fixture& test, DType dtype, const RotarySetup& setup) {
+  const RotaryProblem problem(test, setup);
   const Array in = test.input(dtype, problem.shape(), setup.sample.fill);
   const Tensor out = test.output(dtype, problem.shape());
   test.run(op::Rotate{.rotation = problem.argument(), .in = in, .out = out});
   test.expect("out", out, problem.forward(in));
 }
 
-void rotate_backward(Fixture& test, DType dtype, const Setup& setup) {
-  const Problem problem(test, setup);
+void rotate_backward(Fixture& test, DType dtype, const RotarySetup& setup) {
+  const RotaryProblem problem(test, setup);
   const Sample& sample = setup.sample;
   const bool special = sample.fill.special.has_value();
   const Array in = setup.normalised ? test.input(dtype, problem.shape(), special ? kNormal : sample.fill) : Array();
@@ -162,14 +162,14 @@ void rotate_backward(Fixture& test, DType dtype, const Setup& setup) {
 }  // namespace
 
 void add_rotary_cases(Table& table) {
-  std::vector<Setup> setups{{{{0, 16}}},  {{{9, 2}}, 35, 7},   {{{4, 256}}, 3, 1},
-                            {{{3, 512}}}, {{{10, 64}}, 10, 2}, {{.shape = {10, 20}, .bare = true}, 4, 2}};
+  std::vector<RotarySetup> setups{{{{0, 16}}},  {{{9, 2}}, 35, 7},   {{{4, 256}}, 3, 1},
+                                  {{{3, 512}}}, {{{10, 64}}, 10, 2}, {{.shape = {10, 20}, .bare = true}, 4, 2}};
   for (const Fill& fill : {kZeros, kTiny, kWide}) setups.push_back({{{5, 150}, fill}, 2, 1});
   for (const Fill& fill : kNonFiniteFills) setups.push_back({{{5, 150}, fill}, 2, 1});
   for (const DType dtype : kPlainDTypes) {
-    std::vector<Setup> inputs = setups;
+    std::vector<RotarySetup> inputs = setups;
     if (dtype == DType::BF16) inputs.push_back({{{141, 128}}, 4, 1});
-    for (Setup& setup : inputs) {
+    for (RotarySetup& setup : inputs) {
       for (const bool normalised : {false, true}) {
         setup.normalised = normalised;
         table.add("rotate", rotate, dtype, setup);

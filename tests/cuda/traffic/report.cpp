@@ -12,7 +12,7 @@
 namespace fp8train::traffic {
 namespace {
 
-// The assumptions, which docs/gpu-performance.md lists.
+// The assumptions, which docs/performance.md lists.
 constexpr double kBytesPerSecond = 0.85 * 3.35e12;
 constexpr double kFp8FlopsPerSecond = 0.65 * 1979e12;
 constexpr double kHalfFlopsPerSecond = 0.70 * 989e12;

@@ -1,4 +1,4 @@
-# The traffic of a training step on a GPU. See docs/gpu-performance.md.
+# The traffic of a training step on a GPU. See docs/performance.md.
 add_library(fp8train_traffic STATIC traffic/costs.cpp traffic/report.cpp traffic/trace.cpp)
 fp8train_internal_target(fp8train_traffic)
 fp8train_use_emulator(fp8train_traffic)
