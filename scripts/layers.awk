@@ -1,4 +1,4 @@
-# Fails if one of the files includes a header from a layer that its own may not use. See docs/architecture.md.
+# Fails if one of the files includes a header from a layer that its own may not use. See docs/contributing.md.
 
 # A layer may use itself, the layers named for it, and all that those may use.
 function layer(name, below,    count, names, i, known) {

@@ -1,7 +1,6 @@
 // The settings of a run. keys.cpp gives each its key, range and help.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -12,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "config/tasks.hpp"
 #include "fp8train/options.hpp"
 #include "fp8train/runtime.hpp"
 
@@ -19,24 +19,6 @@ namespace fp8train {
 
 /// The `max_length` of a model that allows more.
 inline constexpr std::int64_t kDefaultMaxLength = 1024;
-
-/// A value of the key `task`, with what must be known of it before its data is read. trainer/task.cpp opens it.
-struct TaskKind {
-  std::string_view name;
-  /// It reads model_name_or_path and the keys for text. Any other task has a model of its own.
-  bool is_language_model = true;
-  bool joins_rows = false;                   ///< Into one text, which is cut into examples of max_length.
-  std::string_view data_key = "train_file";  ///< Names the training data.
-  std::string_view unit = "tokens";          ///< What the reports count.
-
-  bool operator==(const TaskKind&) const = default;
-};
-
-inline constexpr std::array kTaskKinds = {
-    TaskKind{.name = "sft"},
-    TaskKind{.name = "pretrain", .joins_rows = true},
-    TaskKind{.name = "mnist", .is_language_model = false, .data_key = "data_dir", .unit = "images"},
-};
 
 /// Which checkpoint a run continues from.
 struct Resume {

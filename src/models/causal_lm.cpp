@@ -56,17 +56,15 @@ CausalLm::CausalLm(ModelConfig config) : config_(std::move(config)) {}
 Loss CausalLm::loss(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const std::vector<std::int32_t> targets = shifted_labels(batch);
-  const Tensor tokens = upload(device, batch.tokens);
   const Call call(*this);
-  return head().cross_entropy(decode(tokens, sequences), targets);
+  return head().cross_entropy(decode(upload(device, batch.tokens), sequences), targets);
 }
 
 Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const std::vector<std::int32_t> targets = shifted_labels(batch);
-  const Tensor tokens = upload(device, batch.tokens);
   const Call call(*this);
-  Tensor of_next = head().log_probabilities(decode(tokens, sequences), targets);
+  Tensor of_next = head().log_probabilities(decode(upload(device, batch.tokens), sequences), targets);
   if (targets.empty()) return of_next;
   // The last row predicts nothing, and nothing predicts the first.
   const std::int64_t last = std::ssize(targets) - 1;
@@ -75,16 +73,14 @@ Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch
 
 Tensor CausalLm::hidden_states(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
-  const Tensor tokens = upload(device, batch.tokens);
   const Call call(*this);
-  return decode(tokens, sequences);
+  return decode(upload(device, batch.tokens), sequences);
 }
 
 Tensor CausalLm::logits(const Device& device, const TokenBatch& batch, const Tensor& rows) {
   const Sequences sequences = checked_sequences(device, batch, config_);
-  const Tensor tokens = upload(device, batch.tokens);
   const Call call(*this);
-  const Tensor hidden = decode(tokens, sequences);
+  const Tensor hidden = decode(upload(device, batch.tokens), sequences);
   return head().logits(rows.defined() ? take_rows(hidden, rows) : hidden);
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/check.hpp"
+#include "kernels/common/records.hpp"
 #include "trainer/runtime.hpp"
 #include "zero/storage_policy.hpp"
 
@@ -25,22 +26,32 @@ Metrics mean_over_ranks(const Runtime& runtime, Metrics sums, std::int64_t targe
 EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, std::int64_t batch_size,
                           Observer& observer) {
   Metrics sums;
-  double loss = 0;
-  std::int64_t targets = 0;
+  std::vector<LossTotals> terms;
   {
     const Engine::Evaluation evaluation(engine);
     Sampler sampler(runtime, task.data->info().validation_rows, {.batch_size = batch_size});
     for (std::int64_t index = 0; index < sampler.steps_per_epoch(); ++index) {
       observer.on_progress("evaluating", index, sampler.steps_per_epoch());
       const Score score = task.objective->score(Split::Validation, sampler.micro_batches(index).front(), {});
-      loss += score.loss.sum();
-      targets += score.loss.count();
+      terms.resize(score.loss.terms().size());
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        const Loss term({score.loss.terms()[i]});
+        terms[i].sum += term.sum();
+        terms[i].count += term.count();
+      }
       add_metrics(score.metrics, sums);
     }
   }
-  const std::vector<std::int64_t> of_ranks = runtime.communicator()->all_gather_value("evaluating", targets);
-  targets = std::accumulate(of_ranks.begin(), of_ranks.end(), std::int64_t{0});
-  return {.loss = mean_over_ranks(runtime, {{"loss", loss}}, targets).at("loss"),
+  const auto of_ranks = runtime.communicator()->all_gather_values<LossTotals>("evaluating", terms);
+  double loss = 0;
+  std::int64_t targets = 0;  // Of the first term.
+  for (std::size_t i = 0; i < terms.size(); ++i) {
+    LossTotals all{};
+    for (const std::vector<LossTotals>& rank : of_ranks) all = {all.sum + rank.at(i).sum, all.count + rank.at(i).count};
+    if (i == 0) targets = all.count;
+    if (i == 0 || all.count > 0) loss += all.sum / static_cast<double>(all.count);
+  }
+  return {.loss = loss,
           .targets = targets,
           .examples = task.data->info().validation->used,
           .metrics = mean_over_ranks(runtime, sums, targets)};

@@ -168,7 +168,7 @@ void save_checkpoint_in_place(const LoopParts& parts, Loop& loop) try {
 bool has_finite_training_loss(const LoopParts& parts) {
   const Engine::Evaluation evaluation(parts.engine);
   const Selection rows = parts.sampler.micro_batches(0).front();
-  const double loss = parts.task.objective->score(Split::Train, rows, parts.sampler.step(0)).loss.sum();
+  const double loss = parts.task.objective->score(Split::Train, rows, parts.sampler.step(0)).loss.mean();
   return !on_any_rank(parts.runtime, kSavingResult, !std::isfinite(loss));
 }
 

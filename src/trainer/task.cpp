@@ -7,12 +7,8 @@
 namespace fp8train::trainer {
 
 Task open_task(const TaskContext& context) {
-  // One row for each of kTaskKinds.
-  const std::map<std::string_view, Task (*)(const TaskContext&)> tasks = {
-      {"sft", open_next_token_task},
-      {"pretrain", open_next_token_task},
-      {"mnist", open_mnist_task},
-  };
+#define FP8TRAIN_TASK_ROW(open, ...) {TaskKind{__VA_ARGS__}.name, open},
+  const std::map<std::string_view, Task (*)(const TaskContext&)> tasks = {FP8TRAIN_TASKS(FP8TRAIN_TASK_ROW)};
   Task task;
   context.runtime.communicator()->together("reading the data",
                                            [&] { task = tasks.at(context.config.task.name)(context); });

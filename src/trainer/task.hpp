@@ -125,8 +125,8 @@ struct TaskContext {
 /// Collective: the config's task, with its data read.
 Task open_task(const TaskContext& context);
 
-// The rows of open_task()'s table, each in a file of its own. Not collective.
-Task open_next_token_task(const TaskContext& context);
-Task open_mnist_task(const TaskContext& context);
+// Each task's own file defines one of these. They are not collective.
+#define FP8TRAIN_DECLARE_TASK(open, ...) Task open(const TaskContext& context);
+FP8TRAIN_TASKS(FP8TRAIN_DECLARE_TASK)  // NOLINT(readability-redundant-declaration): tasks may share a function.
 
 }  // namespace fp8train::trainer
