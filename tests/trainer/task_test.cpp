@@ -67,5 +67,31 @@ TEST_CASE("an objective's own metrics are logged as means over the targets of a 
   CHECK(job.series("eval_rows", "eval_loss") == test::Series{10.0 / 55});
 }
 
+/// Another objective's loss, plus half the mean of the rows' indices.
+struct TwoTermObjective : Objective {
+  TwoTermObjective(std::unique_ptr<Objective> first, Device on) : inner(std::move(first)), device(std::move(on)) {}
+
+  Score score(Split split, const Selection& rows, const Selection& step) override {
+    const std::vector<float> indices(rows.examples.begin(), rows.examples.end());
+    return {.loss = inner->score(split, rows, step).loss +
+                    sum_loss(Tensor::from_host(device, {std::ssize(indices)}, indices)) / 2};
+  }
+
+  std::unique_ptr<Objective> inner;
+  Device device;
+};
+
+TEST_CASE("an evaluation takes each term's mean over its own targets") {
+  const test::Job job;
+  const RunConfig config = job.config({"--validation_file", job.path() / "rows.jsonl"});
+  test::Recorder observer;
+  const Runtime runtime(config.runtime);
+  Task task = open_task({config, runtime, observer});
+  Engine& engine = task.model->load(evaluation_options(config, Precision::FP32));
+  const double one_term = evaluate(runtime, task, engine, 3, observer).loss;
+  task.objective = std::make_unique<TwoTermObjective>(std::move(task.objective), runtime.device());
+  CHECK(evaluate(runtime, task, engine, 3, observer).loss == Approx(one_term + 4.5 / 2));
+}
+
 }  // namespace
 }  // namespace fp8train::trainer
