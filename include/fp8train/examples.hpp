@@ -26,7 +26,7 @@ struct Batch {
 /// One rank's data for one step.
 struct StepBatches {
   std::vector<Batch> micro_batches;  ///< One for each call of Engine::backward().
-  std::int64_t targets = 0;          ///< Of the whole step on all ranks, for BackwardOptions::step_targets.
+  std::int64_t targets = 0;          ///< Of the entire step on all ranks, for BackwardOptions::step_targets.
 };
 
 /// Tokenized examples, which LanguageModel::load_data() gives. Immutable; copies are cheap.

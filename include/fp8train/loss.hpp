@@ -24,7 +24,7 @@ struct LossTerm {
 ///
 ///     const Loss loss = mse(values, y) + 0.1 * cross_entropy(logits, labels);
 ///
-/// Each term is a mean over its own targets in the whole step: all micro-batches on all ranks. How the step is split
+/// Each term is a mean over its own targets in the entire step: all micro-batches on all ranks. How the step is split
 /// therefore changes nothing but rounding. A term without targets adds nothing. Every micro-batch on every rank must
 /// have the same terms, in the same order.
 ///
@@ -39,7 +39,7 @@ class Loss {
   /// How many those are.
   std::int64_t count() const;
 
-  /// Says how many targets each of this loss's terms has in the whole step. A loss of several terms needs that if the
+  /// Says how many targets each of this loss's terms has in the entire step. A loss of several terms needs that if the
   /// step has several micro-batches, and the ratios of the terms' counts differ among them. Engine::step() checks it.
   Loss with_step_targets(std::int64_t targets) const;
 

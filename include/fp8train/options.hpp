@@ -47,8 +47,8 @@ struct Fp8Options {
   int margin = 0;                                        ///< Its headroom, as a power of two.
   DType compute_dtype = DType::BF16;                     ///< Between FP8 matmuls: BF16, F16 or F32.
   GradientStorage grad_dtype = GradientStorage::Auto;
-  /// Linear layers that compute in `compute_dtype`. A pattern matches a run of whole dot-separated parts of a layer's
-  /// name, and `*` stands for any text: "lm_head", "h.0", "attn.c_*".
+  /// Linear layers that compute in `compute_dtype`. A pattern matches a run of complete dot-separated parts of a
+  /// layer's name, and `*` stands for any text: "lm_head", "h.0", "attn.c_*".
   std::vector<std::string> exclude = {"lm_head"};
 };
 

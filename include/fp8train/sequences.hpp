@@ -15,7 +15,7 @@ class KvCache;
 /// How the rows of a [tokens, features] tensor divide into examples. They lie end to end, without padding.
 class Sequences {
  public:
-  /// `first_example` is the first sequence's index within the whole step's batch. With it, dropout gives an example
+  /// `first_example` is the first sequence's index within the entire step's batch. With it, dropout gives an example
   /// the same mask however the step is split into micro-batches.
   Sequences(const Device& device, std::span<const std::int32_t> lengths,
             std::optional<std::int64_t> first_example = std::nullopt);

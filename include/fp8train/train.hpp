@@ -33,7 +33,7 @@ struct Callbacks {
 struct TrainResult {
   bool finished = false;              ///< The model is in `output_dir`. Otherwise it was stopped, and a checkpoint is.
   std::int64_t steps = 0;             ///< Those before a resume included.
-  std::vector<std::string> warnings;  ///< On rank 0, all that were for Callbacks::on_warning, whether or not that is set.
+  std::vector<std::string> warnings;  ///< On rank 0, all that were for Callbacks::on_warning, even if it is not set.
 };
 
 /// Collective: runs a job, or what is left of it, as the program `fp8train` does, but installs no signal handler.

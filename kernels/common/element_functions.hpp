@@ -133,9 +133,7 @@ FP8TRAIN_INLINE float evaluate(ElementFunction function, float a, float b) {
 }
 
 /// The reduction of nothing.
-FP8TRAIN_INLINE double identity(Reduction function) {
-  return function == Reduction::Sum ? 0 : -HUGE_VAL;
-}
+FP8TRAIN_INLINE double identity(Reduction function) { return function == Reduction::Sum ? 0 : -HUGE_VAL; }
 
 /// In FP64, so that long sums stay accurate.
 FP8TRAIN_INLINE double combine(Reduction function, double a, double b) {

@@ -4,8 +4,6 @@
 #include <exception>
 
 #include "core/check.hpp"
-#include "core/disk_full_error.hpp"
-#include "core/range_error.hpp"
 
 namespace fp8train {
 namespace {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "fp8train/error.hpp"
+
 namespace fp8train {
 namespace {
 
@@ -41,5 +43,7 @@ std::string printable(std::string_view text, LineBreaks line_breaks) {
   }
   return result;
 }
+
+Error::Error(const std::string& message) : std::runtime_error(printable(message, LineBreaks::Keep)) {}
 
 }  // namespace fp8train

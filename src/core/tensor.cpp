@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <array>
 
 #include "core/check.hpp"
 #include "core/device_memory.hpp"
 #include "core/tensor_impl.hpp"
+#include "fp8train/device.hpp"
+#include "fp8train/dtype.hpp"
 #include "kernels/common/config.hpp"
 
 namespace fp8train {
@@ -267,6 +270,17 @@ std::string describe(const Shape& shape) {
 
 std::string describe(const Tensor& tensor) {
   return fmt::format("{} {}", to_string(tensor.dtype()), describe(tensor.shape()));
+}
+
+Device::Device(std::shared_ptr<detail::DeviceMemory> memory) : memory_(std::move(memory)) {}
+
+std::string Device::name() const { return memory_->name(); }
+
+std::int64_t Device::peak_memory_bytes() const { return memory_->pool().stats().peak_bytes; }
+
+std::string_view to_string(DType dtype) {
+  static constexpr std::array kNames = {"fp32", "bf16", "fp16", "e4m3", "e5m2", "ue4m4", "int32", "int64", "uint8"};
+  return kNames.at(static_cast<std::size_t>(dtype));
 }
 
 }  // namespace fp8train

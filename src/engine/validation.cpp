@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "backend/backend.hpp"
-#include "core/require_range.hpp"
+#include "core/check.hpp"
 #include "fp8/recipe.hpp"
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"

@@ -18,7 +18,6 @@
 #include <utility>
 
 #include "core/check.hpp"
-#include "core/disk_full_error.hpp"
 
 namespace fp8train {
 namespace {

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "core/check.hpp"
-#include "core/range_error.hpp"
 #include "io/json.hpp"
 #include "io/stored_tensor.hpp"
 #include "kernels/common/formats.hpp"

@@ -47,7 +47,7 @@ std::vector<double> read_frequencies(const JsonFields& config, std::int64_t head
     if (field.value().is_structured())
       rope.reject(field.key(), "is not supported: all layers must share one plain RoPE");
   if (const JsonFields* holder = holder_of("partial_rotary_factor"); holder->get_or("partial_rotary_factor", 1.0) != 1)
-    holder->reject("partial_rotary_factor", "is not supported: whole heads must be rotated");
+    holder->reject("partial_rotary_factor", "is not supported: all of a head must be rotated");
   if (config.get_or("rope_interleaved", false))
     config.reject("rope_interleaved", "is not supported: a feature's partner must lie half a head away");
 
@@ -74,7 +74,7 @@ std::int64_t read_head_size(const JsonFields& config, std::int64_t width, int he
   return size;
 }
 
-/// pretraining_tp asks for products in slices, which changes only their rounding.
+/// pretraining_tp asks for matmuls in slices, which changes only their rounding.
 LlamaHyperparameters read_hyperparameters(const JsonFields& config, const ModelOptions& options,
                                           std::string_view architecture) {
   if (const auto name = config.get_or<std::string>("hidden_act", "silu"); name != "silu" && name != "swish")

@@ -4,10 +4,13 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "core/tensor_impl.hpp"
 #include "kernels/common/rotation.hpp"
 #include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/module_impl.hpp"
+#include "ops/convolution.hpp"
+#include "ops/cross_entropy.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/operands.hpp"
 
@@ -56,6 +59,24 @@ Tensor attend(const ModuleBase& layer, const AttentionOptions& options, bool cau
                     .causal = causal,
                     .dropout = mask_of(layer, options.dropout, sequences.token_keys()),
                     .layer = &layer});
+}
+
+Window window_of(std::int64_t kernel_size, const Conv2dOptions& options) {
+  return {.size = kernel_size, .stride = options.stride, .padding = options.padding};
+}
+
+Projection projection_of(const Linear& layer) {
+  const std::optional<int> fp8_layer = layer.impl().place.fp8_layer;
+  return {.weight = weight_of(layer.weight()),
+          .bias = weight_of(layer.bias()),
+          .casts = fp8_layer ? &layer.impl().context().casts : nullptr,
+          .fp8_layer = fp8_layer.value_or(0)};
+}
+
+Tensor checked_input(const Linear& layer, const Tensor& x) {
+  Tensor input = input_of(layer, x);
+  require_features(name_of(layer), x, layer.weight().shape()[1]);
+  return input;
 }
 
 }  // namespace
@@ -161,6 +182,70 @@ BidirectionalAttention::BidirectionalAttention(const AttentionOptions& options) 
 
 Tensor BidirectionalAttention::forward(const Tensor& qkv, const Sequences& sequences) {
   return attend(*this, options_, /*causal=*/false, qkv, sequences);
+}
+
+Conv2d::Conv2d(std::int64_t in_channels, std::int64_t out_channels, std::int64_t kernel_size,
+               const Conv2dOptions& options)
+    : options_(options) {
+  require_window("Conv2d", window_of(kernel_size, options));
+  if (in_channels < 1 || out_channels < 1)
+    fail<UsageError>("Conv2d: cannot turn {} channels into {}; it needs at least one", in_channels, out_channels);
+  const Initializer initializer = fan_in_uniform(numel_of({kernel_size, kernel_size, in_channels}));
+  weight_ = Parameter({out_channels, kernel_size, kernel_size, in_channels}, initializer);
+  register_parameter("weight", weight_);
+  if (!options.bias) return;
+  bias_ = Parameter({out_channels}, initializer);
+  register_parameter("bias", bias_);
+}
+
+Tensor Conv2d::forward(const Tensor& x) {
+  const Window window = window_of(weight_.shape()[1], options_);
+  const std::int64_t channels = weight_.shape().back();
+  require_images(name_of(*this), x, window);
+  if (x.size(-1) != channels) {
+    fail<UsageError>("{}: takes images as [batch, height, width, {}], with the channels last, but got {}",
+                     name_of(*this), channels, describe(x));
+  }
+  return convolve(tape_of(*this), {.window = window, .weight = weight_of(weight_), .bias = weight_of(bias_)},
+                  input_of(*this, x));
+}
+
+Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)
+    : Linear(Parameter({out_features, in_features}, fan_in_uniform(in_features))) {
+  if (!options.bias) return;
+  bias_ = Parameter({out_features}, fan_in_uniform(in_features));
+  register_parameter("bias", bias_);
+}
+
+Linear::Linear(const Parameter& tied_weight) : weight_(tied_weight) {
+  if (weight_.shape().size() != 2) fail<UsageError>("Linear: a weight of {} is no matrix", describe(weight_.shape()));
+  impl().kind = detail::ModuleImpl::Kind::Linear;
+  register_parameter("weight", weight_);
+}
+
+Tensor Linear::forward(const Tensor& x) { return apply_linear(*this, {x}); }
+
+Tensor Linear::logits(const Tensor& x) {
+  const Call call(*this);
+  return linear(tape_of(*this), projection_of(*this), {checked_input(*this, x)}, DType::F32);
+}
+
+Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels) {
+  const Call call(*this);
+  return linear_cross_entropy(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
+}
+
+Tensor Linear::log_probabilities(const Tensor& x, std::span<const std::int32_t> labels) {
+  const Call call(*this);
+  return linear_log_probabilities(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
+}
+
+Tensor apply_linear(const Linear& layer, const LayerInput& x) {
+  return linear(tape_of(layer), projection_of(layer), {.tensor = checked_input(layer, x.tensor), .norm = x.norm});
+}
+
+Tensor apply_gated_mlp(const Linear& gate_up, const Linear& down, const LayerInput& x) {
+  return gated_mlp(tape_of(gate_up), projection_of(gate_up), projection_of(down), x);
 }
 
 }  // namespace fp8train

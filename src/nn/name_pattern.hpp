@@ -5,7 +5,7 @@
 
 namespace fp8train {
 
-/// Whether `pattern` matches a run of whole dot-separated parts of `name`. A `*` stands for any text.
+/// Whether `pattern` matches a run of complete dot-separated parts of `name`. A `*` stands for any text.
 bool matches_name(std::string_view pattern, std::string_view name);
 
 /// A number for a name that is the same in every run, to key the random numbers of a module or parameter.

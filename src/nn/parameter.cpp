@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"

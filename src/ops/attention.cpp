@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 #include <vector>
+
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "backend/backend.hpp"
-#include "core/require_range.hpp"
+#include "core/check.hpp"
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"
 #include "optim/schedule.hpp"

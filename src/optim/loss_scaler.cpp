@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/require_range.hpp"
+#include "core/check.hpp"
 
 namespace fp8train {
 namespace {

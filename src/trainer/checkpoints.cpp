@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/check.hpp"
-#include "core/disk_full_error.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "core/check.hpp"
-#include "core/disk_full_error.hpp"
 #include "trainer/evaluation.hpp"
 #include "trainer/format.hpp"
 #include "trainer/output_dir.hpp"

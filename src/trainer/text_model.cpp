@@ -1,7 +1,6 @@
 #include "trainer/text_model.hpp"
 
 #include "core/check.hpp"
-#include "core/range_error.hpp"
 #include "hub/load.hpp"
 #include "trainer/output_dir.hpp"
 #include "trainer/runtime.hpp"

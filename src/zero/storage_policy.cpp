@@ -3,7 +3,6 @@
 #include <limits>
 
 #include "backend/backend.hpp"
-
 #include "fp8/recipe.hpp"
 
 namespace fp8train {

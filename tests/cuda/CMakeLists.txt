@@ -1,4 +1,4 @@
-# The CUDA backend, run without a GPU. See docs/cuda-testing.md.
+# The CUDA backend, run without a GPU. See docs/contributing.md.
 include(emulator/emulator.cmake)
 if(NOT TARGET fp8train_emulated)
   return()

@@ -40,7 +40,10 @@ TEST_CASE_METHOD(SmallModel, "logits, log-probabilities and the loss tell the sa
 }
 
 TEST_CASE("each way to a language model's loss gives the same gradient") {
-  const std::string lora = GENERATE("", " --lora_r 2");
+  const Job base;
+  succeeded(base.train(split("--max_steps 1")));
+  const std::string adapter = " --lora_r 2 --from_scratch=false --model_name_or_path " + base.output().string();
+  const std::string lora = GENERATE(false, true) ? adapter : "";
   const auto first_step = [&](const std::function<Loss(SmallModel&)>& loss) {
     SmallModel small(lora);
     Engine engine(small.runtime, small.model.module(), {.precision = Precision::FP32, .gradient_checkpointing = true});

@@ -1,7 +1,7 @@
 // Whatever ends a run, intact weights are saved, and diverged ones replace nothing.
 #include <cerrno>
 
-#include "core/disk_full_error.hpp"
+#include "core/check.hpp"
 #include "engine/checkpoint/system_calls.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"

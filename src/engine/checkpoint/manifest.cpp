@@ -5,7 +5,7 @@
 #include <limits>
 #include <set>
 
-#include "core/require_range.hpp"
+#include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "engine/checkpoint/files.hpp"
 #include "io/ascii.hpp"
