@@ -1,4 +1,4 @@
-# A build without root, as on a cluster. docs/library.md has the commands.
+# A build without root, as on a cluster. docs/getting-started.md has the commands.
 name: fp8train
 channels:
   - conda-forge
