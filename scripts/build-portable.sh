@@ -7,6 +7,8 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
 install_packages dpkg-dev # Unpacks the source package of libzip.
+# A bundle is for any card, whichever ones the last build here was for.
+[[ -n ${CUDAARCHS:-} ]] || set -- -UCMAKE_CUDA_ARCHITECTURES "$@"
 configure portable "$@"
 build portable
 "$root/scripts/check-portable.sh" "$root/build-portable/bin/fp8train"

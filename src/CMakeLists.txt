@@ -13,7 +13,7 @@ endif()
 
 target_sources(fp8train PRIVATE ${sources})
 target_link_libraries(fp8train PRIVATE
-  nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
+  Iconv::Iconv nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp
   PkgConfig::FP8TRAIN_PCRE2 PkgConfig::FP8TRAIN_UTF8PROC PkgConfig::FP8TRAIN_XXHASH
   PkgConfig::FP8TRAIN_ZIP PkgConfig::FP8TRAIN_ZLIB)
 target_link_options(fp8train PUBLIC LINKER:--build-id) # Tells one build's selftest results from another's.

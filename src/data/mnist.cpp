@@ -9,6 +9,7 @@
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "hub/download.hpp"
+#include "io/byte_stream.hpp"
 #include "io/environment.hpp"
 #include "io/files.hpp"
 

@@ -185,7 +185,8 @@ TextStream::TextStream(const std::filesystem::path& path, const std::string& enc
     : bytes_(path),
       name_(path.string()),
       decoder_(name_, encoding,
-               "set the key 'encoding' to the file's own, such as windows-1252 or utf-16le, or save it as UTF-8") {
+               "set the key 'encoding' if all data files have the same one, such as windows-1252 or utf-16le; or save "
+               "it as UTF-8") {
   const std::string head = bytes_.next();
   for (const Signature& signature : kSignatures) {
     if (head.starts_with(signature.start)) reject(signature.problem);

@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "io/byte_stream.hpp"
 #include "io/encoding.hpp"
 #include "io/files.hpp"
 

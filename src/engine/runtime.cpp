@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -44,7 +46,15 @@ bool wants_graphs() {
 
 Device open_device(const std::optional<GpuInfo>& gpu, const RuntimeOptions& options,
                    std::vector<std::string>& warnings) {
-  if (!gpu) return make_cpu_device({.threads = options.threads});
+  if (!gpu) {
+    // Such as a program that was built on a login node without a card. The file is the NVIDIA driver's.
+    if (options.device == "auto" && !cuda_is_built() && ::access("/dev/nvidiactl", F_OK) == 0) {
+      warnings.emplace_back(
+          "this machine has an NVIDIA GPU, but this build has no CUDA backend, so it trains on the CPU; build it again "
+          "here, or set 'device: cpu'");
+    }
+    return make_cpu_device({.threads = options.threads});
+  }
   const auto open = [&](CudaOptions kernels) {
     kernels.ordinal = gpu->ordinal;
     kernels.stream = options.cuda_stream;

@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -235,41 +234,6 @@ bool stays_inside_folder(std::string_view name) {
   const fs::path path(name);
   return !name.empty() && name.find('\0') == std::string_view::npos && path.is_relative() &&
          std::find(path.begin(), path.end(), "..") == path.end();
-}
-
-ByteStream::ByteStream(const std::filesystem::path& path)
-    : file_(path), stream_(gzdopen(file_.duplicate_descriptor(), "rb"), gzclose) {
-  if (!stream_) throw std::bad_alloc();
-}
-
-std::int64_t ByteStream::bytes_read() const { return gzoffset(stream_.get()); }
-
-std::string ByteStream::next() {
-  std::string chunk(1 << 16, '\0');
-  chunk.resize(std::max(gzread(stream_.get(), chunk.data(), chunk.size()), 0));
-  if (!chunk.empty()) return chunk;
-
-  int status = Z_OK;
-  std::string_view reason = gzerror(stream_.get(), &status);
-  if (const auto colon = reason.find(": "); colon != std::string_view::npos)
-    reason.remove_prefix(colon + 2);  // "<fd:N>"
-  const std::string name = file_.path();
-  if (status == Z_BUF_ERROR) fail<InputError>("{}: the gzip file is cut off; fetch or compress it again", name);
-  if (status == Z_DATA_ERROR)
-    fail<InputError>("{}: the gzip file is damaged ({}); fetch or compress it again", name, reason);
-  if (status != Z_OK) fail<InputError>("{}: cannot read it: {}", name, reason);
-  if (gzdirect(stream_.get()) == 0) check_gzip_end();
-  return chunk;
-}
-
-/// gzread() silently drops what follows the last gzip member, such as rows that were appended as plain text. An intact
-/// file is read to its end, and ends in the unpacked size of that member.
-void ByteStream::check_gzip_end() const {
-  std::uint32_t last_size = 0;
-  file_.read(file_.size() - std::int64_t{sizeof(last_size)}, std::as_writable_bytes(std::span(&last_size, 1)));
-  if (bytes_read() < file_.size() || last_size > gztell(stream_.get()))
-    fail<InputError>("{}: the gzip file is damaged (it does not end where its data does); fetch or compress it again",
-                     file_.path().string());
 }
 
 std::shared_ptr<const MappedFile> MappedFile::open(const std::filesystem::path& path) {

@@ -11,8 +11,6 @@
 #include <string_view>
 #include <vector>
 
-struct gzFile_s;  // NOLINT(readability-identifier-naming): the name is zlib's.
-
 namespace fp8train {
 
 /// Bytes that can be read at any offset: a file, or an entry of an archive.
@@ -126,23 +124,6 @@ std::filesystem::path with_home(const std::string& path, std::string_view subjec
 
 /// Whether a name from an untrusted source is a relative path that cannot lead out of its folder.
 bool stays_inside_folder(std::string_view name);
-
-/// Reads a file from front to back, and unpacks it if it is gzipped. Failures throw InputError.
-class ByteStream {
- public:
-  explicit ByteStream(const std::filesystem::path& path);
-
-  /// The next 64 KiB, or as much as is left.
-  std::string next();
-  /// Of the file as it is stored.
-  std::int64_t bytes_read() const;
-
- private:
-  void check_gzip_end() const;
-
-  InputFile file_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> stream_;
-};
 
 /// Only for files that are replaced, and never changed in place. It holds a shared flock, where the file system has
 /// those, so that a process on another machine can tell that the file is in use.

@@ -2,10 +2,10 @@
 #include "data/mnist.hpp"
 #include "core/check.hpp"
 #include "data/hash.hpp"
-#include "hub/export_folder.hpp"
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
 #include "hub/weight_rounding.hpp"
+#include "io/safetensors.hpp"
 #include "models/digit_net.hpp"
 #include "trainer/format.hpp"
 #include "trainer/runtime.hpp"
@@ -71,11 +71,9 @@ class DigitModel final : public Model {
       WeightRounding(name, dtype).round(0, own);
     }
     on_first_rank(context_.runtime, "saving the model", [&] {
-      StagedExport staged(std::filesystem::absolute(folder));
-      SafetensorsWriter writer(staged.add(kWeightsFile), tensors);
+      SafetensorsWriter writer(std::filesystem::absolute(folder) / kWeightsFile, tensors);
       writer.write(values);
       writer.commit();
-      staged.commit();
     });
     context_.observer.on_info(fmt::format("saved the model in {} to {}", to_string(dtype), file_.string()));
   }

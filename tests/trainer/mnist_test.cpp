@@ -91,12 +91,12 @@ TEST_CASE_METHOD(DigitsJob, "mnist has a plan, in images, but no preview") {
   CHECK_THAT(preview.err, mentions("task mnist has only images"));
 }
 
-TEST_CASE_METHOD(DigitsJob, "mnist leaves no file of the model that it replaces") {
-  succeeded(train({"--max_steps", "1"}));
-  REQUIRE(std::filesystem::exists(output() / "config.json"));
-  succeeded(start("--max_steps 1 --per_device_train_batch_size 2 --overwrite_output_dir"));
-  CHECK(open_safetensors(output() / "model.safetensors").contains("fc2.weight"));
-  CHECK(!std::filesystem::exists(output() / "config.json"));
+TEST_CASE_METHOD(DigitsJob, "an mnist run that is extended leaves the user's own files alone") {
+  succeeded(start("--max_steps 1 --per_device_train_batch_size 2"));
+  const std::filesystem::path own = write("out/config.json", "{}");
+  succeeded(start("--max_steps 2 --per_device_train_batch_size 2"));
+  CHECK(summary().at("steps") == 2);
+  CHECK(std::filesystem::exists(own));
 }
 
 TEST_CASE_METHOD(DigitsJob, "mnist names the key of a bad folder, and writes nothing") {
