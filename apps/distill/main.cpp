@@ -30,12 +30,15 @@ void distill(const ft::Config& config, const ft::Config& teacher_config) {
   ft::LanguageModel teacher(runtime, teacher_config, {.on_warning = warn});
   for (const ft::NamedParameter& named : teacher.module().parameters()) named.parameter.freeze();
   ft::Engine teacher_engine(runtime, teacher.module(), {.precision = ft::Precision::BF16});
-  const ft::Engine::Evaluation teacher_only_predicts(teacher_engine);
+  const auto predict = [&](const ft::Batch& batch) {
+    const ft::Engine::Evaluation evaluation(teacher_engine);
+    return teacher.target_logits(batch).logits;
+  };
 
   while (engine.steps() < plan.steps) {
     const auto [batches, targets] = data.train.load(sampler, engine.steps());
     for (const ft::Batch& batch : batches) {
-      const ft::Tensor teacher_logits = teacher.target_logits(batch).logits;
+      const ft::Tensor teacher_logits = predict(batch);
       const auto [logits, labels] = student.target_logits(batch);
       const ft::Loss loss = ft::cross_entropy(logits, labels) + distillation_loss(logits, teacher_logits);
       engine.backward(loss / 2, {.step_targets = targets});
@@ -58,7 +61,9 @@ void distill(const ft::Config& config, const ft::Config& teacher_config) {
 int main(int argc, char** argv) try {
   if (argc < 3) throw ft::InputError("usage: distill FILE TEACHER [--KEY VALUE]...");
   std::cout << std::unitbuf;
-  distill(ft::Config(argv[1], {argv + 3, argv + argc}), ft::Config(argv[1], {"--model_name_or_path", argv[2]}));
+  const ft::Config teacher(
+      argv[1], {"--model_name_or_path", argv[2], "--model_revision=main", "--from_scratch=false", "--lora_r=0"});
+  distill(ft::Config(argv[1], {argv + 3, argv + argc}), teacher);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

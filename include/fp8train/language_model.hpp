@@ -47,7 +47,8 @@ class LanguageModel {
   /// Collective: the config's data files, as docs/data.md has them tokenized. Warns of dropped and cut examples.
   TrainingData load_data();
 
-  // Each of these is one forward pass, and passes gradients.
+  // Each of these is one forward pass, and passes gradients. With two passes in one loss, the FP32 gradient of the
+  // entire model waits in memory between them, at every ZeRO stage: put a chosen and a rejected answer in one Batch.
 
   /// The cross-entropy of each labelled token, given those before it in its example.
   Loss loss(const Batch& batch);
@@ -63,7 +64,8 @@ class LanguageModel {
   std::int64_t hidden_size() const;
 
   /// Collective: the reply to a prompt, asked in the format of the data that load_data() read, or else as the model was
-  /// trained: through the chat template, or as text to continue. Call it between steps.
+  /// trained: through the chat template, or as text to continue. Call it between steps. Inside an
+  /// Engine::Evaluation it is not collective: the end of that waits for all ranks.
   std::string generate(Engine& engine, std::string_view prompt, const GenerationOptions& options = {});
   /// Collective: the same from token ids, with no template.
   Generation generate(Engine& engine, std::span<const std::int32_t> prompt, const GenerationOptions& options = {});

@@ -133,7 +133,8 @@ class RmsNorm : public Module<RmsNorm> {
 };
 
 /// In training, zeroes elements with probability `rate` and scales up the rest. The mask depends on the seed, the
-/// module's name, the step and the element, so give each place in a model a Dropout of its own.
+/// module's name, the step and the element, so give each place in a model a Dropout of its own. Two calls in
+/// one micro-batch get the same mask.
 class Dropout : public Module<Dropout> {
  public:
   explicit Dropout(float rate);

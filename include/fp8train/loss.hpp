@@ -62,9 +62,6 @@ Loss operator/(const Loss& loss, double divisor);
 /// so go unchecked: any negative one counts as kIgnoreLabel, and one past the last class makes the loss NaN.
 Loss cross_entropy(const Tensor& logits, const Tensor& labels);
 
-/// The squared error of two tensors of one shape, with one target for each element.
-Loss mse(const Tensor& prediction, const Tensor& target);
-
 /// A loss with one target for each element of `losses`. Any loss of your own ends in it.
 Loss sum_loss(const Tensor& losses);
 

@@ -4,9 +4,11 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "fp8train/loss.hpp"
 #include "fp8train/tensor.hpp"
 
 namespace fp8train {
@@ -30,6 +32,11 @@ Tensor operator-(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor operator-(const Tensor& x);
+
+// These are written as ft::tanh. Their own namespace hides them from argument-dependent lookup, so that they cannot
+// clash with a program's own tanh(const Tensor&).
+namespace math {
+
 /// Equal operands share the gradient.
 Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b);
@@ -78,5 +85,14 @@ Tensor slice(const Tensor& x, int dimension, std::int64_t begin, std::int64_t en
 Tensor concat(const std::vector<Tensor>& parts, int dimension = 0);
 /// The rows of `x` [rows, features] that I32 `indices` name. A negative one gives zeros, and one past the end NaN.
 Tensor take_rows(const Tensor& x, const Tensor& indices);
+/// F32: the sums of runs of `lengths` rows of `x` [rows] or [rows, features], such as each example's tokens.
+Tensor segment_sum(const Tensor& x, std::span<const std::int32_t> lengths);
+
+/// The squared error of two tensors of one shape, with one target for each element.
+Loss mse(const Tensor& prediction, const Tensor& target);
+
+}  // namespace math
+
+using namespace math;
 
 }  // namespace fp8train

@@ -77,7 +77,8 @@ class ModuleBase {
 ///     };
 ///
 /// Gradient checkpointing copies the arguments, and needs a forward() that returns a Tensor or a Residual. It
-/// throws UsageError for a block of any other kind.
+/// throws UsageError for a block of any other kind. Gradients then flow only through what forward() returns, and not
+/// through a tensor that it leaves in a member.
 template <class Self>
 class Module : public ModuleBase {
  public:

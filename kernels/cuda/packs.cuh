@@ -187,7 +187,7 @@ __device__ __forceinline__ void store(CodeOf<Format>* data, std::int64_t first, 
   }
 }
 
-// The GPU's conversions give the bits of kernels/common/formats.hpp, except that every NaN comes out as the positive
+// The GPU's conversions match kernels/common/formats.hpp, except that every NaN comes out as the positive
 // code of all ones. So does any arithmetic on a NaN here, whereas a CPU passes its sign and payload on.
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890

@@ -121,7 +121,7 @@ std::vector<Key> data_keys(RunConfig& c) {
        .unset = fmt::format("{}, or the model's limit if lower", kDefaultMaxLength)},
       {"packing", flag(c.packing),
        "Fills each row of max_length with several examples, which do not attend to each other.",
-       when(c.task.name != "sft", "task is not sft")},
+       when(!c.task.can_pack, "task is not sft")},
       {"shuffle", flag(c.shuffle), "Takes the examples in a new order each epoch, rather than in file order."},
       {"seed", integer(c.engine.seed), "Of the order, initial weights, dropout and stochastic rounding."},
   };

@@ -6,7 +6,7 @@
 
 // A line for each task: the function in src/trainer that opens it, and the fields of its TaskKind.
 #define FP8TRAIN_TASKS(TASK)                                         \
-  TASK(open_next_token_task, .name = "sft")                          \
+  TASK(open_next_token_task, .name = "sft", .can_pack = true)        \
   TASK(open_next_token_task, .name = "pretrain", .joins_rows = true) \
   TASK(open_mnist_task, .name = "mnist", .is_language_model = false, .data_key = "data_dir", .unit = "images")
 
@@ -17,6 +17,7 @@ struct TaskKind {
   std::string_view name;
   /// It reads model_name_or_path and the keys for text. Any other task has a model of its own.
   bool is_language_model = true;
+  bool can_pack = false;                     ///< It reads the key `packing`.
   bool joins_rows = false;                   ///< Into one text, which is cut into examples of max_length.
   std::string_view data_key = "train_file";  ///< Names the training data.
   std::string_view unit = "tokens";          ///< What the reports count.

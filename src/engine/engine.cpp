@@ -148,6 +148,7 @@ class Engine::Impl {
   void backward(const Loss& loss, const BackwardOptions& options) {
     require_training("backward");
     losses_.require_next(loss, tape());
+    if (context_->gradient_checkpointing) refuse_constant_terms(loss);
     if (losses_.needs_counts(loss, options)) {
       store_.settle();  // Another rank may still be waiting for this one's weights.
       losses_.count_targets(loss, ranks_);
@@ -225,13 +226,13 @@ class Engine::Impl {
   }
 
   void begin_evaluation() {
-    tape().mode = Tape::Mode::Evaluate;
+    training_mode_ = std::exchange(tape().mode, Tape::Mode::Evaluate);
     sent_before_ -= ranks_.sent_bytes();  // With end_evaluation(), this leaves its traffic out.
   }
 
   /// After a failure the other ranks may never come, so it does not wait for them.
   void end_evaluation(bool failed) {
-    tape().mode = Tape::Mode::Record;
+    tape().mode = training_mode_;
     if (!failed) store_.settle();
     sent_before_ += ranks_.sent_bytes();
   }
@@ -279,7 +280,8 @@ class Engine::Impl {
   Communicator& ranks_ = *store_.placement().ranks;
   std::shared_ptr<ModelContext> context_;
   StepLosses losses_;
-  std::int64_t sent_before_ = 0;  ///< By this rank, before this step began.
+  Tape::Mode training_mode_ = Tape::Mode::Record;  ///< That an Evaluation has interrupted.
+  std::int64_t sent_before_ = 0;                   ///< By this rank, before this step began.
 };
 
 Engine::Engine(const Runtime& runtime, ModuleBase& model, const EngineOptions& options)

@@ -44,6 +44,15 @@ StepLoss step_loss(std::span<const TermTotals> terms) {
   return loss;
 }
 
+void refuse_constant_terms(const Loss& loss) {
+  for (const detail::LossTerm& term : loss.terms()) {
+    if (!term.impl->is_constant() || term.impl->count_targets() == 0) continue;
+    fail<UsageError>(
+        "backward: a term of the loss passes no gradient; under gradient_checkpointing, only what a block's forward() "
+        "returns does");
+  }
+}
+
 StepLosses::StepLosses(Device device, int expected_micro_batches)
     : device_(std::move(device)), expected_micro_batches_(expected_micro_batches) {}
 

@@ -34,6 +34,9 @@ struct StepLoss {
 /// From the totals of all ranks. Throws UsageError if no one factor corrects the gradient.
 StepLoss step_loss(std::span<const TermTotals> terms);
 
+/// Throws UsageError for a term that has targets but no gradient. What a recomputed block leaves in a member is one.
+void refuse_constant_terms(const Loss& loss);
+
 /// The losses of one rank's micro-batches in a step.
 class StepLosses {
  public:

@@ -25,6 +25,7 @@ Tensor input_of(const ModuleBase& module, const Tensor& x) {
   const ModelContext& context = module.impl().context();
   require_plain(name_of(module), x);
   require_device(name_of(module), x, context.device);
+  if (context.tape->training()) recording_tape(x, context.tape.get());  // Refuses a tensor of another Engine.
   return x.dtype() == context.compute_dtype ? x : x.to(context.compute_dtype);
 }
 

@@ -59,7 +59,7 @@ struct ModelContext {
   DeviceArray<RandomKey> micro_batch_key{device, 1};  ///< For dropout on other rows.
 };
 
-/// Where a module stands in a model.
+/// Where a module lies in a model.
 struct ModulePlace {
   std::string name;
   std::vector<UnitUse> units;    ///< Held during a call.

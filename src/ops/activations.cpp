@@ -10,7 +10,7 @@ Tensor add(const Tensor& a, const Tensor& b) {
   Tensor out = empty_like(a);
   backend_of(a).run(op::Add{.a = a, .b = b, .out = out, .amax = attach_amax(out)});
 
-  if (Tape* tape = recording_tape(a) != nullptr ? recording_tape(a) : recording_tape(b)) {
+  if (Tape* tape = recording_tape(b, recording_tape(a))) {
     tape->record(out, [to_a = Edge(a), to_b = Edge(b)](const Tensor& out_grad) {
       to_a.add(out_grad);
       to_b.add(out_grad);

@@ -119,7 +119,7 @@ Loss cross_entropy(const Tensor& logits, const Tensor& labels) {
   return make_loss(logits.device(), tape, compute, count);
 }
 
-Tensor log_probabilities(const Tensor& logits, const Tensor& labels) {
+Tensor math::log_probabilities(const Tensor& logits, const Tensor& labels) {
   require_labels("log_probabilities", logits, labels);
   const Tensor losses = Tensor::empty(logits.device(), {labels.numel()}, DType::F32);
   run_cross_entropy({.logits = logits, .labels = labels, .losses = losses}, logits.dtype());

@@ -13,7 +13,8 @@ namespace {
 LossTotals read_totals(const detail::LossImpl& loss) {
   if (!loss.computed) {
     fail<UsageError>(
-        "a training loss can be read only after Engine::backward(); to get it at once, compute it under an "
+        "a training loss can be read only after Engine::backward() of that loss; to get it at once, compute it under "
+        "an "
         "Engine::Evaluation");
   }
   return loss.totals.read().front();

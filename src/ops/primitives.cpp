@@ -1,6 +1,8 @@
-// The differentiable operations that stand on op::Elementwise, op::Reduce and op::Matmul alone.
+// The differentiable operations that need no fused kernel.
+#include <algorithm>
 #include <array>
 #include <functional>
+#include <numeric>
 #include <tuple>
 
 #include "backend/backend.hpp"
@@ -133,6 +135,13 @@ Tensor batch_matmul(const Tensor& a, bool transpose_a, const Tensor& b, bool tra
   return out;
 }
 
+/// F32 [count, features]: row i is the sum of the `rows` whose index is i.
+Tensor scatter_add_rows(const Tensor& rows, const Tensor& indices, std::int64_t count) {
+  Tensor table = Tensor::zeros(rows.device(), {count, columns_of(rows)}, DType::F32);
+  backend_of(rows).run(op::ScatterAddRows{.rows = rows, .indices = indices, .table = table});
+  return table;
+}
+
 // ---- Gradients
 
 /// An input, and how the output's gradient gives the input's. That may still have the broadcast shape and any dtype.
@@ -158,7 +167,7 @@ Tensor differentiable(const Tensor& out, const std::vector<Partial>& partials) {
   std::vector<std::function<void(const Tensor&)>> contributions;
   for (const auto& [input, gradient] : partials) {
     if (!input.defined() || recording_tape(input) == nullptr) continue;
-    tape = recording_tape(input);
+    tape = recording_tape(input, tape);
     contributions.emplace_back([edge = Edge(input), shape = input.shape(), dtype = input.dtype(),
                                 gradient = gradient](const Tensor& out_grad) {
       edge.add(in_dtype(sum_to(gradient(out_grad), shape), dtype));
@@ -211,7 +220,7 @@ Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b) {
                               {b.tensor, [out, b = constant(b)](const Tensor& g) { return -g * (out / b); }}});
 }
 
-Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
+Tensor math::maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
   const Tensor out = compute("maximum", Maximum, a, b);
   const TensorOrScalar x = constant(a);
   const TensorOrScalar y = constant(b);
@@ -219,38 +228,38 @@ Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
                               {b.tensor, [x, y](const Tensor& g) { return g * share_of_maximum(y, x); }}});
 }
 
-Tensor greater(const TensorOrScalar& a, const TensorOrScalar& b) { return compute("greater", Greater, a, b); }
+Tensor math::greater(const TensorOrScalar& a, const TensorOrScalar& b) { return compute("greater", Greater, a, b); }
 
-Tensor exp(const Tensor& x) {
+Tensor math::exp(const Tensor& x) {
   const Tensor out = compute("exp", Exp, x);
   return differentiable(out, {{x, [out](const Tensor& g) { return g * out; }}});
 }
 
-Tensor log(const Tensor& x) {
+Tensor math::log(const Tensor& x) {
   return differentiable(compute("log", Log, x), {{x, [x = x.detach()](const Tensor& g) { return g / x; }}});
 }
 
-Tensor sqrt(const Tensor& x) {
+Tensor math::sqrt(const Tensor& x) {
   const Tensor out = compute("sqrt", Sqrt, x);
   return differentiable(out, {{x, [out](const Tensor& g) { return g / (2 * out); }}});
 }
 
-Tensor tanh(const Tensor& x) {
+Tensor math::tanh(const Tensor& x) {
   const Tensor out = compute("tanh", Tanh, x);
   return differentiable(out, {{x, [out](const Tensor& g) { return g * ((1 - out) * (1 + out)); }}});
 }
 
-Tensor sigmoid(const Tensor& x) {
+Tensor math::sigmoid(const Tensor& x) {
   const Tensor out = compute("sigmoid", Sigmoid, x);
   return differentiable(out, {{x, [out](const Tensor& g) { return g * (out * (1 - out)); }}});
 }
 
-Tensor softplus(const Tensor& x) {
+Tensor math::softplus(const Tensor& x) {
   return differentiable(compute("softplus", Softplus, x),
                         {{x, [x = x.detach()](const Tensor& g) { return g * sigmoid(x); }}});
 }
 
-Tensor sum(const Tensor& x, int dimension, const ReduceOptions& options) {
+Tensor math::sum(const Tensor& x, int dimension, const ReduceOptions& options) {
   dimension = checked_dimension("sum", x, dimension);
   const auto spread = [shape = x.shape(), dtype = x.dtype()](const Tensor& g) {
     Tensor all = Tensor::empty(g.device(), shape, dtype);
@@ -260,7 +269,7 @@ Tensor sum(const Tensor& x, int dimension, const ReduceOptions& options) {
   return without_dimension(differentiable(reduce(Reduction::Sum, x, dimension), {{x, spread}}), dimension, options);
 }
 
-Tensor max(const Tensor& x, int dimension, const ReduceOptions& options) {
+Tensor math::max(const Tensor& x, int dimension, const ReduceOptions& options) {
   dimension = checked_dimension("max", x, dimension);
   const Tensor out = reduce(Reduction::Max, x, dimension);
   const auto share = [out, dimension, x = x.detach()](const Tensor& g) {
@@ -270,7 +279,7 @@ Tensor max(const Tensor& x, int dimension, const ReduceOptions& options) {
   return without_dimension(differentiable(out, {{x, share}}), dimension, options);
 }
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Tensor math::matmul(const Tensor& a, const Tensor& b) {
   require_plain("matmul", a);
   require_plain("matmul", b);
   require_device("matmul", b, a.device());
@@ -290,7 +299,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
       .reshape(with_columns(a.shape(), b.size(-1)));
 }
 
-Tensor transpose(const Tensor& x, int first, int second) {
+Tensor math::transpose(const Tensor& x, int first, int second) {
   first = checked_dimension("transpose", x, first);
   second = checked_dimension("transpose", x, second);
   Shape shape = x.shape();
@@ -302,7 +311,7 @@ Tensor transpose(const Tensor& x, int first, int second) {
   return differentiable(out, {{x, [first, second](const Tensor& g) { return transpose(g, first, second); }}});
 }
 
-Tensor slice(const Tensor& x, int dimension, std::int64_t begin, std::int64_t end) {
+Tensor math::slice(const Tensor& x, int dimension, std::int64_t begin, std::int64_t end) {
   dimension = checked_dimension("slice", x, dimension);
   if (begin < 0 || begin > end || end > x.size(dimension))
     fail<UsageError>("slice: [{}, {}) is outside dimension {} of {}", begin, end, dimension, describe(x));
@@ -318,7 +327,7 @@ Tensor slice(const Tensor& x, int dimension, std::int64_t begin, std::int64_t en
   return differentiable(out, {{x, pad}});
 }
 
-Tensor concat(const std::vector<Tensor>& parts, int dimension) {
+Tensor math::concat(const std::vector<Tensor>& parts, int dimension) {
   if (parts.empty()) fail<UsageError>("concat: there are no tensors");
   dimension = checked_dimension("concat", parts.front(), dimension);
   Shape shape = parts.front().shape();
@@ -349,17 +358,32 @@ Tensor concat(const std::vector<Tensor>& parts, int dimension) {
   return differentiable(out, partials);
 }
 
-Tensor take_rows(const Tensor& x, const Tensor& indices) {
+Tensor math::take_rows(const Tensor& x, const Tensor& indices) {
   require_plain("take_rows", x);
   require_indices("take_rows", indices);
   require_device("take_rows", indices, x.device());
   if (x.shape().size() != 2) fail<UsageError>("take_rows: {} is no matrix", describe(x));
-  const auto scatter = [shape = x.shape(), indices](const Tensor& g) {
-    Tensor table = Tensor::zeros(g.device(), shape, DType::F32);
-    backend_of(g).run(op::ScatterAddRows{.rows = g, .indices = indices, .table = table});
-    return table;
-  };
-  return differentiable(gather_rows(x, indices), {{x, scatter}});
+  return differentiable(
+      gather_rows(x, indices),
+      {{x, [indices, rows = x.size(0)](const Tensor& g) { return scatter_add_rows(g, indices, rows); }}});
+}
+
+Tensor math::segment_sum(const Tensor& x, std::span<const std::int32_t> lengths) {
+  require_plain("segment_sum", x);
+  const auto is_negative = [](std::int32_t length) { return length < 0; };
+  if (x.shape().empty() || x.shape().size() > 2 || std::ranges::any_of(lengths, is_negative) ||
+      std::accumulate(lengths.begin(), lengths.end(), std::int64_t{0}) != x.size(0)) {
+    fail<UsageError>("segment_sum: {} lengths do not divide the rows of {}", lengths.size(), describe(x));
+  }
+  std::vector<std::int32_t> segments;
+  for (std::int32_t i = 0; i < std::ssize(lengths); ++i) segments.insert(segments.end(), lengths[i], i);
+  const Tensor indices = Tensor::from_host(x.device(), {x.size(0)}, segments);
+  const Tensor rows = x.reshape({x.size(0), x.shape().size() == 2 ? x.size(1) : 1});
+  Shape shape = x.shape();
+  shape.front() = std::ssize(lengths);
+  return differentiable(scatter_add_rows(rows, indices, std::ssize(lengths)),
+                        {{rows, [indices](const Tensor& g) { return gather_rows(g, indices); }}})
+      .reshape(shape);
 }
 
 }  // namespace fp8train

@@ -121,12 +121,21 @@ void pass_on(const std::vector<Tensor>& gradients, const std::vector<Input>& inp
 
 }  // namespace
 
+Tape* recording_tape(const Tensor& input, Tape* found) {
+  Tape* own = input.defined() ? recording_tape(input) : nullptr;
+  if (own != nullptr && found != nullptr && own != found) {
+    fail<UsageError>("{} awaits a gradient from another Engine; call that Engine's model under an Engine::Evaluation",
+                     describe(input));
+  }
+  return own != nullptr ? own : found;
+}
+
 Tensor with_backward(const Tensor& output, const std::vector<Tensor>& inputs, Backward backward) {
   require_plain("with_backward", output);
   Tensor result = output.detach();
   result.impl().amax = {};  // The user may have written to it since it was measured.
   Tape* tape = nullptr;
-  for (const Tensor& input : inputs) tape = tape != nullptr ? tape : recording_tape(input);
+  for (const Tensor& input : inputs) tape = recording_tape(input, tape);
   if (tape == nullptr) return result;
 
   std::vector<Input> sources;

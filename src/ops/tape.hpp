@@ -66,5 +66,7 @@ class Tape : public std::enable_shared_from_this<Tape> {
 
 /// The tape that an operation on `input` must record on; null if there is none.
 Tape* recording_tape(const Tensor& input);
+/// The same for one more input of an operation that has `found` so far. Throws UsageError if that makes two tapes.
+Tape* recording_tape(const Tensor& input, Tape* found);
 
 }  // namespace fp8train

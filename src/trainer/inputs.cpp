@@ -163,7 +163,7 @@ Datasets Inputs::load_train_file() {
 }
 
 void Inputs::pack_if_asked(LoadedDataset& data) {
-  if (!config_.packing || config_.task.name != "sft") return;
+  if (!config_.packing || !config_.task.can_pack) return;
   constexpr double kPercent = 100;
   data.examples = pack(data.examples, max_length_);
   observer_.on_info(fmt::format("packing: {} in {} of {} tokens, {:.1f}% full", counted(data.counts.used, "example"),

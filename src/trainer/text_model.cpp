@@ -2,6 +2,7 @@
 
 #include "core/check.hpp"
 #include "hub/load.hpp"
+#include "trainer/format.hpp"
 #include "trainer/output_dir.hpp"
 #include "trainer/runtime.hpp"
 
@@ -163,6 +164,30 @@ Answer TextModel::answer(std::size_t prompt) {
              .options = {.max_new_tokens = config.sample_max_new_tokens},
              .on_text = [&](std::string_view piece) { text += piece; }});
   return {.text = std::move(text), .cut_short = reason != StopReason::EndOfText};
+}
+
+TokenData::TokenData(const TaskContext& context, Inputs& inputs) {
+  std::optional<LoadedDataset> validation;
+  if (context.options.training) {
+    Datasets sets = inputs.datasets();
+    validation = std::move(sets.validation);
+    const Dataset& rows = training_.emplace(std::move(sets.train.examples));
+    info_ = {.training_rows = rows.size(),
+             .fingerprint = fmt::format("{:016x}", rows.fingerprint()),
+             .description = fmt::format("{}, {} tokens", counted(rows.example_count(), "example"), rows.tokens()),
+             .training = sets.train.counts};
+    if (context.config.packing) info_.packing_efficiency = packing_efficiency(rows, inputs.max_length());
+  } else {
+    validation = inputs.dataset(Split::Validation);
+  }
+  if (!validation) return;
+  info_.validation = validation->counts;
+  info_.validation_rows = validation_.emplace(std::move(validation->examples)).size();
+}
+
+BatchSize TokenData::measure(Split split, const Selection& rows) const {
+  return {.tokens = std::ssize(collate(dataset(split), rows).input_ids),
+          .targets = count_targets(dataset(split), rows)};
 }
 
 }  // namespace fp8train::trainer

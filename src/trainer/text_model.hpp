@@ -1,4 +1,4 @@
-// A config's language model in a run: loading it, saving it, and its answers to sample_prompts.
+// The parts that tasks on text share: a config's language model, and its tokenized data.
 #pragma once
 
 #include <memory>
@@ -72,6 +72,19 @@ class TextModel final : public Model {
   std::optional<ModelSaver> saver_;
   std::optional<ChatTemplate> sample_template_;  ///< Chosen before training.
   std::vector<Sample> samples_;
+};
+
+/// The Data of a task whose rows are examples of labelled tokens.
+class TokenData final : public Data {
+ public:
+  TokenData(const TaskContext& context, Inputs& inputs);
+
+  const Dataset& dataset(Split split) const { return split == Split::Train ? *training_ : *validation_; }
+  BatchSize measure(Split split, const Selection& rows) const override;
+
+ private:
+  std::optional<Dataset> training_;
+  std::optional<Dataset> validation_;
 };
 
 /// Checks that the data files exist, since opening the model may mean a download, and then reads its config.json.

@@ -132,6 +132,10 @@ std::vector<Case> primitive_cases() {
                 }),
       primitive("views and copies", {{4, 3}},
                 [](X a, X) { return a.slice(1, 3) * a.to(DType::F32).clone().slice(0, 2); }),
+      primitive("segment_sum", {{5, 2}},
+                [](X a, X) {
+                  return segment_sum(a, Indices{2, 0, 3});
+                }),
       {"take_rows",
        {{4, 3}},
        [](Scene& s) {

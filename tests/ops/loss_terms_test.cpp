@@ -104,6 +104,19 @@ TEST_CASE("a term that comes twice counts twice") {
   CHECK(thrice.grad_norm == Approx(3 * once.grad_norm).epsilon(1e-5));
 }
 
+TEST_CASE("a gradient that would be lost is refused") {
+  const Runtime runtime(ranks().device());
+  TwoHeads student;
+  TwoHeads teacher;
+  Engine engine(runtime, student, {.precision = Precision::FP32, .gradient_checkpointing = true});
+  Engine teacher_engine(runtime, teacher, {.precision = Precision::FP32});
+  const Tensor x = test::normal_tensor(runtime.device(), {2, kFeatures}, 1);
+  CHECK_THROWS_WITH(student.value(x) - teacher.value(x), mentions("another Engine"));
+  CHECK_THROWS_WITH(student.value(concat({teacher.value(x), teacher.label(x)}, 1)), mentions("another Engine"));
+  CHECK_THROWS_WITH(engine.backward(sum_loss(student.value(x)) + sum_loss(x)), mentions("passes no gradient"));
+  CHECK_NOTHROW(engine.backward(sum_loss(student.value(x)) + sum_loss(x.slice(0, 0))));
+}
+
 TEST_CASE("a loss of several terms can be read, and its misuse is named") {
   TwoHeads net;
   Engine engine(Runtime(ranks().device()), net, {.precision = Precision::FP32});

@@ -55,6 +55,8 @@ TEST_CASE_METHOD(OnCpu, "reductions run along any dimension") {
   CHECK(max(x, -1, {.keep_dim = true}).shape() == Shape{2, 3, 1});
   CHECK(mean(x).shape().empty());
   CHECK(mean(x).item() == 5.5);
+  CHECK(segment_sum(counting({5}), std::vector{2, 0, 3}).to_floats() == Values{1, 0, 9});
+  CHECK(segment_sum(of({0}, {}), {}).shape() == Shape{0});
   CHECK(sum(of({0, 2}, {}), 0).to_floats() == Values{0, 0});
 }
 
@@ -84,6 +86,7 @@ TEST_CASE_METHOD(OnCpu, "a primitive names the shapes that do not fit") {
   CHECK_THROWS_WITH(x + Tensor(), mentions("not defined"));
   CHECK_THROWS_WITH(x + Tensor::zeros(device, {3}, DType::I32), mentions("int32"));
   CHECK_THROWS_WITH(sum(x, 2), mentions("sum: fp32 [2, 3] has no dimension 2"));
+  CHECK_THROWS_WITH(segment_sum(x, std::vector{3, -1}), mentions("do not divide the rows"));
   CHECK_THROWS_WITH(matmul(x, x), mentions("matmul: takes"));
   CHECK_THROWS_WITH(slice(x, 1, 2, 4), mentions("outside dimension 1"));
   CHECK_THROWS_WITH(concat({x, counting({2, 2})}), mentions("differ outside dimension 0"));
@@ -93,3 +96,16 @@ TEST_CASE_METHOD(OnCpu, "a primitive names the shapes that do not fit") {
 
 }  // namespace
 }  // namespace fp8train
+
+namespace user_program {
+namespace {
+
+fp8train::Tensor tanh(const fp8train::Tensor& x) { return 2 * x; }
+
+TEST_CASE("a program's own function of a Tensor may have a primitive's name") {
+  const fp8train::Runtime runtime({.device = "cpu", .threads = 1});
+  CHECK(tanh(fp8train::Tensor::from_host(runtime.device(), {1}, std::vector{3.0F})).item() == 6);
+}
+
+}  // namespace
+}  // namespace user_program

@@ -110,10 +110,11 @@ TEST_CASE("the distillation example approaches its teacher, on any number of ran
   const Job job;
   succeeded(job.train(split("--max_steps 20 --output_dir teacher")));
   job.write("distill.yaml",
-            "model_name_or_path: teacher\ntrain_file: rows.jsonl\nlearning_rate: 1e-2\nthreads: 1\ndropout: 0\n"
+            "model_name_or_path: model\nfrom_scratch: true\ntrain_file: rows.jsonl\nlearning_rate: 1e-2\nthreads: "
+            "1\ndropout: 0\n"
             "precision: fp32\nmax_steps: 12\noutput_dir: out\nsample_prompts: [list]\n");
   const auto teacher_terms = [&](int ranks, const std::string& overrides) {
-    const Words words = split("distill.yaml teacher --model_name_or_path model --from_scratch " + overrides);
+    const Words words = split("distill.yaml teacher " + overrides);
     const std::string out = succeeded(Process(job, words, {.ranks = ranks, .program = FP8TRAIN_DISTILL}).wait()).out;
     Series terms;
     for (std::size_t at = out.find(" teacher "); at != std::string::npos; at = out.find(" teacher ", at + 1))

@@ -104,7 +104,7 @@ struct Pipeline {
   /// Such as "pad_token", with its text.
   std::map<std::string, std::string> named_tokens;
 
-  /// Appends the ids of well-formed UTF-8, without the prefix and suffix, and to `ranges` where each stands in it.
+  /// Appends the ids of well-formed UTF-8, without the prefix and suffix, and to `ranges` where each lies in it.
   void encode(std::string_view text, Start start, std::vector<TokenId>& ids,
               std::vector<ByteRange>* ranges = nullptr) const;
 };

@@ -26,7 +26,7 @@ struct GatedNet : Module<GatedNet> {
   }
 
   Tensor forward(const Tensor& x) {
-    if (fused) return gated_mlp(gate_up, down, pending_norm(norm, {.branch = first(x)}).branch);
+    if (fused) return apply_gated_mlp(gate_up, down, pending_norm(norm, {.branch = first(x)}).branch);
     return down(swiglu(gate_up(norm(first(x)))));
   }
 
