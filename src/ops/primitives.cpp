@@ -58,9 +58,11 @@ void run_elementwise(ElementFunction function, const Shape& shape, const std::ar
     const auto continues = [&](int i) {
       return views[i].strides[d] == strided[i]->strides[place] * kernel.shape[place];
     };
-    if (kernel.shape[place] > 1 && !(continues(0) && continues(1) && continues(2)) && --place < 0)
+    if (kernel.shape[place] > 1 && !(continues(0) && continues(1) && continues(2))) --place;
+    if (place < 0) {
       fail<UsageError>("the shape {} is broadcast or cut in more than {} runs of dimensions", describe(shape),
                        op::kMaxRank);
+    }
     if (kernel.shape[place] == 1)
       for (int i = 0; i < 3; ++i) strided[i]->strides[place] = views[i].strides[d];
     kernel.shape[place] *= shape[d];

@@ -107,7 +107,7 @@ TEST_CASE("ranks may change their paths from step to step and evaluate before a 
         const Engine::Evaluation evaluation(engine);
         for (int pass = 0; pass < ranks().rank(); ++pass) model(ranks().device(), paths[pass], 0);
       }
-      if (step % 3 == 0) loss = loss + model(ranks().device(), paths[step % 2 * ranks().rank()], step);
+      if (step % 3 == 0) loss = loss + model(ranks().device(), paths[step % 2 == 0 ? 0 : ranks().rank()], step);
       engine.backward(loss);
       if (step % 7 == 0 && ranks().rank() == 1) model(ranks().device(), path, 0);
       result.add(engine.step());
