@@ -11,8 +11,8 @@ function(fp8train_add_test_program name)
   fp8train_internal_target(${name}_tests)
   target_link_libraries(${name}_tests PRIVATE fp8train_test_support)
   target_compile_options(${name}_tests PRIVATE -O0) # Assertion macros are slow to optimise.
-  if(FP8TRAIN_SANITIZE MATCHES undefined) # In the tests' own code, checking every pointer takes a third of the build.
-    target_compile_options(${name}_tests PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow)
+  if(FP8TRAIN_SANITIZE MATCHES undefined) # In the tests' own code, these checks of every pointer slow the build.
+    target_compile_options(${name}_tests PRIVATE -fno-sanitize=null,vptr,pointer-overflow)
   endif()
   set_target_properties(${name}_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endfunction()
