@@ -191,8 +191,31 @@ TextStream::TextStream(const std::filesystem::path& path, const std::string& enc
   for (const Signature& signature : kSignatures) {
     if (head.starts_with(signature.start)) reject(signature.problem);
   }
-  buffer_ = decoder_.push(head);
+  if (!encoding.empty()) as_utf8_.emplace(name_);
+  buffer_ = decode(head);
   if (buffer_.empty()) more();
+}
+
+// The key covers every data file, and most encodings would turn a UTF-8 file among them into nonsense without a fault.
+std::string TextStream::decode(std::string_view bytes) {
+  std::string decoded = decoder_.push(bytes);
+  if (!as_utf8_) return decoded;
+  std::string utf8;
+  try {
+    utf8 = as_utf8_->push(bytes);
+    as_utf8_->push({});  // A fault is thrown one call late.
+  } catch (const InputError&) {
+    as_utf8_.reset();
+    return decoded;
+  }
+  const bool loses_lines = utf8.find('\n') != std::string::npos && decoded.find('\n') == std::string::npos;
+  if (decoded != utf8 && (loses_lines || std::ranges::any_of(utf8, ascii::is_continuation))) {
+    fail<InputError>(
+        "{}: this is valid UTF-8, but the key 'encoding' would read it as other text; save all data files as UTF-8, "
+        "and remove the key",
+        name_);
+  }
+  return decoded;
 }
 
 bool TextStream::more() {
@@ -202,7 +225,7 @@ bool TextStream::more() {
   buffer_.erase(0, std::exchange(skipped_, 0));
   for (;;) {
     const std::string bytes = bytes_.next();
-    const std::string decoded = bytes.empty() ? decoder_.finish() : decoder_.push(bytes);
+    const std::string decoded = bytes.empty() ? decoder_.finish() : decode(bytes);
     buffer_ += decoded;
     if (!decoded.empty() || bytes.empty()) return !decoded.empty();
   }

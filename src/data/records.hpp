@@ -49,9 +49,12 @@ class TextStream {
   [[noreturn]] void reject(std::string_view problem) const;
 
  private:
+  std::string decode(std::string_view bytes);
+
   ByteStream bytes_;
   std::string name_;
   TextDecoder decoder_;
+  std::optional<TextDecoder> as_utf8_;  ///< Under the key `encoding`, until the file shows that it is not UTF-8.
   std::string buffer_;
   std::size_t skipped_ = 0;
   std::int64_t line_ = 1;

@@ -186,6 +186,24 @@ TEST_CASE("the token cache tells encodings apart") {
   }
 }
 
+TEST_CASE("the key encoding never turns a UTF-8 file into other text") {
+  const auto read_as = [](const std::string& encoding, const std::string& bytes) {
+    DatasetOptions options = data_options();
+    options.encoding = encoding;
+    return examples_of(load(bytes, options, "a.txt"));
+  };
+  const std::string blank_lines(70'000, '\n');
+  CHECK_THROWS_WITH(read_as("cp1252", "naïve\n"), mentions("a.txt: this is valid UTF-8"));
+  CHECK_THROWS_WITH(read_as("cp1252", "one\n" + blank_lines + "naïve\n"), mentions("this is valid UTF-8"));
+  CHECK_THROWS_WITH(read_as("utf-16le", "one\ntwo\n"), mentions("this is valid UTF-8"));
+
+  CHECK(read_as("cp1252", "plain\n") == read_as("", "plain\n"));
+  CHECK(read_as("cp1252", "caf\xE9") == read_as("", "café"));
+  CHECK(read_as("cp1252", "\xEF\xBB\xBFnaïve\n") == read_as("", "naïve\n"));
+  CHECK(read_as("utf8", "naïve\n") == read_as("", "naïve\n"));
+  CHECK(read_as("iso-2022-jp", "\x1B$BF|\x1B(B\n") == read_as("", "日\n"));
+}
+
 TEST_CASE("a row beyond the limit is refused before the rest of it is unpacked") {
   const std::string mebibyte = gzipped(std::string(1 << 20, 'x'));
   std::string packed = gzipped(kLines + R"({"text": ")");
