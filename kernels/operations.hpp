@@ -94,6 +94,11 @@ struct Reduce {
 /// out[r, c] = Σₖ a[r, k] · b[c, k] + bias[c], summed in FP32. The operands are both FP8, or plain and of one dtype.
 /// FP8 operands are both Scaling::PerTensor, or else have scales that are powers of two: Scaling::Block, never
 /// stored transposed, or Scaling::Tile. Values that are subnormal in FP32 may count as zero.
+///
+/// If allows_fixed_point(), each number of a row a[r] or b[c] may first be rounded to nearest, to a multiple of a power
+/// of two. That step is at most the largest of 2^-13 × the row's amax, 2^-14 × its L2 norm and 2^-126. So an FP8 number
+/// of 8 steps or more stays exact, and a sum moves by at most (step(a[r]) · Σ|b[c]| + step(b[c]) · Σ|a[r]|) / 2, to
+/// first order. A row with an infinity may then give NaN.
 struct Matmul {
   Tensor a;
   Tensor b;
@@ -103,6 +108,9 @@ struct Matmul {
   Tensor out;                 ///< Any plain dtype.
   bool accumulate = false;    ///< Adds to `out`, which is then F32.
   bool is_gradient = false;   ///< Rules out the faster, narrower sums that FP8 units may use for a 16-bit `out`.
+  bool fixed_point = false;   ///< Lets BF16 operands be rounded as FP8 operands may be.
+
+  bool allows_fixed_point() const { return size_of(a.dtype()) == 1 || (fixed_point && a.dtype() == DType::BF16); }
 };
 
 /// Adds each column's sum of a plain matrix to F32 `sums`.

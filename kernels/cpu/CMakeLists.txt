@@ -29,6 +29,9 @@ set_target_properties(fp8train PROPERTIES FP8TRAIN_CPU_KERNEL_SOURCES "${sources
 function(fp8train_add_cpu_kernels name microkernel)
   get_target_property(sources fp8train FP8TRAIN_CPU_KERNEL_SOURCES)
   add_library(${name} OBJECT ${sources} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/matmul/microkernel_${microkernel}.cpp)
+  if(microkernel STREQUAL x86)
+    target_sources(${name} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/matmul/fixed_point.cpp)
+  endif()
   fp8train_internal_target(${name})
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF) # What GCC inlines depends on the rest of the file.
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)

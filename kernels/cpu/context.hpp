@@ -10,9 +10,18 @@
 
 namespace fp8train::cpu {
 
+/// How a CPU best multiplies pairs of 16-bit integers. All but None give the same results; see matmul/fixed_point.hpp.
+enum class IntegerUnits {
+  None,          ///< No faster than it does floats.
+  MultiplyAdd,   ///< With vpmaddwd and vpaddd.
+  Vnni,          ///< With vpdpwssd, which keeps all vector ports busy.
+  VnniAndAdders  ///< With vpdpwssd, beside which other ports are free to add.
+};
+
 struct Context {
   int threads;
   Pool& pool;
+  IntegerUnits integers = IntegerUnits::None;
 };
 
 /// Uninitialised elements from the device's pool, aligned for any vector.

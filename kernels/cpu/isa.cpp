@@ -1,18 +1,28 @@
 #include "kernels/cpu/isa.hpp"
 
+#include <array>
+
+#ifdef FP8TRAIN_CPU_X86
+#include <cpuid.h>
+#endif
+
 namespace fp8train {
+namespace {
+
+#ifdef FP8TRAIN_CPU_X86
+/// Clang's __builtin_cpu_supports() has no name for it before version 18.
+bool has_avx_vnni() {
+  unsigned features = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
+}
+#endif
+
+}  // namespace
 
 std::string_view to_string(Isa isa) {
-  switch (isa) {
-    case Isa::Avx2:
-      return "avx2";
-    case Isa::Avx512:
-      return "avx512";
-    case Isa::Avx512Bf16:
-      return "avx512_bf16";
-    default:
-      return "portable";
-  }
+  constexpr std::array kNames{"portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16"};
+  return kNames[static_cast<std::size_t>(isa)];
 }
 
 std::vector<Isa> supported_isas() {
@@ -22,11 +32,14 @@ std::vector<Isa> supported_isas() {
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
   isas.push_back(Isa::Avx2);
+  if (has_avx_vnni()) isas.push_back(Isa::AvxVnni);
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512vl") ||
       !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq")) {
     return isas;
   }
   isas.push_back(Isa::Avx512);
+  if (!__builtin_cpu_supports("avx512vnni")) return isas;
+  isas.push_back(Isa::Avx512Vnni);
   if (!__builtin_cpu_supports("avx512bf16")) return isas;
   // On AMD's cores vdpbf16ps does twice the work of FP32 FMA in the same time, and on Intel's half.
   isas.insert(__builtin_cpu_is("intel") ? isas.end() - 1 : isas.end(), Isa::Avx512Bf16);
@@ -35,8 +48,6 @@ std::vector<Isa> supported_isas() {
 }
 
 namespace cpu {
-
-using ScratchBytes = std::int64_t(const op::Matmul& matmul, int threads);
 
 namespace portable {
 Dispatch dispatch;
@@ -55,22 +66,17 @@ Dispatch dispatch;
 ScratchBytes scratch_bytes;
 }  // namespace avx512_bf16
 
-Dispatch& dispatch_for([[maybe_unused]] Isa isa) {
+Kernels kernels_for([[maybe_unused]] Isa isa) {
+  using enum IntegerUnits;
 #ifdef FP8TRAIN_CPU_X86
-  if (isa == Isa::Avx512Bf16) return avx512_bf16::dispatch;
-  if (isa == Isa::Avx512) return avx512::dispatch;
-  if (isa == Isa::Avx2) return avx2::dispatch;
+  if (isa == Isa::Avx2) return {avx2::dispatch, avx2::scratch_bytes, MultiplyAdd};
+  if (isa == Isa::AvxVnni) return {avx2::dispatch, avx2::scratch_bytes, VnniAndAdders};
+  // Intel's cores have two ports for 512 bits, so there vpmaddwd and vpaddd are no faster than two FMAs.
+  if (isa == Isa::Avx512) return {avx512::dispatch, avx512::scratch_bytes, None};
+  if (isa == Isa::Avx512Vnni) return {avx512::dispatch, avx512::scratch_bytes, Vnni};
+  if (isa == Isa::Avx512Bf16) return {avx512_bf16::dispatch, avx512_bf16::scratch_bytes, VnniAndAdders};
 #endif
-  return portable::dispatch;
-}
-
-std::int64_t scratch_bytes([[maybe_unused]] Isa isa, const op::Matmul& matmul, int threads) {
-#ifdef FP8TRAIN_CPU_X86
-  if (isa == Isa::Avx512Bf16) return avx512_bf16::scratch_bytes(matmul, threads);
-  if (isa == Isa::Avx512) return avx512::scratch_bytes(matmul, threads);
-  if (isa == Isa::Avx2) return avx2::scratch_bytes(matmul, threads);
-#endif
-  return portable::scratch_bytes(matmul, threads);
+  return {portable::dispatch, portable::scratch_bytes, None};
 }
 
 }  // namespace cpu

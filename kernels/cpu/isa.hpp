@@ -1,4 +1,4 @@
-// The instruction sets that the CPU kernels are compiled for.
+// The instruction sets that the CPU kernels run on.
 #pragma once
 
 #include <algorithm>
@@ -10,9 +10,9 @@
 
 namespace fp8train {
 
-enum class Isa { Portable, Avx2, Avx512, Avx512Bf16 };
+enum class Isa { Portable, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16 };
 
-/// "portable", "avx2", "avx512" or "avx512_bf16".
+/// As FP8TRAIN_CPU_ISA names it.
 std::string_view to_string(Isa isa);
 
 /// Those that this build has and this CPU runs, the best last.
@@ -22,14 +22,20 @@ inline bool is_supported(Isa isa) { return std::ranges::count(supported_isas(), 
 
 namespace cpu {
 
-/// The entry to one build of the kernels.
 using Dispatch = void(const Context& context, const op::Operation& operation);
 
-/// `isa` must be supported.
-Dispatch& dispatch_for(Isa isa);
+/// What a matmul takes from the pool while it runs. It reads only shapes and dtypes.
+using ScratchBytes = std::int64_t(const op::Matmul& matmul, int threads, IntegerUnits integers);
 
-/// What a matmul takes from the pool while it runs. It reads only shapes and dtypes. `isa` must be supported.
-std::int64_t scratch_bytes(Isa isa, const op::Matmul& matmul, int threads);
+/// The entries to one build of the kernels, and how it is to be run. Sets that differ only by VNNI share a build.
+struct Kernels {
+  Dispatch* dispatch;
+  ScratchBytes* scratch_bytes;
+  IntegerUnits integers;
+};
+
+/// `isa` must be supported.
+Kernels kernels_for(Isa isa);
 
 }  // namespace cpu
 }  // namespace fp8train

@@ -64,7 +64,7 @@ void run(const Context& context, const op::CastWeight& op);
 
 // matmul/
 void run(const Context& context, const op::Matmul& op);
-std::int64_t scratch_bytes(const op::Matmul& op, int threads);
+std::int64_t scratch_bytes(const op::Matmul& op, int threads, IntegerUnits integers);
 
 // attention/
 void run(const Context& context, const op::Attention& op);

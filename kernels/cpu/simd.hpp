@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "fp8train/dtype.hpp"
 
@@ -25,13 +26,29 @@ FP8TRAIN_INLINE Ints lane_indices() {
   return indices;
 }
 
-/// Adds the lanes pairwise, in a fixed order.
-FP8TRAIN_INLINE float sum_lanes(Floats x) {
-#pragma GCC unroll 4
-  for (int width = kLanes / 2; width > 0; width /= 2) {
-    for (int lane = 0; lane < width; ++lane) x[lane] += x[lane + width];
-  }
-  return x[0];
+/// Lane i of the result is lane i ^ Distance of `x`.
+template <int Distance, class Vector, int... Lanes>
+FP8TRAIN_INLINE Vector swap_lanes(Vector x, std::integer_sequence<int, Lanes...> /*all*/) {
+  return __builtin_shufflevector(x, x, (Lanes ^ Distance)...);
+}
+
+/// Adds the lanes pairwise, in a fixed order, and gives the sum in all of them.
+template <int Distance = kLanes / 2, class Vector>
+FP8TRAIN_INLINE Vector spread_sum(Vector x) {
+  x += swap_lanes<Distance>(x, std::make_integer_sequence<int, kLanes>());
+  if constexpr (Distance > 1) x = spread_sum<Distance / 2>(x);
+  return x;
+}
+
+FP8TRAIN_INLINE float sum_lanes(Floats x) { return spread_sum(x)[0]; }
+
+/// The largest lane, in all of them.
+template <int Distance = kLanes / 2>
+FP8TRAIN_INLINE Ints spread_max(Ints x) {
+  const Ints other = swap_lanes<Distance>(x, std::make_integer_sequence<int, kLanes>());
+  x = x > other ? x : other;
+  if constexpr (Distance > 1) x = spread_max<Distance / 2>(x);
+  return x;
 }
 
 /// e^x, within 3e-7 of its size. Keeps NaN. Gives 0 below -87.7 and infinity above 88.4.

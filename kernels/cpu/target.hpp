@@ -19,6 +19,10 @@
 #define FP8TRAIN_CPU_NAMESPACE portable
 #endif
 
+#if defined(FP8TRAIN_CPU_AVX2) || defined(FP8TRAIN_CPU_AVX512)
+#define FP8TRAIN_CPU_AVX
+#endif
+
 // The tests build the AVX-512 sources once more, with a header that computes the intrinsics in software.
 #if defined(FP8TRAIN_CPU_EMULATION)
 #undef FP8TRAIN_CPU_NAMESPACE

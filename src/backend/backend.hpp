@@ -33,6 +33,7 @@ struct MatrixAccuracy {
   int half_bits = 0;         ///< For Matmul of 16-bit operands.
   int attention_bits = 0;    ///< For the matmuls within attention on 16-bit inputs.
   bool narrow_bias = false;  ///< A bias and the sum may each be rounded to the result's dtype before they are added.
+  bool fixed_point = false;  ///< A Matmul that allows it rounds its operands to fixed point.
 };
 
 /// A check on a device that needs no arguments.

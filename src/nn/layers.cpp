@@ -73,6 +73,13 @@ Projection projection_of(const Linear& layer) {
           .fp8_layer = fp8_layer.value_or(0)};
 }
 
+/// A head is left out of FP8, but need not be far more exact than the FP8 layers before it.
+Projection loss_projection_of(const Linear& head) {
+  Projection projection = projection_of(head);
+  projection.fixed_point = !head.impl().context().casts.layers().empty();
+  return projection;
+}
+
 Tensor checked_input(const Linear& layer, const Tensor& x) {
   Tensor input = input_of(layer, x);
   require_features(name_of(layer), x, layer.weight().shape()[1]);
@@ -232,12 +239,12 @@ Tensor Linear::logits(const Tensor& x) {
 
 Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels) {
   const Call call(*this);
-  return linear_cross_entropy(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
+  return linear_cross_entropy(tape_of(*this), loss_projection_of(*this), checked_input(*this, x), labels);
 }
 
 Tensor Linear::log_probabilities(const Tensor& x, std::span<const std::int32_t> labels) {
   const Call call(*this);
-  return linear_log_probabilities(tape_of(*this), projection_of(*this), checked_input(*this, x), labels);
+  return linear_log_probabilities(tape_of(*this), loss_projection_of(*this), checked_input(*this, x), labels);
 }
 
 Tensor apply_linear(const Linear& layer, const LayerInput& x) {

@@ -27,8 +27,11 @@ Operand project(const Projection& layer, const Source& x, const Tensor& out, Tap
   using enum Tape::Mode;
   const bool keep = layer.weight->trainable() && (mode == Record || mode == Recompute);
   Operand input = prepare(layer, x, Role::Input, {.columns = keep, .observe = mode == Record || mode == Forget});
-  backend_of(out).run(
-      op::Matmul{.a = input.rows, .b = working_weight(layer), .bias = plain_values(layer.bias), .out = out});
+  backend_of(out).run(op::Matmul{.a = input.rows,
+                                 .b = working_weight(layer),
+                                 .bias = plain_values(layer.bias),
+                                 .out = out,
+                                 .fixed_point = layer.fixed_point});
   if (!keep || input.transposed.defined()) input.rows = {};
   return input;
 }
@@ -44,7 +47,8 @@ void project_back(const Projection& layer, const Operand& x, const Source& out_g
                            .b = transpose.defined() ? transpose : working_weight(layer),
                            .b_transposed = !transpose.defined(),
                            .out = in_grad,
-                           .is_gradient = true});
+                           .is_gradient = true,
+                           .fixed_point = layer.fixed_point});
   }
   if (weight.trainable()) {
     const Weight::Scratch scratch = weight.gradient_scratch();
@@ -55,7 +59,8 @@ void project_back(const Projection& layer, const Operand& x, const Source& out_g
                            .b_transposed = !copies,
                            .out = scratch.sum,
                            .accumulate = !scratch.fresh,
-                           .is_gradient = true});
+                           .is_gradient = true,
+                           .fixed_point = layer.fixed_point});
   }
 }
 

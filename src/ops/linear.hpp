@@ -14,6 +14,7 @@ struct Projection {
   Weight* bias = nullptr;           ///< Optional.
   const Fp8Casts* casts = nullptr;  ///< Null for a layer that is left out of FP8.
   int fp8_layer = 0;                ///< This layer's index in `casts`.
+  bool fixed_point = false;         ///< As in op::Matmul.
 
   std::int64_t in_features() const { return weight->shape()[1]; }
   std::int64_t out_features() const { return weight->shape()[0]; }

@@ -32,7 +32,9 @@ void check_against_reference(Isa isa) {
 
 TEST_CASE("the portable kernels match the FP64 reference") { check_against_reference(Isa::Portable); }
 TEST_CASE("the AVX2 kernels match the FP64 reference") { check_against_reference(Isa::Avx2); }
+TEST_CASE("the AVX-VNNI kernels match the FP64 reference") { check_against_reference(Isa::AvxVnni); }
 TEST_CASE("the AVX-512 kernels match the FP64 reference") { check_against_reference(Isa::Avx512); }
+TEST_CASE("the AVX-512 VNNI kernels match the FP64 reference") { check_against_reference(Isa::Avx512Vnni); }
 TEST_CASE("the AVX-512 BF16 kernels match the FP64 reference") { check_against_reference(Isa::Avx512Bf16); }
 
 TEST_CASE("no result depends on the number of threads") {

@@ -112,7 +112,7 @@ class Multiplier {
         a_(operand_of(op.a, op.a_transposed)),
         b_(operand_of(op.b, op.b_transposed)),
         out_(epilogue_of(op)),
-        cuts_(op, context.threads),
+        cuts_(op, context.threads, context.integers),
         all_{{0, rows_of(op.out)}, {0, columns_of(op.out)}, {0, cuts_.depth}},
         left_(context, cuts_.left_size),
         right_(context, cuts_.right_size),
@@ -140,19 +140,16 @@ class Multiplier {
 
   WordMatrix left() const { return {left_.data(), cuts_.left_stride}; }
 
-  /// In pieces whose stored rows are long enough to stream.
+  /// In pieces whose stored rows are at least a cache line long.
   void pack_rows(const Block& block) const {
-    const std::int64_t height = a_.transposed ? kFp8BlockSize : kStripRows;
-    const std::int64_t depth = a_.transposed ? 2 * kFp8BlockSize : cuts_.slice;
-    const std::int64_t per_row = ceil_div(block.depth.size(), depth);
-    const std::int64_t pieces = ceil_div(block.rows.size(), height) * per_row;
-    parallel_for(context_, pieces, grain_for(height * depth), [&](const Chunk& chunk) {
-      for (std::int64_t piece = chunk.begin; piece < chunk.end; ++piece) {
-        const std::int64_t row = piece / per_row * height;
-        const std::int64_t offset = piece % per_row * depth;
-        pack_left(cuts_.packing, a_, block.rows.part(block.rows.begin + row, height),
-                  block.depth.part(block.depth.begin + offset, depth),
-                  left().from(row, offset / depth_per_word(cuts_.packing)));
+    const std::int64_t height = a_.transposed ? kLineBytes : kLanes;
+    parallel_for(context_, block.rows.size(), height * grain_for(height * cuts_.slice), [&](const Chunk& chunk) {
+      for (std::int64_t row = chunk.begin; row < chunk.end; row += height) {
+        const Range lines = block.rows.part(block.rows.begin + row, height);
+        pack_left(cuts_.packing, a_, lines, block.depth, left().from(row, 0));
+        if constexpr (kHasFixedPoint) {
+          if (cuts_.fixed_point) left_to_fixed_point(left().from(row, 0), lines.size(), block.depth.size());
+        }
       }
     });
   }
@@ -172,9 +169,13 @@ class Multiplier {
   }
 
   Panels packed_group(Range columns, Range depth, int worker) const {
-    const Panels panels{right_.data() + worker * cuts_.words * cuts_.group, cuts_.words, kTileColumns};
-    if (std::exchange(packed_groups_[worker].first_column, columns.begin) != columns.begin) {
-      pack_right(cuts_.packing, b_, columns, depth, panels);
+    const Panels panels{right_.data() + worker * cuts_.line_words * cuts_.group, cuts_.line_words, kTileColumns};
+    if (std::exchange(packed_groups_[worker].first_column, columns.begin) == columns.begin) return panels;
+    pack_right(cuts_.packing, b_, columns, depth, panels);
+    if constexpr (kHasFixedPoint) {
+      for (std::int64_t i = 0; cuts_.fixed_point && i * kTileColumns < columns.size(); ++i) {
+        right_to_fixed_point(panels[i], depth.size());
+      }
     }
     return panels;
   }
@@ -199,13 +200,21 @@ class Multiplier {
     return WordMatrix{sums_.data() + first, kTileColumns}.from(band.begin - block.rows.begin, 0);
   }
 
+  void multiply_tile(const PackedMatmul& tile) const {
+    if (tile.depth == 0) return void(std::fill_n(tile.sums.data, kTileSize, 0.0F));
+    if constexpr (kHasFixedPoint) {
+      if (cuts_.fixed_point) return multiply_fixed_point(tile, context_.integers);
+    }
+    multiply(tile);
+  }
+
   void multiply_strip(const Block& block, Range rows, Range columns, int worker) const {
     const bool last = block.depth.end == all_.depth.end;
     const Panels right = packed_group(columns, block.depth, worker);
     const std::int64_t panels = ceil_div(columns.size(), kTileColumns);
-    Prefetcher next_group = next_group_for(block, rows, columns, panels * ceil_div(rows.size(), kTileRows));
-    for (std::int64_t row = rows.begin; row < rows.end; row += kTileRows) {
-      const Range band = rows.part(row, kTileRows);
+    Prefetcher next_group = next_group_for(block, rows, columns, panels * ceil_div(rows.size(), cuts_.band));
+    for (std::int64_t row = rows.begin; row < rows.end; row += cuts_.band) {
+      const Range band = rows.part(row, cuts_.band);
       for (std::int64_t index = 0; index < panels; ++index) {
         const Range panel = columns.part(columns.begin + index * kTileColumns, kTileColumns);
         const PackedMatmul tile{.packing = cuts_.packing,
@@ -217,9 +226,9 @@ class Multiplier {
                                 .sums = sums_of(block, band, panel, worker),
                                 .accumulate = block.depth.begin > 0};
         next_group.advance();
-        if (tile.accumulate) prefetch_for_writing(tile.sums.data, kTileSize * size_of(DType::F32));
+        if (tile.accumulate) prefetch_for_writing(tile.sums.data, band.size() * kTileColumns * size_of(DType::F32));
         if (last) out_.prefetch_tile(band, panel);
-        tile.depth > 0 ? multiply(tile) : void(std::fill_n(tile.sums.data, kTileSize, 0.0F));
+        multiply_tile(tile);
         if (last) with_plain_dtype(out_.dtype, [&]<DType D>() { store_sums<D>(out_, tile.sums, band, panel); });
       }
     }
@@ -243,9 +252,9 @@ void run(const Context& context, const op::Matmul& op) {
   if (op.out.numel() > 0) Multiplier(context, op).run();
 }
 
-std::int64_t scratch_bytes(const op::Matmul& op, int threads) {
+std::int64_t scratch_bytes(const op::Matmul& op, int threads, IntegerUnits integers) {
   if (op.out.numel() == 0) return 0;
-  const Cuts cuts(op, threads);
+  const Cuts cuts(op, threads, integers);
   return (cuts.left_size + cuts.right_size + cuts.sums_size) * size_of(DType::F32);
 }
 

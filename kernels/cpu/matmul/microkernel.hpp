@@ -15,6 +15,7 @@ enum class Packing {
   Pair,    ///< Two BF16 numbers that are neighbours in depth, the dimension that is summed over.
 };
 
+/// Whether multiply() takes pairs. On any x86 CPU they are also the first step to fixed point.
 #if defined(FP8TRAIN_CPU_AVX512_BF16)
 inline constexpr bool kHasPairs = true;
 #else

@@ -5,7 +5,7 @@
 #include "kernels/cpu/matmul/transpose.hpp"
 #include "kernels/cpu/simd.hpp"
 
-#ifdef FP8TRAIN_CPU_AVX512_BF16
+#ifdef FP8TRAIN_CPU_AVX
 #include "kernels/cpu/matmul/pairs.hpp"
 #endif
 
@@ -35,7 +35,7 @@ FP8TRAIN_INLINE void load_square(const Stored<D>* from, std::int64_t stride, Squ
 #pragma GCC unroll 16
   for (int i = 0; i < kLanes; ++i, from += W == Word::PairInColumn ? 2 * stride : stride) {
     if constexpr (W == Word::Single) square[i] = load<D>(from);
-#ifdef FP8TRAIN_CPU_AVX512_BF16
+#ifdef FP8TRAIN_CPU_AVX
     if constexpr (W == Word::PairInRow) square[i] = load_pairs<D>(from);
     if constexpr (W == Word::PairInColumn) square[i] = load_pairs<D>(from, from + stride);
 #endif
@@ -54,7 +54,7 @@ FP8TRAIN_INLINE void scale_square(const Job& job, std::int64_t row, std::int64_t
   for (std::int64_t i = 0; i < kLanes; ++i) {
     const float scale = scales[std::min(i, last) * scales_per_row];
     if constexpr (W == Word::Single) square[i] *= scale;
-#ifdef FP8TRAIN_CPU_AVX512_BF16
+#ifdef FP8TRAIN_CPU_AVX
     if constexpr (W != Word::Single) square[i] = scale_pairs(square[i], scale);
 #endif
   }
@@ -127,14 +127,19 @@ void pack_words(const Job& job) {
   });
 }
 
+template <DType... Dtypes>
+void pack_pairs(const Job& job) {
+  job.operand.transposed ? pack_words<Word::PairInColumn, Dtypes...>(job) : pack_words<Word::PairInRow, Dtypes...>(job);
+}
+
 void pack([[maybe_unused]] Packing packing, const Job& job) {
   using enum DType;
-#ifdef FP8TRAIN_CPU_AVX512_BF16
-  if (packing == Packing::Pair) {
-    if (job.operand.transposed) return pack_words<Word::PairInColumn, F32, BF16, E4M3, E5M2>(job);
-    return pack_words<Word::PairInRow, F32, BF16, E4M3, E5M2>(job);
-  }
+#if defined(FP8TRAIN_CPU_AVX512_BF16)
+  if (packing == Packing::Pair) return pack_pairs<F32, BF16, E4M3, E5M2>(job);
   pack_words<Word::Single, F32, F16>(job);
+#elif defined(FP8TRAIN_CPU_AVX)
+  if (packing == Packing::Pair) return pack_pairs<BF16, E4M3, E5M2>(job);
+  pack_words<Word::Single, F32, BF16, F16, E4M3, E5M2>(job);
 #else
   pack_words<Word::Single, F32, BF16, F16, E4M3, E5M2>(job);
 #endif

@@ -35,7 +35,7 @@ struct Operand {
 };
 
 /// Packing pads lines to a multiple of kLanes, and depth to a multiple of kLanes words: at most of this many numbers.
-inline constexpr std::int64_t kDepthStep = (kHasPairs ? 2 : 1) * kLanes;
+inline constexpr std::int64_t kDepthStep = 2 * kLanes;
 
 constexpr std::int64_t words_for(Packing packing, std::int64_t depth) {
   return round_up(ceil_div(depth, depth_per_word(packing)), kLanes);

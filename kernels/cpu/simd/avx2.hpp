@@ -11,6 +11,11 @@ FP8TRAIN_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm25
 FP8TRAIN_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 FP8TRAIN_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 
+/// Each word's two signed 16-bit products, added.
+FP8TRAIN_INLINE Words multiply_pairs(Words a, Words b) {
+  return as<Words>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+}
+
 FP8TRAIN_INLINE Words widen(Halves x) { return as<Words>(_mm256_cvtepu16_epi32(as<__m128i>(x))); }
 FP8TRAIN_INLINE Halves narrow(Words x) {
   const auto words = as<__m256i>(x);

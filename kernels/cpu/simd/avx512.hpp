@@ -12,6 +12,11 @@ FP8TRAIN_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm51
 FP8TRAIN_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
 FP8TRAIN_INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(kAllLanes, a, b); }
 
+/// Each word's two signed 16-bit products, added.
+FP8TRAIN_INLINE Words multiply_pairs(Words a, Words b) {
+  return as<Words>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
+}
+
 FP8TRAIN_INLINE Words widen(Halves x) { return as<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, as<__m256i>(x))); }
 FP8TRAIN_INLINE Halves narrow(Words x) { return as<Halves>(_mm512_maskz_cvtepi32_epi16(kAllLanes, as<__m512i>(x))); }
 

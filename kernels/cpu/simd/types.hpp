@@ -20,6 +20,8 @@ inline constexpr std::int64_t kLanes = 4;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+using Longs = std::uint64_t __attribute__((vector_size(4 * kLanes)));  ///< Each of two words.
+using Shorts = std::int16_t __attribute__((vector_size(4 * kLanes)));  ///< Two in each word.
 using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
 
 /// std::bit_cast, which is compiled for the baseline and so cannot take a wide vector.

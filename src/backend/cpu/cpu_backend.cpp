@@ -13,15 +13,19 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(std::string kernels_name, cpu::Dispatch& dispatch, int threads)
+  CpuBackend(std::string kernels_name, const cpu::Kernels& kernels, int threads)
       : Backend(make_host_memory()),
         kernels_name_(std::move(kernels_name)),
-        dispatch_(dispatch),
-        context_{.threads = threads, .pool = pool()} {}
+        dispatch_(*kernels.dispatch),
+        context_{.threads = threads, .pool = pool(), .integers = kernels.integers} {}
 
   std::string name() const override { return "cpu"; }
 
   int host_threads() const override { return context_.threads; }
+
+  MatrixAccuracy matrix_accuracy() const override {
+    return {.fixed_point = context_.integers != cpu::IntegerUnits::None};
+  }
 
   std::string description() const override {
     return fmt::format("cpu ({}, {} thread{})", kernels_name_, context_.threads, context_.threads == 1 ? "" : "s");
@@ -75,13 +79,12 @@ Isa choose_isa(std::optional<Isa> wanted) {
 
 Device make_cpu_device(const CpuOptions& options) {
   const Isa isa = choose_isa(options.isa);
-  return make_cpu_device(std::string(to_string(isa)), cpu::dispatch_for(isa), options.threads);
+  return make_cpu_device(std::string(to_string(isa)), cpu::kernels_for(isa), options.threads);
 }
 
-Device make_cpu_device(std::string kernels_name, cpu::Dispatch& dispatch, int threads) {
+Device make_cpu_device(std::string kernels_name, const cpu::Kernels& kernels, int threads) {
   if (threads < 0) fail<InputError>("threads is {}; give a positive number, or 0 for all cores", threads);
-  return Device(
-      std::make_shared<CpuBackend>(std::move(kernels_name), dispatch, threads > 0 ? threads : usable_cores()));
+  return Device(std::make_shared<CpuBackend>(std::move(kernels_name), kernels, threads > 0 ? threads : usable_cores()));
 }
 
 }  // namespace fp8train

@@ -18,6 +18,6 @@ struct CpuOptions {
 Device make_cpu_device(const CpuOptions& options = {});
 
 /// A device that runs another build of the kernels.
-Device make_cpu_device(std::string kernels_name, cpu::Dispatch& dispatch, int threads);
+Device make_cpu_device(std::string kernels_name, const cpu::Kernels& kernels, int threads);
 
 }  // namespace fp8train

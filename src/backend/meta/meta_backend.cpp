@@ -37,7 +37,8 @@ std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) 
     };
     return kOfCublasLt + turned(matmul.a, matmul.a_transposed) + turned(matmul.b, matmul.b_transposed);
   }
-  return cpu::scratch_bytes(supported_isas().back(), matmul, options.threads);
+  static const cpu::Kernels kernels = cpu::kernels_for(supported_isas().back());
+  return kernels.scratch_bytes(matmul, options.threads, kernels.integers);
 }
 
 /// A GPU holds the patches of the whole batch, or their gradient. A CPU holds the weight in FP32, or partial sums of

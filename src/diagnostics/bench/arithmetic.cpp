@@ -19,12 +19,15 @@ struct Format {
   DType activations;  ///< Of the results.
   Scaling activation_scaling = Scaling::None;
   Scaling weight_scaling = Scaling::None;
+  bool fixed_point = false;
 };
 
 constexpr Format kFp8{"fp8", Bound::Fp8, DType::E4M3, DType::E5M2, DType::BF16, Scaling::PerTensor, Scaling::PerTensor};
 constexpr Format kBlockwise{"blockwise", Bound::Fp8,     DType::E4M3,  DType::E4M3,
                             DType::BF16, Scaling::Block, Scaling::Tile};
 constexpr Format kBf16{"bf16", Bound::Bf16, DType::BF16, DType::BF16, DType::BF16};
+constexpr Format kHead{"fp8 run's head", Bound::Fp8,    DType::BF16,   DType::BF16,
+                       DType::BF16,      Scaling::None, Scaling::None, true};
 constexpr Format kFp32{"fp32", Bound::Fp32, DType::F32, DType::F32, DType::F32};
 
 struct Layer {
@@ -49,12 +52,15 @@ void measure_layer(const Harness& harness, const Format& format, Layer layer) {
   const Tensor dy = harness.random({tokens, out}, format.gradients, format.activation_scaling);
 
   const Tensor y = result({tokens, out}, out == harness.sizes().vocabulary ? DType::F32 : format.activations);
-  harness.measure(name("forward"), work, op::Matmul{.a = x, .b = w, .out = y});
+  harness.measure(name("forward"), work, op::Matmul{.a = x, .b = w, .out = y, .fixed_point = format.fixed_point});
   if (tokens == 1) return;
-  harness.measure(
-      name("dx"), work,
-      op::Matmul{
-          .a = dy, .b = w, .b_transposed = true, .out = result({tokens, in}, format.activations), .is_gradient = true});
+  harness.measure(name("dx"), work,
+                  op::Matmul{.a = dy,
+                             .b = w,
+                             .b_transposed = true,
+                             .out = result({tokens, in}, format.activations),
+                             .is_gradient = true,
+                             .fixed_point = format.fixed_point});
   // As in training, the weight's gradient reads transposed copies where the scales or the FP8 units ask for them.
   const Fp8Support support = backend_of(harness.device()).fp8_support();
   const Scaling scaling = format.activation_scaling;
@@ -67,7 +73,8 @@ void measure_layer(const Harness& harness, const Format& format, Layer layer) {
                              .b_transposed = !copies,
                              .out = result({out, in}, DType::F32),
                              .accumulate = true,
-                             .is_gradient = true});
+                             .is_gradient = true,
+                             .fixed_point = format.fixed_point});
 }
 
 void measure_attention(const Harness& harness, std::int64_t length, float dropout) {
@@ -157,6 +164,7 @@ void measure_arithmetic(const Harness& harness) {
   for (const Format& format : {kBf16, kFp32}) measure_layer(harness, format, widening);
   for (const std::int64_t tokens : Shape{sizes.length, 1})
     measure_layer(harness, kBf16, {tokens, width, sizes.vocabulary});
+  measure_layer(harness, kHead, {sizes.length, width, sizes.vocabulary});
 
   measure_attention(harness, sizes.length, 0);
   measure_attention(harness, sizes.length, 0.1F);

@@ -1,5 +1,6 @@
 // Matmul, in each form in which a linear layer uses it, and in those that only the contract allows.
 #include <algorithm>
+#include <numeric>
 
 #include "diagnostics/cases/references.hpp"
 #include "diagnostics/check/table.hpp"
@@ -14,6 +15,7 @@ struct Layout {
   bool bias = false;
   bool accumulate = false;
   bool is_gradient = false;
+  bool fixed_point = false;
 };
 
 constexpr Layout kForward{.name = "forward", .bias = true};
@@ -25,6 +27,21 @@ constexpr Layout kBlockWeightGradient{.name = "weight-gradient", .accumulate = t
 constexpr Layout kWithoutBias{.name = "without-bias"};
 constexpr Layout kTheRest{
     .name = "a-transposed-bias-accumulate", .a_transposed = true, .bias = true, .accumulate = true};
+
+/// A language model's head in an FP8 run.
+constexpr Layout kHeadForward{.name = "head-forward", .fixed_point = true};
+constexpr Layout kHeadInputGradient{
+    .name = "head-input-gradient", .b_transposed = true, .is_gradient = true, .fixed_point = true};
+constexpr Layout kHeadWeightGradient{.name = "head-weight-gradient",
+                                     .a_transposed = true,
+                                     .b_transposed = true,
+                                     .accumulate = true,
+                                     .is_gradient = true,
+                                     .fixed_point = true};
+
+/// 10,000 times the others, as are the largest activations of real models.
+constexpr Fill kOutlier{.name = "outlier", .special = 1e4, .position = 0.5};
+constexpr Fill kZeroRows{.name = "zero-rows", .zero_blocks = true};
 
 struct Variant {
   Layout layout;
@@ -41,12 +58,30 @@ Array operand(Fixture& test, Storage storage, std::int64_t rows, std::int64_t de
   return {stored.tensor, transpose(stored.values, depth, rows)};
 }
 
+/// How far rounding to fixed point may move each number of an operand's rows.
+Values fixed_point_errors(const Values& values, std::int64_t depth, DType dtype) {
+  const int significant_bits = dtype == DType::BF16 ? 8 : 4;
+  Values errors;
+  for (auto first = values.begin(); first != values.end(); first += depth) {
+    const Values row(first, first + depth);
+    const double norm = std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+    const double step = std::max({0x1p-13 * amax_of(row), 0x1p-14 * norm, kMinNormal});
+    for (const double value : row) {
+      const bool exact = std::abs(value) >= std::ldexp(step, significant_bits - 1);
+      errors.push_back(exact ? 0 : std::min(step / 2, std::abs(value)));
+    }
+  }
+  return errors;
+}
+
 /// Matrix instructions may take a subnormal operand, product or partial sum for zero. A per-tensor scale is applied
 /// to the finished sum, and so makes nothing subnormal before that.
-Estimate term(double a, double b, Scaling scaling) {
-  const bool exact = scaling == Scaling::PerTensor || a == 0 || b == 0;
-  const bool flushed = std::min(std::abs(a), std::abs(b)) < kMinNormal;
-  return {a * b, exact ? 0 : kMinNormal + (flushed ? std::abs(a * b) : 0)};
+Estimate term(Estimate a, Estimate b, Scaling scaling) {
+  const double product = a.value * b.value;
+  const double inherited = a.error * std::abs(b.value) + b.error * (std::abs(a.value) + a.error);
+  const bool exact = scaling == Scaling::PerTensor || product == 0;
+  const bool flushed = std::min(std::abs(a.value), std::abs(b.value)) < kMinNormal;
+  return {product, inherited + (exact ? 0 : kMinNormal + (flushed ? std::abs(product) : 0))};
 }
 
 /// `size` is [rows, columns, depth].
@@ -60,15 +95,23 @@ void matmul(Fixture& test, const Layout& layout, Storage a_storage, Storage b_st
   const Array bias = layout.bias ? test.input(DType::F32, {columns}) : Array();
   const Array out =
       layout.accumulate ? test.in_out(dtype, {rows, columns}) : Array{test.output(dtype, {rows, columns})};
-  test.run(op::Matmul{.a = a,
-                      .b = b,
-                      .a_transposed = layout.a_transposed,
-                      .b_transposed = layout.b_transposed,
-                      .bias = bias,
-                      .out = out,
-                      .accumulate = layout.accumulate,
-                      .is_gradient = layout.is_gradient});
+  const op::Matmul operation{.a = a,
+                             .b = b,
+                             .a_transposed = layout.a_transposed,
+                             .b_transposed = layout.b_transposed,
+                             .bias = bias,
+                             .out = out,
+                             .accumulate = layout.accumulate,
+                             .is_gradient = layout.is_gradient,
+                             .fixed_point = layout.fixed_point};
+  test.run(operation);
 
+  const bool fixed_point = test.accuracy().fixed_point && operation.allows_fixed_point();
+  const auto errors_of = [&](const Array& array) {
+    return fixed_point ? fixed_point_errors(array.values, depth, a_storage.dtype) : Values(array.values.size());
+  };
+  const Values a_errors = errors_of(a);
+  const Values b_errors = errors_of(b);
   const int bits = sum_bits(test.accuracy(), a_storage.dtype);
   Estimates expected;
   for (std::int64_t r = 0; r < rows; ++r) {
@@ -76,7 +119,9 @@ void matmul(Fixture& test, const Layout& layout, Storage a_storage, Storage b_st
       // A kernel may start its sum from the bias or from `out`, so they count among the terms.
       Sum sum(layout.accumulate ? out[r * columns + c] : 0);
       if (layout.bias) sum.add(bias[c]);
-      for (std::int64_t k = 0; k < depth; ++k) sum.add(term(a[r * depth + k], b[c * depth + k], a_storage.scaling));
+      for (std::int64_t i = r * depth, j = c * depth; i < (r + 1) * depth; ++i, ++j) {
+        sum.add(term({a[i], a_errors[i]}, {b[j], b_errors[j]}, a_storage.scaling));
+      }
       Estimate total = sum.total(bits);
       if (layout.bias && test.accuracy().narrow_bias) total.error += narrowing_error(dtype, total.value, bias[c]);
       expected.push_back(total);
@@ -108,6 +153,9 @@ void add_small_cases(Table& table, const Variant& variant) {
   for (const Fill& fill : {kZeros, kTiny, kWide}) add_case(table, variant, size, fill);
   for (const Fill& fill : kNonFiniteFills) add_case(table, variant, size, fill);
   add_case(table, variant, size, kNormal, kNanInside);
+  add_case(table, variant, size, kNormal, kOutlier);
+  add_case(table, variant, size, kOutlier, kOutlier);
+  add_case(table, variant, {7, 19, 128}, kZeroRows, kZeroRows);
 }
 
 }  // namespace
@@ -139,6 +187,11 @@ void add_matmul_cases(Table& table) {
         add_rotations(table, variant, {3, 16, 1029});  // As an odd vocabulary, which a GPU splits.
     }
     add_case(table, layer[static_cast<std::size_t>(dtype)], crosses_cache_blocks);
+  }
+  for (const Layout& layout : {kHeadForward, kHeadInputGradient, kHeadWeightGradient}) {
+    const Variant head{layout, DType::BF16, DType::BF16, DType::F32};
+    add_small_cases(table, head);
+    add_case(table, head, {7, 19, 150}, kHuge);
   }
   add_case(table, fp8_layers.front(), {1100, 40, 130});
   add_case(table, {kForward, blocks, tiles, DType::BF16}, {1101, 16, 144});

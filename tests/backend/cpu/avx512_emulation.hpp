@@ -11,6 +11,7 @@
 #include <simde/x86/avx512/cvt.h>
 #include <simde/x86/avx512/dpbf16.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/permutex2var.h>
@@ -94,6 +95,8 @@ inline void store_masked(void* to, std::uint64_t mask, simde__m512i bytes) { cop
 
 }  // namespace fp8train::emulation
 
+#undef _mm512_madd_epi16  // SIMDe's alias takes four arguments.
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #undef _mm512_dpbf16_ps
 #define _mm512_dpbf16_ps emulation::dot_bf16
 #ifndef _mm512_maskz_cvtepi32_epi16

@@ -12,7 +12,10 @@ Dispatch dispatch;
 }
 
 namespace test {
-inline Device emulated_device(int threads) { return make_cpu_device("emulated", cpu::emulated::dispatch, threads); }
+inline Device emulated_device(int threads) {
+  return make_cpu_device("emulated",
+                         {.dispatch = cpu::emulated::dispatch, .integers = cpu::IntegerUnits::VnniAndAdders}, threads);
+}
 }  // namespace test
 #endif
 

@@ -1,0 +1,224 @@
+#include "kernels/cpu/matmul/fixed_point.hpp"
+
+#include <limits>
+
+#include "kernels/common/float_bits.hpp"
+#include "kernels/cpu/matmul/pairs.hpp"
+#include "kernels/cpu/simd.hpp"
+
+FP8TRAIN_CPU_BEGIN
+namespace {
+
+constexpr int kTileVectors = kTileColumns / kLanes;
+
+// ---- Rounding. On the right a lane is a line; on the left a line has all lanes, which are then folded.
+
+/// BF16 magnitudes order as their codes do, with infinity and NaN last.
+FP8TRAIN_INLINE Shorts raise_codes(Shorts largest, Floats pairs) {
+  const Shorts codes = as<Shorts>(pairs) & 0x7fff;
+  return codes > largest ? codes : largest;
+}
+
+/// The biased exponent of the larger code in each word. It is at least 14, which keeps every step a normal number.
+FP8TRAIN_INLINE Ints exponents_of(Shorts largest) {
+  const Ints first = (as<Ints>(largest) & 0xffff) >> 7;
+  const Ints second = as<Ints>(largest) >> 23;
+  const Ints both = first > second ? first : second;
+  return both > 14 ? both : 14;
+}
+
+FP8TRAIN_INLINE Floats powers_of_two(Ints exponents) { return as<Floats>((exponents + kFloatBias) << 23); }
+
+/// The step of a line, which two passes over it find.
+class Step {
+ public:
+  Step() = default;
+  FP8TRAIN_INLINE explicit Step(Ints largest_exponent)
+      : finite_(largest_exponent < 0xff), exponent_(largest_exponent - kFloatBias - 13) {}
+
+  /// In steps, so that they neither overflow nor vanish. The first number's bits make the second at most 1% larger.
+  FP8TRAIN_INLINE Floats add_squares(Floats sums, Floats pairs) const {
+    const Floats first = first_of(pairs) * inverse();
+    const Floats second = pairs * inverse();
+    return sums + multiply_add(first, first, second * second);
+  }
+
+  FP8TRAIN_INLINE void limit_norm(Floats squares) {
+    constexpr float kLargestSquares = 46000.0F * 46000.0F;  // Leaves room below 2^31 for what rounding adds.
+    const Ints doublings = ((as<Ints>(squares * (1 / kLargestSquares)) >> 23) - kFloatBias + 2) >> 1;
+    exponent_ += (doublings > 0) & finite_ ? doublings : 0;
+  }
+
+  /// To nearest even: adding 1.5 × 2^23 leaves the integer in the last bits.
+  FP8TRAIN_INLINE Words round(Floats pairs) const {
+    const auto first = as<Words>(multiply_add(first_of(pairs), inverse(), broadcast(0x1.8p23F)));
+    const auto second = as<Words>(multiply_add(second_of(pairs), inverse(), broadcast(0x1.8p23F)));
+    return (first & 0xffff) | second << 16;
+  }
+
+  FP8TRAIN_INLINE Floats size() const {
+    return finite_ ? powers_of_two(exponent_) : broadcast(std::numeric_limits<float>::quiet_NaN());
+  }
+
+ private:
+  FP8TRAIN_INLINE Floats inverse() const { return powers_of_two(-exponent_); }
+
+  Ints finite_;
+  Ints exponent_;
+};
+
+void row_to_fixed_point(float* row, std::int64_t words) {
+  Shorts codes{};
+  for (std::int64_t i = 0; i < words; i += kLanes) codes = raise_codes(codes, load(row + i));
+  Step step(spread_max(exponents_of(codes)));
+  Floats squares{};
+  for (std::int64_t i = 0; i < words; i += kLanes) squares = step.add_squares(squares, load(row + i));
+  step.limit_norm(spread_sum(squares));
+  Words corrections{};
+  for (std::int64_t i = 0; i < words; i += kLanes) {
+    const Words integers = step.round(load(row + i));
+    store_bits(row + i, integers);
+    corrections += multiply_pairs(integers, as<Words>(as<Longs>(integers) >> 32));
+  }
+  row[words] = step.size()[0];
+  store_bits(row + words + 1, spread_sum(corrections)[0]);
+}
+
+// ---- Multiplying. The instructions are written out: GCC 12 would hoist the products above the sums, and spill them.
+// So they also need no build of their own for VNNI.
+
+template <IntegerUnits Units>
+FP8TRAIN_INLINE Words add_products(Words sums, Words a, Words b) {
+#if defined(FP8TRAIN_CPU_EMULATION)
+  sums += multiply_pairs(a, b);
+#elif defined(FP8TRAIN_CPU_AVX512)
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#else
+  if constexpr (Units == IntegerUnits::MultiplyAdd) {
+    asm("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "+x"(a) : "x"(b));
+  } else {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  }
+#endif
+  return sums;
+}
+
+FP8TRAIN_INLINE Words add_halves(Words a, Words b) {
+  using Unsigned = std::uint16_t __attribute__((vector_size(sizeof(Words))));
+  return as<Words>(as<Unsigned>(a) + as<Unsigned>(b));
+}
+
+/// Not through a float: on a Zen 4, vbroadcastss costs this loop a third of its speed.
+FP8TRAIN_INLINE Words spread_word(const float* word) { return Words{} + load_bits<std::uint32_t>(word); }
+
+/// How many of a tile's vectors take Winograd's form. With two of three, half of all instructions multiply, as half
+/// of a Zen's four ports can.
+template <IntegerUnits Units>
+constexpr int kWinogradVectors = Units == IntegerUnits::Vnni ? 0 : 2;
+
+/// The integer sums of a tile, with their corrections still in them. If it is inlined, GCC 12 spills its sums.
+template <IntegerUnits Units, int Rows>
+[[gnu::noinline]] void sum_tile(const WordMatrix left, const float* right, std::int64_t words, Words* out) {
+  constexpr int kWinograd = kWinogradVectors<Units>;
+  Words sums[Rows * kTileVectors];
+#pragma GCC unroll 18
+  for (int i = 0; i < Rows * kTileVectors; ++i) sums[i] = Words{};
+
+  const auto next_rows = reinterpret_cast<std::uintptr_t>(left.row(Rows));
+  std::int64_t word = 0;
+  do {
+    prefetch(next_rows + word * Rows * sizeof(float));
+    Words b0[kTileVectors];
+    Words b1[kTileVectors];
+#pragma GCC unroll 3
+    for (int v = 0; v < kTileVectors; ++v) {
+      b0[v] = load_bits<Words>(right + word * kTileColumns + v * kLanes);
+      b1[v] = load_bits<Words>(right + (word + 1) * kTileColumns + v * kLanes);
+    }
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const Words a0 = spread_word(left.row(row) + word);
+      const Words a1 = spread_word(left.row(row) + word + 1);
+#pragma GCC unroll 3
+      for (int v = 0; v < kTileVectors; ++v) {
+        Words& sum = sums[row * kTileVectors + v];
+        sum = v < kWinograd ? add_products<Units>(sum, add_halves(a0, b1[v]), add_halves(a1, b0[v]))
+                            : add_products<Units>(add_products<Units>(sum, a0, b0[v]), a1, b1[v]);
+      }
+    }
+  } while ((word += 2) < words);
+
+#pragma GCC unroll 18
+  for (int i = 0; i < Rows * kTileVectors; ++i) out[i] = sums[i];
+}
+
+template <IntegerUnits Units, int Rows>
+void multiply_tile(const PackedMatmul& matmul, std::int64_t first_row) {
+  const WordMatrix left = matmul.left.from(first_row, 0);
+  Words sums[Rows * kTileVectors];
+  sum_tile<Units, Rows>(left, matmul.right.data, ceil_div(matmul.depth, 2), sums);
+
+  const std::int64_t trailer = words_for(Packing::Pair, matmul.depth);
+  const float* const steps = matmul.right.row(trailer);
+  const float* const corrections = matmul.right.row(trailer + 1);
+  const WordMatrix out = matmul.sums.from(first_row, 0);
+  const bool accumulate = matmul.accumulate;
+  for (int row = 0; row < Rows; ++row) {
+    const float step = left.row(row)[trailer];
+    const Words correction = spread_word(left.row(row) + trailer + 1);
+#pragma GCC unroll 3
+    for (int v = 0; v < kTileVectors; ++v) {
+      Words sum = sums[row * kTileVectors + v];
+      if (v < kWinogradVectors<Units>) sum -= correction + load_bits<Words>(corrections + v * kLanes);
+      const Floats value = __builtin_convertvector(as<Ints>(sum), Floats) * (step * load(steps + v * kLanes));
+      float* const to = out.row(row) + v * kLanes;
+      store(to, accumulate ? value + load(to) : value);
+    }
+  }
+}
+
+/// Covers the rows from `row` on with the tallest tiles that fit.
+template <IntegerUnits Units, int Rows = kFixedPointTileRows>
+void multiply_rows(const PackedMatmul& matmul, std::int64_t row = 0) {
+  for (; row + Rows <= matmul.rows; row += Rows) multiply_tile<Units, Rows>(matmul, row);
+  if constexpr (Rows > 1) {
+    if (row < matmul.rows) multiply_rows<Units, (Rows > 4 ? 4 : Rows / 2)>(matmul, row);
+  }
+}
+
+}  // namespace
+
+void left_to_fixed_point(const WordMatrix& left, std::int64_t lines, std::int64_t depth) {
+  for (std::int64_t line = 0; line < lines; ++line) row_to_fixed_point(left.row(line), words_for(Packing::Pair, depth));
+}
+
+void right_to_fixed_point(const WordMatrix& panel, std::int64_t depth) {
+  const std::int64_t words = words_for(Packing::Pair, depth);
+  for (std::int64_t column = 0; column < kTileColumns; column += kLanes) {
+    const WordMatrix lines{panel.data + column, kTileColumns};
+    Shorts codes{};
+    for (std::int64_t i = 0; i < words; ++i) codes = raise_codes(codes, load(lines.row(i)));
+    Step step(exponents_of(codes));
+    Floats squares{};
+    for (std::int64_t i = 0; i < words; ++i) squares = step.add_squares(squares, load(lines.row(i)));
+    step.limit_norm(squares);
+    Words corrections{};
+    for (std::int64_t i = 0; i < words; i += 2) {
+      const Words even = step.round(load(lines.row(i)));
+      const Words odd = step.round(load(lines.row(i + 1)));
+      store_bits(lines.row(i), even);
+      store_bits(lines.row(i + 1), odd);
+      corrections += multiply_pairs(even, odd);
+    }
+    store(lines.row(words), step.size());
+    store_bits(lines.row(words + 1), corrections);
+  }
+}
+
+void multiply_fixed_point(const PackedMatmul& matmul, IntegerUnits units) {
+  using enum IntegerUnits;
+  if (units == VnniAndAdders) return multiply_rows<VnniAndAdders>(matmul);
+  multiply_rows<kLanes == 16 ? Vnni : MultiplyAdd>(matmul);
+}
+
+FP8TRAIN_CPU_END
