@@ -319,6 +319,8 @@ struct SumLosses {
 // image, and a result has a pixel for each of its stops.
 
 /// out[stop, f] = Σ in[pixel, c] · weight[f, the pixel's place, c] + bias[f], summed as in Matmul. The padding is zero.
+/// With 16-bit inputs, the pixels under a window, and a filter's weights, may be added to each other in FP32 before
+/// they are multiplied. An infinity may then give NaN.
 struct Convolve {
   Window window;
   Tensor in;

@@ -5,11 +5,13 @@ set(sources
   attention/cached.cpp
   attention/forward.cpp
   cast.cpp
-  convolution.cpp
+  convolution/patches.cpp
+  convolution/winograd.cpp
   cross_entropy.cpp
   dispatch.cpp
   elements.cpp
   elementwise.cpp
+  matmul/few_rows.cpp
   matmul/matmul.cpp
   matmul/pack.cpp
   matmul/sparse.cpp

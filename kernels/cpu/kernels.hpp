@@ -44,7 +44,7 @@ void run(const Context& context, const op::RotateBackward& op);
 void run(const Context& context, const op::CrossEntropy& op);
 void run(const Context& context, const op::SumLosses& op);
 
-// convolution.cpp
+// convolution/
 void run(const Context& context, const op::Convolve& op);
 void run(const Context& context, const op::ConvolveBackward& op);
 

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
+#include "kernels/cpu/simd.hpp"
 
 FP8TRAIN_CPU_BEGIN
 namespace {
@@ -30,6 +31,21 @@ void transpose_stored(const Context& context, const Tensor& from, const Tensor& 
   });
 }
 
+/// In order. A few rows at a time, so that a sum is not stored and loaded again for each.
+template <DType D>
+void add_rows(float* sums, const Stored<D>* rows, Extent extent) {
+  constexpr std::int64_t kRows = 8;
+  for (std::int64_t first = 0; first < extent.rows; first += kRows) {
+    const std::int64_t end = std::min(first + kRows, extent.rows);
+    for (std::int64_t column = 0; column < extent.columns; column += kLanes) {
+      const std::int64_t count = extent.columns - column;
+      Floats sum = load(sums + column, count);
+      for (std::int64_t row = first; row < end; ++row) sum += load<D>(rows + row * extent.columns + column, count);
+      store(sums + column, sum, count);
+    }
+  }
+}
+
 }  // namespace
 
 void run(const Context& context, const op::Transpose& op) {
@@ -43,9 +59,10 @@ void run(const Context& context, const op::ColumnSums& op) {
   const ColumnTotals totals(context, extent);
   parallel_for(context, extent.rows, totals.grain(), [&](const Chunk& chunk) {
     float* sums = totals.start(chunk);
-    for (std::int64_t row = chunk.begin; row < chunk.end; ++row) {
-      add_elements(sums, in, row * extent.columns, extent.columns);
-    }
+    with_plain_dtype(in.dtype(), [&]<DType D>() {
+      add_rows<D>(sums, in.codes<Stored<D>>() + chunk.begin * extent.columns,
+                  {chunk.end - chunk.begin, extent.columns});
+    });
   });
   totals.add_into(op.sums);
 }

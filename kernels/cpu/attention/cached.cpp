@@ -1,9 +1,11 @@
-// Attention of a few new tokens against a cache. The query heads of a group share one pass over its keys and values.
+// Attention of a few new tokens against a cache. A task is one query head of one token.
 #include <cstring>
 
 #include "kernels/common/exponential.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
+#include "kernels/cpu/prefetcher.hpp"
+#include "kernels/cpu/simd.hpp"
 
 FP8TRAIN_CPU_BEGIN
 namespace {
@@ -25,6 +27,54 @@ void softmax(float* scores, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) scores[i] *= inverse;
 }
 
+/// The keys or the values of one head.
+template <DType D>
+struct CachedRows {
+  const Stored<D>* data;
+  std::int64_t stride;
+  std::int64_t count;
+  std::int64_t size;
+
+  FP8TRAIN_INLINE Floats vector(std::int64_t row, std::int64_t first) const {
+    return load<D>(data + row * stride + first, size - first);
+  }
+};
+
+/// The weights have pushed the cache out to memory, and its rows lie too far apart for the CPU to fetch them ahead.
+/// So this asks for later keys, and for the values.
+template <DType D>
+void score(const float* query, const CachedRows<D> keys, const CachedRows<D> values, float scale, float* scores) {
+  constexpr std::int64_t kRowsAhead = 16;
+  for (std::int64_t row = 0; row < keys.count; ++row) {
+    const auto key = reinterpret_cast<std::uintptr_t>(keys.data + row * keys.stride);
+    const auto value = reinterpret_cast<std::uintptr_t>(values.data + row * keys.stride);
+    for (std::int64_t byte = 0; byte < keys.size * size_of(D); byte += kLineBytes) {
+      prefetch(key + kRowsAhead * keys.stride * size_of(D) + byte);
+      prefetch(value + byte);
+    }
+    Floats sum{};
+    for (std::int64_t i = 0; i < keys.size; i += kLanes) sum = multiply_add(load(query + i), keys.vector(row, i), sum);
+    scores[row] = scale * sum_lanes(sum);
+  }
+}
+
+template <DType D>
+void sum_weighted(const float* weights, const CachedRows<D> values, float* sums) {
+  constexpr int kVectors = 4;
+  for (std::int64_t first = 0; first < values.size; first += kVectors * kLanes) {
+    Floats part[kVectors] = {};
+    for (std::int64_t row = 0; row < values.count; ++row) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const std::int64_t i = first + v * kLanes;
+        if (i < values.size) part[v] = multiply_add(broadcast(weights[row]), values.vector(row, i), part[v]);
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) store(sums + first + v * kLanes, part[v]);
+  }
+}
+
 }  // namespace
 
 void run(const Context& context, const op::CachedAttention& op) {
@@ -35,43 +85,29 @@ void run(const Context& context, const op::CachedAttention& op) {
   const Elements out(op.out);
   const Extent extent = extent_of(op.qkv);
   const std::int64_t groups = op.key_value_heads;
-  const std::int64_t members = op.heads / groups;
   const std::int64_t size = extent.columns / (op.heads + 2 * groups);
   const std::int64_t length = op.past + extent.rows;
-  const WorkerRows group_rows(context, members * size);
-  const WorkerRows score_rows(context, members * length);
-  const WorkerRows buffers(context, size);
+  const WorkerRows head_rows(context, size);
+  const WorkerRows score_rows(context, length);
 
-  parallel_for(context, extent.rows * groups, grain_for(members * size * length), [&](const Chunk& chunk) {
-    float* __restrict heads = group_rows.of(chunk);  // The queries, and then the results.
-    float* __restrict scores = score_rows.of(chunk);
+  parallel_for(context, extent.rows * op.heads, grain_for(4 * size * length), [&](const Chunk& chunk) {
+    float* const features = head_rows.of(chunk);  // The query, and then the result.
+    float* const scores = score_rows.of(chunk);
     for (std::int64_t item = chunk.begin; item < chunk.end; ++item) {
-      const std::int64_t token = item / groups;
-      const std::int64_t group = item % groups;
+      const std::int64_t token = item / op.heads;
+      const std::int64_t head = item % op.heads;
+      const std::int64_t group = head / (op.heads / groups);
       const std::int64_t seen = op.past + token + 1;
-      const auto cached = [&](std::int64_t row, std::int64_t head) {
-        return cache.view((row * 2 * groups + head) * size, size, buffers.of(chunk));
-      };
-
-      qkv.read(token * extent.columns + group * members * size, members * size, heads);
-      for (std::int64_t row = 0; row < seen; ++row) {
-        const float* key = cached(row, group);
-        for (std::int64_t member = 0; member < members; ++member) {
-          const float* query = heads + member * size;
-          scores[member * seen + row] = op.scale * sum_over(size, [&](std::int64_t i) { return query[i] * key[i]; });
-        }
-      }
-      for (std::int64_t member = 0; member < members; ++member) softmax(scores + member * seen, seen);
-
-      std::fill_n(heads, members * size, 0.0F);
-      for (std::int64_t row = 0; row < seen; ++row) {
-        const float* value = cached(row, groups + group);
-        for (std::int64_t member = 0; member < members; ++member) {
-          const float weight = scores[member * seen + row];
-          for (std::int64_t i = 0; i < size; ++i) heads[member * size + i] += weight * value[i];
-        }
-      }
-      out.write(item * members * size, members * size, heads);
+      qkv.read(token * extent.columns + head * size, size, features);
+      std::fill(features + size, features + round_up(size, kLanes), 0.0F);
+      with_plain_dtype(cache.dtype(), [&]<DType D>() {
+        const CachedRows<D> keys{cache.codes<Stored<D>>() + group * size, 2 * groups * size, seen, size};
+        const CachedRows<D> values{keys.data + groups * size, keys.stride, seen, size};
+        score(features, keys, values, op.scale, scores);
+        softmax(scores, seen);
+        sum_weighted(scores, values, features);
+      });
+      out.write(item * size, size, features);
     }
   });
 }

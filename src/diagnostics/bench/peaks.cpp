@@ -52,6 +52,8 @@ void measure_memory(Harness& harness) {
   const op::Add add{.a = vector(), .b = vector(), .out = vector()};
   harness.measure_peak("memory copy", traffic({add.a, add.out}),
                        [&] { backend.copy(add.out.data(), add.a.data(), add.a.nbytes()); });
+  const op::Amax read{.in = add.a, .amax = Tensor::empty(harness.device(), {1}, DType::F32)};
+  harness.measure_peak("memory read", traffic({read.in}), [&] { backend.run(read); });
   harness.measure_peak("memory add", traffic({add.a, add.b, add.out}), [&] { backend.run(add); });
 }
 

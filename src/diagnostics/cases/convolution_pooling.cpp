@@ -199,6 +199,11 @@ void add_convolution_pooling_cases(Table& table) {
   // Enough channels to read the patches in place, and more stops than a band holds.
   const Geometry deep({1, 21, 19, 34}, {.size = 3, .stride = 2, .padding = 1}, 35);
   for (const DType half : {DType::BF16, DType::F16}) table.add("convolve", convolve, half, deep, kWhole, kNormal);
+  // Enough channels for Winograd's filtering, with tiles that overhang the result, and more of them than a band holds.
+  for (const DType half : {DType::BF16, DType::F16}) {
+    table.add("convolve", convolve, half, Geometry({3, 9, 7, 19}, {.size = 3, .padding = 1}, 35), kWhole, kNormal);
+    table.add("convolve", convolve, half, Geometry({1, 7, 6, 16}, {.size = 3}, 5), kWhole, kNanInside);
+  }
   table.add("max_pool", max_pool, DType::BF16, Geometry({9, 16, 16, 32}, {.size = 2, .stride = 2}, 32), kNormal);
 }
 

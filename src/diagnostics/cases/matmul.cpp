@@ -148,6 +148,7 @@ void add_small_cases(Table& table, const Variant& variant) {
   add_rotations(table, variant, {1, 10, 17});
   add_rotations(table, variant, {10, 17, 712});
   add_case(table, variant, {1, 1, 1});
+  add_case(table, variant, {4, 37, 75}, kNormal, kNanInside);
   add_case(table, variant, {130, 133, 131});
   const Shape size{7, 19, 150};
   for (const Fill& fill : {kZeros, kTiny, kWide}) add_case(table, variant, size, fill);

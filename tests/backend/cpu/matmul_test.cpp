@@ -167,7 +167,7 @@ TEST_CASE("beside outliers of 10,000 times the rest, fixed point adds under 1% t
   }
 }
 
-TEST_CASE("a row of a matmul is bitwise identical whatever the rows around it") {
+TEST_CASE("a row of a matmul is bitwise identical whatever the rows around it, among up to four and among more") {
   constexpr std::int64_t kRows = 61;
   constexpr std::int64_t kColumns = 29;
   constexpr std::int64_t kDepth = 800;
@@ -182,11 +182,14 @@ TEST_CASE("a row of a matmul is bitwise identical whatever the rows around it") 
     };
     const Tensor a = inexact(kRows);
     const Tensor b = inexact(kColumns);
-    const std::vector<float> whole = result_of({.a = a, .b = b, .fixed_point = fixed_point}, {kRows, kColumns});
-    for (const std::int64_t first : {1, 2, 3, 50, 60}) {
-      const std::vector<float> part =
-          result_of({.a = a.slice(first, kRows), .b = b, .fixed_point = fixed_point}, {kRows - first, kColumns});
-      CHECK(std::equal(part.begin(), part.end(), whole.begin() + first * kColumns));
+    const auto last_rows = [&](std::int64_t rows) {
+      return result_of({.a = a.slice(kRows - rows, kRows), .b = b, .fixed_point = fixed_point}, {rows, kColumns});
+    };
+    for (const auto& [fewer, more] :
+         {std::pair{60, 61}, {59, 61}, {58, 61}, {11, 61}, {5, 61}, {1, 4}, {2, 4}, {3, 4}}) {
+      CAPTURE(fewer, more);
+      const std::vector<float> part = last_rows(fewer);
+      CHECK(std::equal(part.rbegin(), part.rend(), last_rows(more).rbegin()));
     }
   }
 }

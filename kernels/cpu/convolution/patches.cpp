@@ -11,6 +11,7 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/cpu/convolution/winograd.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
 #include "kernels/cpu/matmul/pack.hpp"
@@ -303,6 +304,7 @@ void add_weight_gradient(const Context& context, const Scan& scan, const op::Con
 }  // namespace
 
 void run(const Context& context, const op::Convolve& op) {
+  if (suits_winograd(op)) return convolve_by_winograd(context, op);
   Scan scan(op.window, op.in.shape());
   const std::int64_t filters = op.out.size(-1);
   const std::int64_t depth = scan.patch_size();
