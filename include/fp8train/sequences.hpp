@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "fp8train/tensor.hpp"
 
@@ -21,7 +22,7 @@ class Sequences {
             std::optional<std::int64_t> first_example = std::nullopt);
 
   /// The sum of the lengths.
-  std::int64_t tokens() const { return positions_.numel(); }
+  std::int64_t tokens() const { return tokens_; }
   /// The largest of them.
   std::int64_t max_length() const { return max_length_; }
   /// I32 [sequences + 1]: each sequence's first row, and then tokens().
@@ -31,8 +32,19 @@ class Sequences {
 
   // The rest is for the library's own use.
 
-  /// I64 [tokens]: a number for each token that is unique within the step. Defined if `first_example` was given.
+  /// I64 [tokens]: the number by which dropout knows each token. If it is not defined, that is the token's row.
   const Tensor& token_keys() const { return token_keys_; }
+  /// Whether those numbers are unique within the step, and not only within the micro-batch.
+  bool has_step_keys() const { return first_example_.has_value(); }
+
+  /// Some distinct rows, each with the dropout mask that it has here. They have no offsets or positions, so they serve
+  /// only layers that treat each token alone.
+  Sequences subset(std::span<const std::int32_t> rows) const;
+  /// A subset's rows of `x`, which has one for each of all tokens. If this is no subset, `x` itself.
+  Tensor gather(const Tensor& x) const;
+  /// The reverse, with zeros in the other rows.
+  Tensor scatter(const Tensor& x) const;
+
   /// `tokens` more of the one sequence that `cache` holds.
   Sequences(const Device& device, detail::KvCache& cache, std::int32_t tokens);
   detail::KvCache* cache() const { return cache_; }
@@ -41,6 +53,11 @@ class Sequences {
   Tensor offsets_;
   Tensor positions_;
   Tensor token_keys_;
+  Tensor rows_;    ///< Of a subset: where each of its tokens lies among all.
+  Tensor places_;  ///< Of a subset: for each of all tokens its row here, or -1.
+  std::vector<std::int32_t> host_offsets_ = {0};
+  std::optional<std::int64_t> first_example_;
+  std::int64_t tokens_ = 0;
   std::int64_t max_length_ = 0;
   detail::KvCache* cache_ = nullptr;
 };

@@ -33,13 +33,19 @@ Initializer fan_in_uniform(std::int64_t in_features) {
   return init::uniform(1 / std::sqrt(static_cast<float>(std::max<std::int64_t>(in_features, 1))));
 }
 
-op::DropoutMask mask_of(const ModuleBase& module, float rate, const Tensor& row_keys) {
+op::DropoutMask mask_of(const ModuleBase& module, float rate) {
   const ModelContext& context = module.impl().context();
   if (!context.tape->training()) return {};
-  return {.rate = rate,
-          .site = hash_name(module.impl().place.name),
-          .key = row_keys.defined() ? context.step_key : context.micro_batch_key,
-          .row_keys = row_keys};
+  return {.rate = rate, .site = hash_name(module.impl().place.name), .key = context.micro_batch_key};
+}
+
+op::DropoutMask mask_of(const ModuleBase& module, float rate, const Sequences& sequences) {
+  const ModelContext& context = module.impl().context();
+  if (!context.tape->training()) return {};
+  op::DropoutMask mask = mask_of(module, rate);
+  mask.row_keys = sequences.token_keys();
+  if (sequences.has_step_keys()) mask.key = context.step_key;
+  return mask;
 }
 
 }  // namespace fp8train

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "fp8train/module.hpp"
+#include "fp8train/sequences.hpp"
 #include "kernels/operations.hpp"
 #include "ops/tape.hpp"
 #include "ops/weight.hpp"
@@ -24,7 +25,9 @@ Tensor input_of(const ModuleBase& module, const Tensor& x);
 /// Uniform within ±1/√in_features.
 Initializer fan_in_uniform(std::int64_t in_features);
 
-/// Drops nothing in evaluation. Without `row_keys`, rows count from the start of the micro-batch.
-op::DropoutMask mask_of(const ModuleBase& module, float rate, const Tensor& row_keys);
+/// Drops nothing in evaluation. Rows count from the start of the micro-batch.
+op::DropoutMask mask_of(const ModuleBase& module, float rate);
+/// The same with rows that go by their tokens' keys.
+op::DropoutMask mask_of(const ModuleBase& module, float rate, const Sequences& sequences);
 
 }  // namespace fp8train

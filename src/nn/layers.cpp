@@ -57,7 +57,7 @@ Tensor attend(const ModuleBase& layer, const AttentionOptions& options, bool cau
                     .key_value_heads = options.key_value_heads.value_or(options.heads),
                     .scale = options.scale,
                     .causal = causal,
-                    .dropout = mask_of(layer, options.dropout, sequences.token_keys()),
+                    .dropout = mask_of(layer, options.dropout, sequences),
                     .layer = &layer});
 }
 
@@ -130,7 +130,7 @@ PendingResidual pending_norm(const RmsNorm& norm, const Residual& x) {
 
 Dropout::Dropout(float rate) : rate_(checked_rate(rate)) {}
 
-Tensor Dropout::forward(const Tensor& x) { return dropout(input_of(*this, x), mask_of(*this, rate_, {})); }
+Tensor Dropout::forward(const Tensor& x) { return dropout(input_of(*this, x), mask_of(*this, rate_)); }
 
 Tensor Dropout::forward(const Tensor& x, const Sequences& sequences) {
   require_device(name_of(*this), sequences.offsets(), x.device());
@@ -138,7 +138,7 @@ Tensor Dropout::forward(const Tensor& x, const Sequences& sequences) {
     fail<UsageError>("{}: {} does not have a row for each of {} tokens", name_of(*this), describe(x),
                      sequences.tokens());
   }
-  return dropout(input_of(*this, x), mask_of(*this, rate_, sequences.token_keys()));
+  return dropout(input_of(*this, x), mask_of(*this, rate_, sequences));
 }
 
 Rotary::Rotary(RotaryOptions options) : options_(std::move(options)) {

@@ -31,7 +31,7 @@ Tensor Adapter::forward(const Tensor& x, const Sequences& sequences) {
   if (!scale_.defined() || scale_.device() != x.device()) upload_constants(x.device());
   const LowRank layer{
       .a = weight_of(a_), .b = weight_of(b_), .out_features = out_features_, .scale = scale_, .rows_of_b = rows_of_b_};
-  const op::DropoutMask mask = mask_of(*this, static_cast<float>(settings_.dropout), sequences.token_keys());
+  const op::DropoutMask mask = mask_of(*this, static_cast<float>(settings_.dropout), sequences);
   return low_rank(tape_of(*this), layer, dropout(x, mask));
 }
 
