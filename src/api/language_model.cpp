@@ -71,17 +71,11 @@ Tensor LanguageModel::logits(const Batch& batch) {
 }
 
 TargetLogits LanguageModel::target_logits(const Batch& batch) {
-  const std::vector<std::int32_t> targets = shifted_labels(trainer::view_of(batch));
-  std::vector<std::int32_t> rows;
-  std::vector<std::int32_t> labels;
-  for (std::int32_t row = 0; row < std::ssize(targets); ++row) {
-    if (targets[row] == kIgnoreLabel) continue;
-    rows.push_back(row);
-    labels.push_back(targets[row]);
-  }
+  std::vector<std::int32_t> labels = shifted_labels(trainer::view_of(batch));
+  const std::vector<std::int32_t> rows = supervised_rows(labels);
+  std::erase(labels, kIgnoreLabel);
   const Device& device = impl_->runtime.device();
-  return {.logits = impl_->model->logits(device, trainer::view_of(batch),
-                                         Tensor::from_host(device, {std::ssize(rows)}, rows)),
+  return {.logits = impl_->model->logits(device, trainer::view_of(batch), rows),
           .labels = Tensor::from_host(device, {std::ssize(labels)}, labels)};
 }
 

@@ -4,12 +4,17 @@
 #include <array>
 #include <utility>
 
+#include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "fp8train/math.hpp"
 #include "ops/kv_cache.hpp"
 
 namespace fp8train {
 namespace {
+
+/// From this share of the rows on, the last block computes all: leaving out so few saves little time, and the gathered
+/// copies could take more memory than it frees.
+constexpr double kDenseShare = 0.75;
 
 void check_ids(std::span<const std::int32_t> ids, const ModelConfig& config) {
   for (const std::int32_t id : ids)
@@ -51,20 +56,28 @@ std::vector<std::int32_t> shifted_labels(const TokenBatch& batch) {
   return targets;
 }
 
+std::vector<std::int32_t> supervised_rows(std::span<const std::int32_t> targets) {
+  std::vector<std::int32_t> rows;
+  for (std::int32_t row = 0; row < std::ssize(targets); ++row)
+    if (targets[row] != kIgnoreLabel) rows.push_back(row);
+  return rows;
+}
+
 CausalLm::CausalLm(ModelConfig config) : config_(std::move(config)) {}
 
 Loss CausalLm::loss(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const std::vector<std::int32_t> targets = shifted_labels(batch);
   const Call call(*this);
-  return head().cross_entropy(decode(upload(device, batch.tokens), sequences), targets);
+  return head().cross_entropy(decode_rows(upload(device, batch.tokens), sequences, supervised_rows(targets)), targets);
 }
 
 Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const std::vector<std::int32_t> targets = shifted_labels(batch);
   const Call call(*this);
-  Tensor of_next = head().log_probabilities(decode(upload(device, batch.tokens), sequences), targets);
+  Tensor of_next =
+      head().log_probabilities(decode_rows(upload(device, batch.tokens), sequences, supervised_rows(targets)), targets);
   if (targets.empty()) return of_next;
   // The last row predicts nothing, and nothing predicts the first.
   const std::int64_t last = std::ssize(targets) - 1;
@@ -74,14 +87,20 @@ Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch
 Tensor CausalLm::hidden_states(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const Call call(*this);
-  return decode(upload(device, batch.tokens), sequences);
+  return decode(upload(device, batch.tokens), sequences, sequences);
 }
 
-Tensor CausalLm::logits(const Device& device, const TokenBatch& batch, const Tensor& rows) {
+Tensor CausalLm::logits(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const Call call(*this);
-  const Tensor hidden = decode(upload(device, batch.tokens), sequences);
-  return head().logits(rows.defined() ? take_rows(hidden, rows) : hidden);
+  return head().logits(decode(upload(device, batch.tokens), sequences, sequences));
+}
+
+Tensor CausalLm::logits(const Device& device, const TokenBatch& batch, std::span<const std::int32_t> rows) {
+  const Sequences sequences = checked_sequences(device, batch, config_);
+  const Call call(*this);
+  const Tensor hidden = decode_rows(upload(device, batch.tokens), sequences, rows);
+  return head().logits(take_rows(hidden, upload(device, rows)));
 }
 
 std::vector<float> CausalLm::next_logits(const Device& device, std::span<const std::int32_t> tokens) {
@@ -102,10 +121,18 @@ std::vector<float> CausalLm::next_logits(const Device& device, std::span<const s
   return logits;
 }
 
+Tensor CausalLm::decode_rows(const Tensor& tokens, const Sequences& sequences, std::span<const std::int32_t> rows) {
+  const bool is_dense = static_cast<double>(rows.size()) >= kDenseShare * static_cast<double>(sequences.tokens());
+  // A memory plan's batch also stands for those that have nearly as many tokens, and more targets.
+  if (is_dense || !backend_of(tokens).holds_values()) return decode(tokens, sequences, sequences);
+  const Sequences outputs = sequences.subset(rows);
+  return outputs.scatter(decode(tokens, sequences, outputs));
+}
+
 std::vector<float> CausalLm::last_logits(const Tensor& tokens, const Sequences& sequences) {
   const Call call(*this);
-  const std::int64_t rows = sequences.tokens();
-  return head()(decode(tokens, sequences).slice(rows - 1, rows)).to_floats();
+  const auto last = static_cast<std::int32_t>(sequences.tokens() - 1);
+  return head()(decode_rows(tokens, sequences, std::array{last}).slice(last, last + 1)).to_floats();
 }
 
 }  // namespace fp8train

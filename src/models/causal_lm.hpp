@@ -24,6 +24,8 @@ struct TokenBatch {
 
 /// Each position's target: the next label of its own example, or kIgnoreLabel.
 std::vector<std::int32_t> shifted_labels(const TokenBatch& batch);
+/// The positions whose target is not kIgnoreLabel.
+std::vector<std::int32_t> supervised_rows(std::span<const std::int32_t> targets);
 
 /// A model that predicts each token from those before it. It is the root module: give it to an Engine.
 class CausalLm : public ModuleBase {
@@ -36,8 +38,9 @@ class CausalLm : public ModuleBase {
   Loss loss(const Device& device, const TokenBatch& batch);
   Tensor log_probabilities(const Device& device, const TokenBatch& batch);
   Tensor hidden_states(const Device& device, const TokenBatch& batch);
-  /// Of all tokens, or of the rows that I32 `rows` names.
-  Tensor logits(const Device& device, const TokenBatch& batch, const Tensor& rows = {});
+  Tensor logits(const Device& device, const TokenBatch& batch);
+  /// Only of these distinct rows.
+  Tensor logits(const Device& device, const TokenBatch& batch, std::span<const std::int32_t> rows);
 
   /// The logits of the token that follows `tokens`. Call it under an Engine::Evaluation.
   std::vector<float> next_logits(const Device& device, std::span<const std::int32_t> tokens);
@@ -56,11 +59,13 @@ class CausalLm : public ModuleBase {
  protected:
   explicit CausalLm(ModelConfig config);
 
-  /// I32 [tokens] to the head's input, [tokens, features].
-  virtual Tensor decode(const Tensor& tokens, const Sequences& sequences) = 0;
+  /// I32 [tokens] to the head's input, [outputs.tokens(), features]. `outputs` is `sequences`, or a subset of them.
+  virtual Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) = 0;
   virtual Linear& head() = 0;
 
  private:
+  /// The head's input, [tokens, features], for a caller that reads only these distinct rows. The others may be zeros.
+  Tensor decode_rows(const Tensor& tokens, const Sequences& sequences, std::span<const std::int32_t> rows);
   std::vector<float> last_logits(const Tensor& tokens, const Sequences& sequences);
 
   ModelConfig config_;

@@ -58,6 +58,15 @@ void initialize(const Linear& layer, float deviation);
 /// From a token's features to its logits.
 Linear make_head(const Embedding& tokens, bool tied);
 
+/// Each block takes the rows of `sequences`, and gives those of its third argument. The next block's attention reads
+/// every row, so only the last can give fewer.
+template <class Block>
+Residual run_blocks(const ModuleList<Block>& blocks, Residual x, const Sequences& sequences, const Sequences& outputs) {
+  for (std::size_t layer = 0; layer < blocks.size(); ++layer)
+    x = blocks[layer](x, sequences, layer + 1 < blocks.size() ? sequences : outputs);
+  return x;
+}
+
 // ---- Naming its weights
 
 /// For a parameter that has transformers' name. Files saved without the head lack the prefix "model.", and a tied

@@ -1,5 +1,6 @@
 // GPT-2 (Radford et al., 2019), with the options and names that transformers gives it.
 #include <cmath>
+#include <utility>
 
 #include "io/json.hpp"
 #include "models/family.hpp"
@@ -80,8 +81,8 @@ class Gpt2Attention : public Module<Gpt2Attention> {
     initialize(out_, hyper.branch_deviation());
   }
 
-  Tensor forward(const Tensor& x, const Sequences& sequences) {
-    return dropout_(out_(attend_(qkv_(x, sequences), sequences), sequences), sequences);
+  Tensor forward(const Tensor& x, const Sequences& sequences, const Sequences& outputs) {
+    return dropout_(out_(outputs.gather(attend_(qkv_(x, sequences), sequences)), outputs), outputs);
   }
 
  private:
@@ -129,11 +130,12 @@ class Gpt2Block : public Module<Gpt2Block> {
     register_module("mlp", mlp_);
   }
 
-  Residual forward(Residual x, const Sequences& sequences) {
+  Residual forward(Residual x, const Sequences& sequences, const Sequences& outputs) {
     x = attention_norm_(x);
-    x.branch = attention_(x.branch, sequences);
+    x.branch = attention_(x.branch, sequences, outputs);
+    x.stream = outputs.gather(x.stream);
     x = mlp_norm_(x);
-    x.branch = mlp_(x.branch, sequences);
+    x.branch = mlp_(x.branch, outputs);
     return x;
   }
 
@@ -181,9 +183,9 @@ class Gpt2 : public CausalLm {
   }
 
  private:
-  Tensor decode(const Tensor& tokens, const Sequences& sequences) override {
+  Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
     Residual x{.branch = dropout_(add(tokens_(tokens), positions_(sequences.positions())), sequences)};
-    for (std::size_t layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, sequences);
+    x = run_blocks(blocks_, std::move(x), sequences, outputs);
     return final_norm_(x).branch;
   }
 

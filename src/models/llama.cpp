@@ -25,8 +25,8 @@ class LlamaAttention : public Module<LlamaAttention> {
     initialize(out_, hyper.initial_deviation);
   }
 
-  Tensor forward(const LayerInput& x, const Sequences& sequences) {
-    return out_(attend_(rotate_(qkv_(x, sequences), sequences), sequences), sequences);
+  Tensor forward(const LayerInput& x, const Sequences& sequences, const Sequences& outputs) {
+    return out_(outputs.gather(attend_(rotate_(qkv_(x, sequences), sequences), sequences)), outputs);
   }
 
  private:
@@ -67,10 +67,11 @@ class LlamaBlock : public Module<LlamaBlock> {
     register_module("mlp", mlp_);
   }
 
-  Residual forward(const Residual& x, const Sequences& sequences) {
+  Residual forward(const Residual& x, const Sequences& sequences, const Sequences& outputs) {
     PendingResidual normed = pending_norm(attention_norm_, x);
-    normed = pending_norm(mlp_norm_, {.stream = normed.stream, .branch = attention_(normed.branch, sequences)});
-    return {.stream = normed.stream, .branch = mlp_(normed.branch, sequences)};
+    const Tensor attended = attention_(normed.branch, sequences, outputs);  // Only this writes the stream.
+    normed = pending_norm(mlp_norm_, {.stream = outputs.gather(normed.stream), .branch = attended});
+    return {.stream = normed.stream, .branch = mlp_(normed.branch, outputs)};
   }
 
  private:
@@ -117,10 +118,8 @@ class Llama : public CausalLm {
   }
 
  private:
-  Tensor decode(const Tensor& tokens, const Sequences& sequences) override {
-    Residual x{.branch = tokens_(tokens)};
-    for (std::size_t layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, sequences);
-    return final_norm_(x).branch;
+  Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
+    return final_norm_(run_blocks(blocks_, {.branch = tokens_(tokens)}, sequences, outputs)).branch;
   }
 
   Linear& head() override { return head_; }

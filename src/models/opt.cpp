@@ -1,5 +1,6 @@
 // OPT (Zhang et al., 2022), with the options and names that transformers gives it.
 #include <optional>
+#include <utility>
 
 #include "io/json.hpp"
 #include "models/family.hpp"
@@ -82,21 +83,23 @@ class OptBlock : public Module<OptBlock> {
     for (const LoraLinear* layer : {&qkv_, &out_, &up_, &down_}) initialize(*layer, hyper.initial_deviation);
   }
 
-  Residual forward(Residual x, const Sequences& sequences) {
+  Residual forward(Residual x, const Sequences& sequences, const Sequences& outputs) {
     if (!norms_first_) {
-      const Tensor middle = attention_norm_(Residual{x.branch, attention(x.branch, sequences)}).branch;
-      return {.branch = mlp_norm_(Residual{middle, mlp(middle, sequences)}).branch};
+      const Tensor attended = attention(x.branch, sequences, outputs);
+      const Tensor middle = attention_norm_(Residual{outputs.gather(x.branch), attended}).branch;
+      return {.branch = mlp_norm_(Residual{middle, mlp(middle, outputs)}).branch};
     }
     x = attention_norm_(x);
-    x.branch = attention(x.branch, sequences);
+    x.branch = attention(x.branch, sequences, outputs);
+    x.stream = outputs.gather(x.stream);
     x = mlp_norm_(x);
-    x.branch = mlp(x.branch, sequences);
+    x.branch = mlp(x.branch, outputs);
     return x;
   }
 
  private:
-  Tensor attention(const Tensor& x, const Sequences& sequences) {
-    return attention_dropout_(out_(attend_(qkv_(x, sequences), sequences), sequences), sequences);
+  Tensor attention(const Tensor& x, const Sequences& sequences, const Sequences& outputs) {
+    return attention_dropout_(out_(outputs.gather(attend_(qkv_(x, sequences), sequences)), outputs), outputs);
   }
 
   Tensor mlp(const Tensor& x, const Sequences& sequences) {
@@ -155,17 +158,17 @@ class Opt : public CausalLm {
   }
 
  private:
-  Tensor decode(const Tensor& tokens, const Sequences& sequences) override {
+  Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
     Residual x{.branch = tokens_(tokens)};
     if (project_in_) x.branch = (*project_in_)(x.branch, sequences);
     x.branch = add(x.branch, positions_(sequences.positions(), kFirstPosition));
-    for (std::size_t layer = 0; layer < blocks_.size(); ++layer) x = blocks_[layer](x, sequences);
+    x = run_blocks(blocks_, std::move(x), sequences, outputs);
     if (final_norm_) {
       x.branch = (*final_norm_)(x).branch;
     } else if (x.stream.defined()) {
       x.branch = add(x.stream, x.branch);
     }
-    return project_out_ ? (*project_out_)(x.branch, sequences) : x.branch;
+    return project_out_ ? (*project_out_)(x.branch, outputs) : x.branch;
   }
 
   Linear& head() override { return head_; }

@@ -114,6 +114,29 @@ TEST_CASE("graphs spare a warm step most of its calls") {
   CHECK(varied.graph_instantiations == 0);
 }
 
+TEST_CASE("a new count of targets leaves the other blocks their graphs") {
+  if (!cuda::HeldLaunches::kClearsPadding) SKIP_TEST("no launch recurs byte for byte");
+  constexpr int kBlocks = 6;
+  const TempDir folder;
+  folder.write("config.json", R"({"model_type": "qwen2", "vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 6,
+                                  "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 16})");
+  const Machine machine;
+  const Runtime runtime(make_cuda_device());
+  const auto model = load_model(ModelFiles(folder.path().string()), {.from_scratch = true});
+  Engine engine(runtime, *model, {});
+  const auto replays_with = [&](int targets) {
+    const Counters before = machine.counters();
+    const TokenRows rows = TokenRows().add(1, 128, targets);
+    engine.backward(model->loss(runtime.device(), {rows.tokens, rows.labels, rows.lengths}));
+    const Counters after = machine.counters();
+    engine.step();
+    return after.graph_launches - before.graph_launches - (after.graph_instantiations - before.graph_instantiations);
+  };
+  for (int step = 0; step < 3; ++step) replays_with(10);
+  // At least their forward passes. In the backward pass, the gradient that reaches them has one of a few addresses.
+  for (const int targets : {90, 50, 5}) CHECK(replays_with(targets) >= kBlocks - 1);
+}
+
 TEST_CASE("if graphs fail then training goes on without them and says so once") {
   const auto outcome = [](std::optional<GraphCall> broken) {
     const Machine machine;

@@ -130,6 +130,24 @@ TEST_CASE("a Llama takes a micro-batch without tokens and generates the CPU's te
   CHECK(text_on(make_cuda_device()) == text_on(make_cpu_device({.threads = 1})));
 }
 
+TEST_CASE("a last block on some rows, or on none, tracks the CPU") {
+  const Machine machine({.timing = Timing::Random});
+  const std::string config = GENERATE(kGpt2, kQwen3);
+  // Blockwise casts compute the norm that writes the stream, whose rows are then gathered.
+  const Precision precision = GENERATE(Precision::FP32, Precision::FP8);
+  const auto step_on = [&](const Device& device) {
+    Run run(device, {.precision = precision, .fp8 = {.recipe = Recipe::Blockwise}}, config);
+    for (const test::TokenRows& rows : {test::TokenRows().add(1, 9, 3).add(2, 12, 4), test::TokenRows().add(3, 7, 0)})
+      run.engine.backward(run.model->loss(device, {rows.tokens, rows.labels, rows.lengths}));
+    return run.engine.step();
+  };
+  const StepReport cpu = step_on(make_cpu_device({.threads = 1}));
+  const StepReport gpu = step_on(make_cuda_device());
+  const double tolerance = precision == Precision::FP32 ? 1e-5 : 0.003;
+  CHECK(gpu.loss == Approx(cpu.loss).epsilon(tolerance));
+  CHECK(gpu.grad_norm == Approx(cpu.grad_norm).epsilon(10 * tolerance));
+}
+
 TEST_CASE("LoRA tracks the CPU and gives its logits from the cache") {
   const Machine machine({.timing = Timing::Random});
   const Precision precision = GENERATE(Precision::FP32, Precision::FP8);

@@ -55,6 +55,23 @@ TEST_CASE("a dry run counts an evaluation that needs more than any step") {
   CHECK(planned == Approx(job.summary()["peak_memory_bytes"].get<double>()).epsilon(0.1));
 }
 
+TEST_CASE("a plan covers a batch that has neither the most tokens nor the most targets") {
+  const Job job;
+  job.write("model/config.json", R"({"model_type": "llama", "vocab_size": 8, "hidden_size": 16, "num_hidden_layers": 1,
+                                     "intermediate_size": 256, "num_attention_heads": 1})");
+  std::string rows;
+  for (const auto& [tokens, targets] : {std::pair(512, 1), std::pair(400, 390), std::pair(511, 389)}) {
+    std::vector<int> labels(tokens - targets, kIgnoreLabel);
+    labels.resize(tokens, 5);
+    rows += nlohmann::json{{"input_ids", std::vector(tokens, 5)}, {"labels", labels}}.dump() + "\n";
+  }
+  job.write("rows.jsonl", rows);
+  const Words words = split("--config job.yaml --per_device_train_batch_size 1 --max_steps 3 --max_length 512");
+  const nlohmann::json plan = nlohmann::json::parse(succeeded(job.run(words + split("--dry-run --json"))).out);
+  succeeded(job.run(words));
+  CHECK(plan["peak_memory_bytes"].get<double>() >= job.summary()["peak_memory_bytes"].get<double>());
+}
+
 TEST_CASE("a plan that does not fit names the keys that make it fit") {
   const Job job;
   write_llama(job, 8192, 16);  // 17 billion parameters.
