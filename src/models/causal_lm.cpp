@@ -132,7 +132,7 @@ Tensor CausalLm::decode_rows(const Tensor& tokens, const Sequences& sequences, s
 std::vector<float> CausalLm::last_logits(const Tensor& tokens, const Sequences& sequences) {
   const Call call(*this);
   const auto last = static_cast<std::int32_t>(sequences.tokens() - 1);
-  return head()(decode_rows(tokens, sequences, std::array{last}).slice(last, last + 1)).to_floats();
+  return head().logits(decode_rows(tokens, sequences, std::array{last}).slice(last, last + 1)).to_floats();
 }
 
 }  // namespace fp8train
