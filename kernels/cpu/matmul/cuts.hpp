@@ -39,6 +39,16 @@ inline std::int64_t part_size(std::int64_t total, std::int64_t most, std::int64_
   return std::max(round_up(ceil_div(total, std::max<std::int64_t>(ceil_div(total, most), 1)), step), step);
 }
 
+/// Into how many shares a block's rows are cut. A thread that keeps to its own rows reads what it packed itself, and
+/// leaves the result where its part of the next operation finds it. That spares the link between cores that share no
+/// cache, but each share packs all of b again.
+inline std::int64_t row_shares(std::int64_t rows, int threads) {
+  constexpr std::int64_t kLeastRows = 480;
+  std::int64_t shares = std::clamp<std::int64_t>(rows / kLeastRows, 1, threads);
+  while (threads % shares != 0) --shares;
+  return shares;
+}
+
 struct Cuts {
   /// The output must not be empty.
   Cuts(const op::Matmul& op, int threads, IntegerUnits integers)

@@ -7,6 +7,7 @@
 //         for each band of rows:        sums += a × each panel; after the last slice scale, add the bias and store
 //
 // A task is only a strip of a few bands, so a thread that finishes early takes over the end of another's group.
+// With many rows, each thread or team of threads has a share of them, and goes through all groups.
 // An element's order of summation follows from the slices alone.
 #include <algorithm>
 #include <utility>
@@ -88,14 +89,18 @@ class Multiplier {
 
   void multiply_block(const Block& block) const {
     std::fill_n(packed_groups_.data(), context_.threads, PackedGroup{-1});
-    const std::int64_t strips = ceil_div(block.rows.size(), kStripRows);
-    const std::int64_t tasks = ceil_div(block.columns.size(), cuts_.group) * strips;
+    const std::int64_t shares = row_shares(block.rows.size(), context_.threads);
+    const std::int64_t share_rows = round_up(ceil_div(block.rows.size(), shares), cuts_.band);
+    const std::int64_t groups = ceil_div(block.columns.size(), cuts_.group);
+    const std::int64_t strips = ceil_div(share_rows, kStripRows);
     const std::int64_t grain = ceil_div(kLeastSharedWork, kStripRows * cuts_.group * cuts_.slice);
-    parallel_for(context_, tasks, grain, [&](const Chunk& chunk) {
+    parallel_for(context_, shares * groups * strips, grain, [&](const Chunk& chunk) {
       for (std::int64_t task = chunk.begin; task < chunk.end; ++task) {
-        multiply_strip(block, block.rows.part(block.rows.begin + task % strips * kStripRows, kStripRows),
-                       block.columns.part(block.columns.begin + task / strips * cuts_.group, cuts_.group),
-                       chunk.worker);
+        const Range share = block.rows.part(block.rows.begin + task / strips / groups * share_rows, share_rows);
+        const Range rows = share.part(share.begin + task % strips * kStripRows, kStripRows);
+        const Range columns =
+            block.columns.part(block.columns.begin + task / strips % groups * cuts_.group, cuts_.group);
+        if (rows.size() > 0) multiply_strip(block, share, rows, columns, chunk.worker);
       }
     });
   }
@@ -113,10 +118,10 @@ class Multiplier {
   }
 
   /// A group's last strips each ask for a part of the next group, which is often a weight in main memory.
-  Prefetcher next_group_for(const Block& block, Range rows, Range columns, std::int64_t calls) const {
+  Prefetcher next_group_for(const Block& block, Range share, Range rows, Range columns, std::int64_t calls) const {
     constexpr std::int64_t kMostParts = 16;
-    const std::int64_t parts = std::min(kMostParts, ceil_div(block.rows.size(), kStripRows));
-    const std::int64_t part = parts - ceil_div(block.rows.end - rows.begin, kStripRows);
+    const std::int64_t parts = std::min(kMostParts, ceil_div(share.size(), kStripRows));
+    const std::int64_t part = parts - ceil_div(share.end - rows.begin, kStripRows);
     if (part < 0) return {};
     const Range next = block.columns.part(columns.end, cuts_.group);
     const auto cut = [&](Range all) {
@@ -140,11 +145,11 @@ class Multiplier {
     multiply(tile);
   }
 
-  void multiply_strip(const Block& block, Range rows, Range columns, int worker) const {
+  void multiply_strip(const Block& block, Range share, Range rows, Range columns, int worker) const {
     const bool last = block.depth.end == all_.depth.end;
     const Panels right = packed_group(columns, block.depth, worker);
     const std::int64_t panels = ceil_div(columns.size(), kTileColumns);
-    Prefetcher next_group = next_group_for(block, rows, columns, panels * ceil_div(rows.size(), cuts_.band));
+    Prefetcher next_group = next_group_for(block, share, rows, columns, panels * ceil_div(rows.size(), cuts_.band));
     for (std::int64_t row = rows.begin; row < rows.end; row += cuts_.band) {
       const Range band = rows.part(row, cuts_.band);
       for (std::int64_t index = 0; index < panels; ++index) {
