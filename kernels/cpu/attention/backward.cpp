@@ -56,12 +56,23 @@ void differentiate_softmax(Range keys, Range queries, const AttentionBlocks& blo
   for (std::int64_t lane = 0; lane < kPanelQueries; lane += kLanes) {
     const Floats log_sum = load(log_sums + lane);
     const Floats delta = load(deltas + lane);
-    for (std::int64_t key = keys.begin, i = lane; key < keys.end; ++key, i += kPanelQueries) {
-      const Ints hidden = mask.is_hidden(key, queries.begin + lane);
-      const Floats factor = factors != nullptr ? load(factors + i) : broadcast(1);
-      const Floats probability = exp(load(scores + i) * scale - log_sum);
-      store(scores + i, hidden ? Floats{} : probability * factor);
-      store(grads + i, hidden ? Floats{} : probability * (load(grads + i) * factor - delta));
+    const std::int64_t unmasked = mask.unmasked(keys, queries.begin + lane);
+    const std::int64_t reached = mask.reached(keys, queries.begin + lane);
+    for (std::int64_t row = 0, i = lane; row < keys.size(); ++row, i += kPanelQueries) {
+      Floats weight{};
+      Floats grad{};
+      if (row < reached) {
+        const Floats probability = exp(load(scores + i) * scale - log_sum);
+        weight = factors != nullptr ? probability * load(factors + i) : probability;
+        grad = probability * ((factors != nullptr ? load(grads + i) * load(factors + i) : load(grads + i)) - delta);
+      }
+      if (row >= unmasked) {
+        const Ints hidden = mask.is_hidden(keys.begin + row, queries.begin + lane);
+        weight = hidden ? Floats{} : weight;
+        grad = hidden ? Floats{} : grad;
+      }
+      store(scores + i, weight);
+      store(grads + i, grad);
     }
   }
 }

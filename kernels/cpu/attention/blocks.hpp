@@ -46,6 +46,17 @@ struct AttentionMask {
     return queries.end + ahead > keys.begin && queries.begin - window + 1 < keys.end;
   }
 
+  /// How many of the first `keys` every query of a vector sees, which need no mask.
+  std::int64_t unmasked(Range keys, std::int64_t first_query) const {
+    if (keys.begin < first_query + kLanes - window) return 0;
+    return std::clamp<std::int64_t>(first_query + ahead + 1 - keys.begin, 0, keys.size());
+  }
+
+  /// How many of the first `keys` some query of a vector may see.
+  std::int64_t reached(Range keys, std::int64_t first_query) const {
+    return std::clamp<std::int64_t>(first_query + kLanes + ahead - keys.begin, 0, keys.size());
+  }
+
   /// All bits set where the lane's query does not see the key.
   FP8TRAIN_INLINE Ints is_hidden(std::int64_t key, std::int64_t first_query) const {
     const Ints distance = lane_indices() + static_cast<std::int32_t>(first_query - key);

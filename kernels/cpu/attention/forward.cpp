@@ -29,19 +29,24 @@ void update_softmax(Softmax& softmax, Range keys, Range queries, const Attention
   const Floats hidden = broadcast(-std::numeric_limits<float>::infinity());
   for (std::int64_t v = 0; v < kPanelVectors; ++v) {
     float* const column = scores + v * kLanes;
+    const std::int64_t first_query = queries.begin + v * kLanes;
+    const std::int64_t unmasked = mask.unmasked(keys, first_query);
+    const std::int64_t reached = mask.reached(keys, first_query);
+    const auto score_at = [&](std::int64_t row) __attribute__((always_inline)) { return column + row * kPanelQueries; };
     Floats largest = softmax.largest[v];
-    for (std::int64_t row = 0; row < keys.size(); ++row) {
-      const Floats scaled = load(column + row * kPanelQueries) * scale;
-      const Floats score = mask.is_hidden(keys.begin + row, queries.begin + v * kLanes) ? hidden : scaled;
-      store(column + row * kPanelQueries, score);
+    for (std::int64_t row = 0; row < reached; ++row) {
+      Floats score = load(score_at(row)) * scale;
+      if (row >= unmasked) score = mask.is_hidden(keys.begin + row, first_query) ? hidden : score;
+      store(score_at(row), score);
       largest = max(score, largest);
     }
     Floats total{};
-    for (std::int64_t row = 0; row < keys.size(); ++row) {
-      const Floats weight = exp(load(column + row * kPanelQueries) - largest);
-      store(column + row * kPanelQueries, weight);
+    for (std::int64_t row = 0; row < reached; ++row) {
+      const Floats weight = exp(load(score_at(row)) - largest);
+      store(score_at(row), weight);
       total += weight;
     }
+    for (std::int64_t row = reached; row < keys.size(); ++row) store(score_at(row), Floats{});
     const Floats shrink = exp(softmax.largest[v] - largest);
     softmax.largest[v] = largest;
     softmax.total[v] = multiply_add(softmax.total[v], shrink, total);
@@ -65,12 +70,11 @@ class Forward {
   void run(const Context& context) const {
     const std::int64_t heads = op_.problem.heads;
     const std::int64_t spans = ceil_div(blocks_.longest, kSpanLength);
-    const std::int64_t tasks_per_span = blocks_.sequences * heads;
-    parallel_for(context, spans * tasks_per_span, blocks_.grain(), [&](const Chunk& chunk) {
+    parallel_for(context, blocks_.sequences * heads * spans, blocks_.grain(), [&](const Chunk& chunk) {
       for (std::int64_t task = chunk.begin; task < chunk.end; ++task) {
-        // Under the causal mask later spans see more keys, so they start first.
-        const Head head = blocks_.head(task % tasks_per_span / heads, task % heads);
-        const Range span = head.positions().part((spans - 1 - task / tasks_per_span) * kSpanLength, kSpanLength);
+        // A thread keeps to its own sequences. Under the causal mask later spans see more keys, so they start first.
+        const Head head = blocks_.head(task / spans / heads, task / spans % heads);
+        const Range span = head.positions().part((spans - 1 - task % spans) * kSpanLength, kSpanLength);
         if (span.size() > 0) attend(chunk, head, span);
       }
     });

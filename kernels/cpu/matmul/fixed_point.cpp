@@ -88,9 +88,9 @@ void row_to_fixed_point(float* row, std::int64_t words) {
 // So they also need no build of their own for VNNI.
 
 template <IntegerUnits Units>
-FP8TRAIN_INLINE Words add_products(Words sums, Words a, Words b) {
+FP8TRAIN_INLINE Ints add_products(Ints sums, Words a, Words b) {
 #if defined(FP8TRAIN_CPU_EMULATION)
-  sums += multiply_pairs(a, b);
+  sums = as<Ints>(as<Words>(sums) + multiply_pairs(a, b));
 #elif defined(FP8TRAIN_CPU_AVX512)
   asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #else
@@ -116,13 +116,21 @@ FP8TRAIN_INLINE Words spread_word(const float* word) { return Words{} + load_bit
 template <IntegerUnits Units>
 constexpr int kWinogradVectors = Units == IntegerUnits::Vnni ? 0 : 2;
 
-/// The integer sums of a tile, with their corrections still in them. If it is inlined, GCC 12 spills its sums.
+/// out[Rows, kTileColumns] = left × right. If it is inlined, or given more to do, GCC 12 spills its sums.
 template <IntegerUnits Units, int Rows>
-[[gnu::noinline]] void sum_tile(const WordMatrix left, const float* right, std::int64_t words, Words* out) {
+[[gnu::noinline]] void multiply_tile(const WordMatrix left, const float* right, std::int64_t depth, float* out) {
   constexpr int kWinograd = kWinogradVectors<Units>;
-  Words sums[Rows * kTileVectors];
+  const std::int64_t words = ceil_div(depth, 2);
+  const std::int64_t trailer = words_for(Packing::Pair, depth);
+  const float* const steps = right + trailer * kTileColumns;
+  const float* const corrections = steps + kTileColumns;
+  Ints sums[Rows * kTileVectors];
 #pragma GCC unroll 18
-  for (int i = 0; i < Rows * kTileVectors; ++i) sums[i] = Words{};
+  for (int i = 0; i < Rows * kTileVectors; ++i) {
+    const Words both = spread_word(left.row(i / kTileVectors) + trailer + 1) +
+                       load_bits<Words>(corrections + i % kTileVectors * kLanes);
+    sums[i] = i % kTileVectors < kWinograd ? as<Ints>(-both) : Ints{};
+  }
 
   const auto next_rows = reinterpret_cast<std::uintptr_t>(left.row(Rows));
   std::int64_t word = 0;
@@ -141,7 +149,7 @@ template <IntegerUnits Units, int Rows>
       const Words a1 = spread_word(left.row(row) + word + 1);
 #pragma GCC unroll 3
       for (int v = 0; v < kTileVectors; ++v) {
-        Words& sum = sums[row * kTileVectors + v];
+        Ints& sum = sums[row * kTileVectors + v];
         sum = v < kWinograd ? add_products<Units>(sum, add_halves(a0, b1[v]), add_halves(a1, b0[v]))
                             : add_products<Units>(add_products<Units>(sum, a0, b0[v]), a1, b1[v]);
       }
@@ -149,38 +157,26 @@ template <IntegerUnits Units, int Rows>
   } while ((word += 2) < words);
 
 #pragma GCC unroll 18
-  for (int i = 0; i < Rows * kTileVectors; ++i) out[i] = sums[i];
+  for (int i = 0; i < Rows * kTileVectors; ++i) {
+    const Floats unit = left.row(i / kTileVectors)[trailer] * load(steps + i % kTileVectors * kLanes);
+    store(out + i * kLanes, __builtin_convertvector(sums[i], Floats) * unit);
+  }
 }
 
 template <IntegerUnits Units, int Rows>
-void multiply_tile(const PackedMatmul& matmul, std::int64_t first_row) {
-  const WordMatrix left = matmul.left.from(first_row, 0);
-  Words sums[Rows * kTileVectors];
-  sum_tile<Units, Rows>(left, matmul.right.data, ceil_div(matmul.depth, 2), sums);
-
-  const std::int64_t trailer = words_for(Packing::Pair, matmul.depth);
-  const float* const steps = matmul.right.row(trailer);
-  const float* const corrections = matmul.right.row(trailer + 1);
-  const WordMatrix out = matmul.sums.from(first_row, 0);
-  const bool accumulate = matmul.accumulate;
-  for (int row = 0; row < Rows; ++row) {
-    const float step = left.row(row)[trailer];
-    const Words correction = spread_word(left.row(row) + trailer + 1);
-#pragma GCC unroll 3
-    for (int v = 0; v < kTileVectors; ++v) {
-      Words sum = sums[row * kTileVectors + v];
-      if (v < kWinogradVectors<Units>) sum -= correction + load_bits<Words>(corrections + v * kLanes);
-      const Floats value = __builtin_convertvector(as<Ints>(sum), Floats) * (step * load(steps + v * kLanes));
-      float* const to = out.row(row) + v * kLanes;
-      store(to, accumulate ? value + load(to) : value);
-    }
-  }
+void add_tile(const WordMatrix left, const float* right, std::int64_t depth, float* sums) {
+  alignas(64) float tile[Rows * kTileColumns];
+  multiply_tile<Units, Rows>(left, right, depth, tile);
+  for (std::int64_t i = 0; i < Rows * kTileColumns; i += kLanes) store(sums + i, load(sums + i) + load(tile + i));
 }
 
 /// Covers the rows from `row` on with the tallest tiles that fit.
 template <IntegerUnits Units, int Rows = kFixedPointTileRows>
 void multiply_rows(const PackedMatmul& matmul, std::int64_t row = 0) {
-  for (; row + Rows <= matmul.rows; row += Rows) multiply_tile<Units, Rows>(matmul, row);
+  for (; row + Rows <= matmul.rows; row += Rows) {
+    const auto run = matmul.accumulate ? add_tile<Units, Rows> : multiply_tile<Units, Rows>;
+    run(matmul.left.from(row, 0), matmul.right.data, matmul.depth, matmul.sums.row(row));
+  }
   if constexpr (Rows > 1) {
     if (row < matmul.rows) multiply_rows<Units, (Rows > 4 ? 4 : Rows / 2)>(matmul, row);
   }

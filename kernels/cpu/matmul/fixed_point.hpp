@@ -35,7 +35,7 @@ inline constexpr std::int64_t kFixedPointTrailer = 2;
 void left_to_fixed_point(const WordMatrix& left, std::int64_t lines, std::int64_t depth);
 void right_to_fixed_point(const WordMatrix& panel, std::int64_t depth);
 
-/// As multiply(), for one panel of kTileColumns.
+/// As multiply(), for a `right` and `sums` whose width and stride are kTileColumns.
 void multiply_fixed_point(const PackedMatmul& matmul, IntegerUnits units);
 
 FP8TRAIN_CPU_END

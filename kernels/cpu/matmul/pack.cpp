@@ -30,14 +30,17 @@ struct Job {
   Prefetcher ahead;          ///< Advanced once for each square.
 };
 
+/// Stored rows from `rows` on count as zeros.
 template <DType D, Word W>
-FP8TRAIN_INLINE void load_square(const Stored<D>* from, std::int64_t stride, Square& square) {
+FP8TRAIN_INLINE void load_square(const Stored<D>* from, std::int64_t stride, std::int64_t rows, Square& square) {
+  static constexpr Stored<D> kZeros[kDepthStep] = {};
+  const auto row = [&](std::int64_t i) __attribute__((always_inline)) { return i < rows ? from + i * stride : kZeros; };
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i, from += W == Word::PairInColumn ? 2 * stride : stride) {
-    if constexpr (W == Word::Single) square[i] = load<D>(from);
+  for (std::int64_t i = 0; i < kLanes; ++i) {
+    if constexpr (W == Word::Single) square[i] = load<D>(row(i));
 #ifdef FP8TRAIN_CPU_AVX
-    if constexpr (W == Word::PairInRow) square[i] = load_pairs<D>(from);
-    if constexpr (W == Word::PairInColumn) square[i] = load_pairs<D>(from, from + stride);
+    if constexpr (W == Word::PairInRow) square[i] = load_pairs<D>(row(i));
+    if constexpr (W == Word::PairInColumn) square[i] = load_pairs<D>(row(2 * i), row(2 * i + 1));
 #endif
   }
 }
@@ -60,11 +63,20 @@ FP8TRAIN_INLINE void scale_square(const Job& job, std::int64_t row, std::int64_t
   }
 }
 
-/// Copies the part of a square that exists, so that the edges of a block need no code of their own.
-template <class T>
-[[gnu::noinline]] void copy_padded(const T* from, std::int64_t stride, std::int64_t rows, std::int64_t columns, T* to) {
-  std::fill_n(to, kDepthStep * kDepthStep, T{});
-  for (std::int64_t row = 0; row < rows; ++row) std::copy_n(from + row * stride, columns, to + row * kDepthStep);
+/// A square at the edge of a block, of which only these rows and columns exist.
+template <DType D, Word W>
+[[gnu::noinline]] void load_edge(const Stored<D>* from, std::int64_t stride, std::int64_t rows, std::int64_t columns,
+                                 Square& square) {
+  Stored<D> padded[kDepthStep * kDepthStep];
+  if (columns < square_columns(W)) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      std::fill_n(padded + row * kDepthStep, kDepthStep, Stored<D>{});
+      std::copy_n(from + row * stride, columns, padded + row * kDepthStep);
+    }
+    from = padded;
+    stride = kDepthStep;
+  }
+  load_square<D, W>(from, stride, rows, square);
 }
 
 /// Walks along the columns of a destination, a square at a time.
@@ -99,13 +111,16 @@ void pack_squares(const Job job) {  // NOLINT(performance-unnecessary-value-para
     for (std::int64_t column = job.columns.begin; column < job.columns.end; column += kColumns) {
       ahead.advance();
       const Stored<D>* from = data + row * stride + column;
-      const bool whole = row + kRows <= job.rows.end && column + kColumns <= job.columns.end;
-      Stored<D> padded[kDepthStep * kDepthStep];
-      if (!whole) [[unlikely]] {
-        copy_padded(from, stride, job.rows.part(row, kRows).size(), job.columns.part(column, kColumns).size(), padded);
-      }
       Square square;
-      load_square<D, W>(whole ? from : padded, whole ? stride : kDepthStep, square);
+      if (row + kRows <= job.rows.end && column + kColumns <= job.columns.end) [[likely]] {
+        load_square<D, W>(from, stride, kRows, square);
+      } else {
+        Square edge;  // Its address is taken, which would keep `square` out of registers.
+        load_edge<D, W>(from, stride, job.rows.part(row, kRows).size(), job.columns.part(column, kColumns).size(),
+                        edge);
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) square[i] = edge[i];
+      }
       if (scaled) scale_square<W>(job, row, column, square);
       if constexpr (Transpose) transpose(square);
       float* to = to_row + cursor.offset;
