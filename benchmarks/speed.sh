@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Speed and peak resident memory on the CPU, beside PyTorch. It prints Markdown tables, and needs GNU time.
 #
-#     benchmarks/speed.sh [steps] [avx2] [attention] [growth]    (all by default)
+#     benchmarks/speed.sh [steps] [avx2] [attention] [growth] [generation]    (all by default)
 #
 # PYTHON names a Python that has torch and transformers. Without BF16 instructions, set PEER_PRECISION=fp32.
 # The two sides take ROUNDS turns, so that a drift in the machine's speed meets both.
@@ -47,31 +47,31 @@ theirs() {
   numbers tokens_per_second "$scratch/lines" | tail -n +$((settling + 1)) | record "$1"
 }
 
-steps() {
-  local round precision=${PEER_PRECISION:-bf16}
+# compare_steps PEER_PRECISION
+compare_steps() {
+  local round
+  rm -f "$scratch"/*.speed "$scratch"/*.memory
   for ((round = 0; round < rounds; ++round)); do
     ours gpt2 gpt2 4 256
-    theirs torch_gpt2 gpt2 "$precision"
+    theirs torch_gpt2 gpt2 "$1"
     ours least gpt2 4 256 --fp8.opt_level O4 --gradient_checkpointing true
+    ours blockwise gpt2 4 256 --fp8.recipe blockwise
     ours bf16 gpt2 4 256 --precision bf16
     ours smollm2 smollm2-135m 4 256
-    theirs torch_smollm2 smollm2-135m "$precision"
+    theirs torch_smollm2 smollm2-135m "$1"
   done
-  header PyTorch
+  header "PyTorch $1"
   compare 'GPT-2 124M' gpt2 torch_gpt2
   compare 'SmolLM2-135M' smollm2 torch_smollm2
   compare 'GPT-2 at O4 with recomputation' least torch_gpt2
+  compare 'GPT-2 with blockwise' blockwise torch_gpt2
   compare 'GPT-2 in our own BF16' bf16 torch_gpt2
 }
 
+steps() { compare_steps "${PEER_PRECISION:-bf16}"; }
+
 avx2() {
-  local round
-  for ((round = 0; round < rounds; ++round)); do
-    FP8TRAIN_CPU_ISA=avx2 ours avx2 gpt2 4 256
-    ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 theirs torch_avx2 gpt2 fp32
-  done
-  header 'PyTorch FP32'
-  compare 'GPT-2 124M with AVX2 alone' avx2 torch_avx2
+  FP8TRAIN_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 compare_steps fp32
 }
 
 attention() {
@@ -101,5 +101,25 @@ growth() {
   done
 }
 
-tables=(steps avx2 attention growth)
+# seconds_for TOKENS prints how long a run takes that continues a story, which this model never ends.
+seconds_for() {
+  command time --output "$scratch/usage" --format %e "$program" generate --device cpu --raw --max-new-tokens "$1" \
+    --model HuggingFaceTB/SmolLM2-135M-Instruct --prompt 'Once upon a time' >"$scratch/log" 2>&1
+  grep -q 'stopped at --max-new-tokens' "$scratch/log" && cat "$scratch/usage"
+}
+
+# Each token reads all weights once. The difference of two runs leaves out the loading.
+generation() {
+  local round tokens=512 gigabytes=0.269 bandwidth
+  echo '| SmolLM2-135M in BF16: tokens a second | GB/s of weights | Peak GB/s | Share |'
+  echo '|---|---|---|---|'
+  seconds_for 1 >/dev/null # Downloads the model.
+  for ((round = 0; round < rounds; ++round)); do
+    bandwidth=$("$program" bench --device cpu --only 'memory read' | awk '/memory read/ {print $6}')
+    echo "$(seconds_for $((tokens + 1))) $(seconds_for 1) $bandwidth" | awk -v tokens="$tokens" -v size="$gigabytes" \
+      '{rate = tokens / ($1 - $2); printf "| %.0f | %.1f | %.1f | %.0f%% |\n", rate, rate * size, $3, 100 * rate * size / $3}'
+  done
+}
+
+tables=(steps avx2 attention growth generation)
 print_tables "$@"

@@ -32,7 +32,6 @@ FP8TRAIN_INLINE Floats powers_of_two(Ints exponents) { return as<Floats>((expone
 /// The step of a line, which two passes over it find.
 class Step {
  public:
-  Step() = default;
   FP8TRAIN_INLINE explicit Step(Ints largest_exponent)
       : finite_(largest_exponent < 0xff), exponent_(largest_exponent - kFloatBias - 13) {}
 
@@ -45,6 +44,7 @@ class Step {
 
   FP8TRAIN_INLINE void limit_norm(Floats squares) {
     constexpr float kLargestSquares = 46000.0F * 46000.0F;  // Leaves room below 2^31 for what rounding adds.
+    // Each doubling of the step divides the squares by four.
     const Ints doublings = ((as<Ints>(squares * (1 / kLargestSquares)) >> 23) - kFloatBias + 2) >> 1;
     exponent_ += (doublings > 0) & finite_ ? doublings : 0;
   }

@@ -1,4 +1,4 @@
-// Each operand is decoded and packed once. The threads first pack a together. Then each packs a group of b's columns,
+// The threads first decode and pack a together. Then each packs a group of b's columns,
 // which stays in its L2, and runs the rows of a past it:
 //
 //     for each block of the output, and each slice of the depth:
@@ -79,7 +79,7 @@ class Multiplier {
     parallel_for(context_, block.rows.size(), height * grain_for(height * cuts_.slice), [&](const Chunk& chunk) {
       for (std::int64_t row = chunk.begin; row < chunk.end; row += height) {
         const Range lines = block.rows.part(block.rows.begin + row, height);
-        pack_left(cuts_.packing, a_, lines, block.depth, left().from(row, 0));
+        pack_left(cuts_.packing, a_, lines, block.depth, left().from(row, 0), block.rows.part(lines.end, height));
         if constexpr (kHasFixedPoint) {
           if (cuts_.fixed_point) left_to_fixed_point(left().from(row, 0), lines.size(), block.depth.size());
         }

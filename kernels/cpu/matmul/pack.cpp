@@ -162,14 +162,17 @@ void pack([[maybe_unused]] Packing packing, const Job& job) {
 
 }  // namespace
 
-void pack_left(Packing packing, const Operand& operand, Range lines, Range depth, const WordMatrix& to) {
+void pack_left(Packing packing, const Operand& operand, Range lines, Range depth, const WordMatrix& to,
+               Range next_lines) {
+  const std::int64_t squares = ceil_div(lines.size(), kLanes) * words_for(packing, depth.size()) / kLanes;
   pack(packing, {.operand = operand,
                  .rows = operand.transposed ? depth : lines,
                  .columns = operand.transposed ? lines : depth,
                  .transpose = operand.transposed,
                  .to = to,
                  .panel_width = to.stride,
-                 .panel_size = to.stride});
+                 .panel_size = to.stride,
+                 .ahead = prefetcher_for(operand, next_lines, depth, squares)});
 }
 
 void pack_right(Packing packing, const Operand& operand, Range lines, Range depth, const Panels& to) {

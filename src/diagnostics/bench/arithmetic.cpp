@@ -26,8 +26,8 @@ constexpr Format kFp8{"fp8", Bound::Fp8, DType::E4M3, DType::E5M2, DType::BF16, 
 constexpr Format kBlockwise{"blockwise", Bound::Fp8,     DType::E4M3,  DType::E4M3,
                             DType::BF16, Scaling::Block, Scaling::Tile};
 constexpr Format kBf16{"bf16", Bound::Bf16, DType::BF16, DType::BF16, DType::BF16};
-constexpr Format kHead{"fp8 run's head", Bound::Fp8,    DType::BF16,   DType::BF16,
-                       DType::BF16,      Scaling::None, Scaling::None, true};
+constexpr Format kHead{"fixed-point bf16", Bound::Fp8,    DType::BF16,   DType::BF16,
+                       DType::BF16,        Scaling::None, Scaling::None, true};
 constexpr Format kFp32{"fp32", Bound::Fp32, DType::F32, DType::F32, DType::F32};
 
 struct Layer {
