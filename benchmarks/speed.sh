@@ -111,13 +111,13 @@ seconds_for() {
 # Each token reads all weights once. The difference of two runs leaves out the loading.
 generation() {
   local round tokens=512 gigabytes=0.269 bandwidth
-  echo '| SmolLM2-135M in BF16: tokens a second | GB/s of weights | Peak GB/s | Share |'
-  echo '|---|---|---|---|'
+  echo '| SmolLM2-135M in BF16: tokens a second | GB/s of weights | Peak GB/s |'
+  echo '|---|---|---|'
   seconds_for 1 >/dev/null # Downloads the model.
   for ((round = 0; round < rounds; ++round)); do
     bandwidth=$("$program" bench --device cpu --only 'memory read' | awk '/memory read/ {print $6}')
     echo "$(seconds_for $((tokens + 1))) $(seconds_for 1) $bandwidth" | awk -v tokens="$tokens" -v size="$gigabytes" \
-      '{rate = tokens / ($1 - $2); printf "| %.0f | %.1f | %.1f | %.0f%% |\n", rate, rate * size, $3, 100 * rate * size / $3}'
+      '{rate = tokens / ($1 - $2); printf "| %.0f | %.1f | %.1f |\n", rate, rate * size, $3}'
   done
 }
 
