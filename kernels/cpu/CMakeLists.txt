@@ -27,13 +27,14 @@ list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(fp8train PROPERTIES FP8TRAIN_CPU_KERNEL_SOURCES "${sources}")
 
 # fp8train_add_cpu_kernels(NAME MICROKERNEL DEFINITIONS...) makes one build of the kernels, as an object library.
-# MICROKERNEL is the innermost matmul: eigen or x86.
+# MICROKERNEL is the innermost matmul: eigen, neon or x86.
 function(fp8train_add_cpu_kernels name microkernel)
   get_target_property(sources fp8train FP8TRAIN_CPU_KERNEL_SOURCES)
-  add_library(${name} OBJECT ${sources} ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/matmul/microkernel_${microkernel}.cpp)
-  if(microkernel STREQUAL x86)
-    target_sources(${name} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/matmul/fixed_point.cpp)
-  endif()
+  set(eigen_sources microkernel_eigen.cpp)
+  set(neon_sources microkernel_simd.cpp)
+  set(x86_sources microkernel_simd.cpp fixed_point.cpp)
+  list(TRANSFORM ${microkernel}_sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/matmul/)
+  add_library(${name} OBJECT ${sources} ${${microkernel}_sources})
   fp8train_internal_target(${name})
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF) # What GCC inlines depends on the rest of the file.
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
@@ -56,4 +57,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     target_sources(fp8train PRIVATE $<TARGET_OBJECTS:fp8train_${isa}>)
   endforeach()
   set_source_files_properties(isa.cpp TARGET_DIRECTORY fp8train PROPERTIES COMPILE_DEFINITIONS FP8TRAIN_CPU_X86)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|ARM64|arm64)$")
+  fp8train_add_cpu_kernels(fp8train_neon neon FP8TRAIN_CPU_NEON)
+  target_sources(fp8train PRIVATE $<TARGET_OBJECTS:fp8train_neon>)
+  set_source_files_properties(isa.cpp TARGET_DIRECTORY fp8train PROPERTIES COMPILE_DEFINITIONS FP8TRAIN_CPU_ARM)
+  # Before it allocates registers, GCC would move the loads far ahead, and then spill sums.
+  set_source_files_properties(matmul/microkernel_simd.cpp
+    PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()

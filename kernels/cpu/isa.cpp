@@ -21,7 +21,7 @@ bool has_avx_vnni() {
 }  // namespace
 
 std::string_view to_string(Isa isa) {
-  constexpr std::array kNames{"portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16"};
+  constexpr std::array kNames{"portable", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon"};
   return kNames[static_cast<std::size_t>(isa)];
 }
 
@@ -43,6 +43,8 @@ std::vector<Isa> supported_isas() {
   if (!__builtin_cpu_supports("avx512bf16")) return isas;
   // On AMD's cores vdpbf16ps does twice the work of FP32 FMA in the same time, and on Intel's half.
   isas.insert(__builtin_cpu_is("intel") ? isas.end() - 1 : isas.end(), Isa::Avx512Bf16);
+#elif defined(FP8TRAIN_CPU_ARM)
+  isas.push_back(Isa::Neon);
 #endif
   return isas;
 }
@@ -65,6 +67,10 @@ namespace avx512_bf16 {
 Dispatch dispatch;
 ScratchBytes scratch_bytes;
 }  // namespace avx512_bf16
+namespace neon {
+Dispatch dispatch;
+ScratchBytes scratch_bytes;
+}  // namespace neon
 
 Kernels kernels_for([[maybe_unused]] Isa isa) {
   using enum IntegerUnits;
@@ -75,6 +81,8 @@ Kernels kernels_for([[maybe_unused]] Isa isa) {
   if (isa == Isa::Avx512) return {avx512::dispatch, avx512::scratch_bytes, None};
   if (isa == Isa::Avx512Vnni) return {avx512::dispatch, avx512::scratch_bytes, Vnni};
   if (isa == Isa::Avx512Bf16) return {avx512_bf16::dispatch, avx512_bf16::scratch_bytes, VnniAndAdders};
+#elif defined(FP8TRAIN_CPU_ARM)
+  if (isa == Isa::Neon) return {neon::dispatch, neon::scratch_bytes, None};
 #endif
   return {portable::dispatch, portable::scratch_bytes, None};
 }

@@ -10,7 +10,7 @@
 
 namespace fp8train {
 
-enum class Isa { Portable, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16 };
+enum class Isa { Portable, Avx2, AvxVnni, Avx512, Avx512Vnni, Avx512Bf16, Neon };
 
 /// As FP8TRAIN_CPU_ISA names it.
 std::string_view to_string(Isa isa);

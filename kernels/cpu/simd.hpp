@@ -11,6 +11,8 @@
 #include "kernels/cpu/simd/avx512.hpp"
 #elif defined(FP8TRAIN_CPU_AVX2)
 #include "kernels/cpu/simd/avx2.hpp"
+#elif defined(FP8TRAIN_CPU_NEON)
+#include "kernels/cpu/simd/neon.hpp"
 #else
 #include "kernels/cpu/simd/portable.hpp"
 #endif

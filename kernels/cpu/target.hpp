@@ -15,6 +15,8 @@
 #elif defined(FP8TRAIN_CPU_AVX2)
 #define FP8TRAIN_CPU_NAMESPACE avx2
 #define FP8TRAIN_CPU_FEATURES "avx2,fma,f16c"
+#elif defined(FP8TRAIN_CPU_NEON)
+#define FP8TRAIN_CPU_NAMESPACE neon  // Every AArch64 CPU has it, so there is nothing to enable.
 #else
 #define FP8TRAIN_CPU_NAMESPACE portable
 #endif
@@ -31,6 +33,8 @@
 #include FP8TRAIN_CPU_EMULATION
 #elif defined(FP8TRAIN_CPU_FEATURES)
 #include <immintrin.h>
+#elif defined(FP8TRAIN_CPU_NEON)
+#include <arm_neon.h>
 #endif
 
 #define FP8TRAIN_PRAGMA_TEXT(...) _Pragma(#__VA_ARGS__)

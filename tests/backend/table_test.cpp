@@ -36,6 +36,7 @@ TEST_CASE("the AVX-VNNI kernels match the FP64 reference") { check_against_refer
 TEST_CASE("the AVX-512 kernels match the FP64 reference") { check_against_reference(Isa::Avx512); }
 TEST_CASE("the AVX-512 VNNI kernels match the FP64 reference") { check_against_reference(Isa::Avx512Vnni); }
 TEST_CASE("the AVX-512 BF16 kernels match the FP64 reference") { check_against_reference(Isa::Avx512Bf16); }
+TEST_CASE("the NEON kernels match the FP64 reference") { check_against_reference(Isa::Neon); }
 
 TEST_CASE("no result depends on the number of threads") {
   const Device single = make_cpu_device({.threads = 1});

@@ -11,12 +11,12 @@
 FP8TRAIN_CPU_BEGIN
 
 // The narrowest group of the deepest slice takes about half of L2: 576 KiB on CPUs with AVX-512, which have 1 MiB or
-// more, and 256 KiB on those with AVX2.
+// more, and 256 KiB on those with AVX2. NEON has the tile of AVX2, and takes its sizes too.
 #if defined(FP8TRAIN_CPU_AVX512)
 inline constexpr std::int64_t kMostSliceWords = 1536;
 inline constexpr std::int64_t kGroupStep = 96;
 inline constexpr std::int64_t kStripRows = 48;
-#elif defined(FP8TRAIN_CPU_AVX2)
+#elif defined(FP8TRAIN_CPU_AVX2) || defined(FP8TRAIN_CPU_NEON)
 inline constexpr std::int64_t kMostSliceWords = 1024;
 inline constexpr std::int64_t kGroupStep = 64;
 inline constexpr std::int64_t kStripRows = 48;

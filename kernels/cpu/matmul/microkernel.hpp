@@ -26,7 +26,7 @@ inline constexpr bool kHasPairs = false;
 #if defined(FP8TRAIN_CPU_AVX512)
 inline constexpr std::int64_t kTileRows = 8;
 inline constexpr std::int64_t kTileColumns = 48;
-#elif defined(FP8TRAIN_CPU_AVX2)
+#elif defined(FP8TRAIN_CPU_AVX2) || defined(FP8TRAIN_CPU_NEON)
 inline constexpr std::int64_t kTileRows = 6;
 inline constexpr std::int64_t kTileColumns = 16;
 #else

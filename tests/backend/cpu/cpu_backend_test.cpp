@@ -45,7 +45,7 @@ TEST_CASE("the best instruction set is the default and the environment can force
 }
 
 TEST_CASE("an instruction set that is unknown or that the CPU lacks is refused with the choices") {
-  const ForcedIsa forced(is_supported(Isa::Avx512Bf16) ? "neon" : GENERATE("neon", "avx512_bf16"));
+  const ForcedIsa forced(GENERATE("sse2", is_supported(Isa::Neon) ? "avx2" : "neon"));
   CHECK_THROWS_AS(make_cpu_device(), InputError);
   CHECK_THROWS_WITH(make_cpu_device(), mentions("FP8TRAIN_CPU_ISA") && mentions("one of: portable"));
 }

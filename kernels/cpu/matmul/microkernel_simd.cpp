@@ -16,8 +16,36 @@ FP8TRAIN_INLINE Floats add_products(const float* left, Floats right, Floats sums
   return multiply_add(broadcast(*left), right, sums);
 }
 
+#ifdef FP8TRAIN_CPU_NEON
+/// One step, whose word of each row is in lane `Lane` of `left`. FMLA takes it from there, with no broadcast.
+template <int Lane, int Rows, int Vectors>
+FP8TRAIN_INLINE void add_lane_products(const Floats (&left)[Rows], const float* right, Floats* sums) {
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    const Floats columns = load(right + v * kLanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      sums[row * Vectors + v] = vfmaq_laneq_f32(sums[row * Vectors + v], columns, left[row], Lane);
+    }
+  }
+}
+
+/// Four steps, for which one load from each row of `left` is enough. They round as four single steps do.
+template <int Rows, int Vectors>
+FP8TRAIN_INLINE void add_four_steps(const WordMatrix& left, const WordMatrix& right, Floats* sums) {
+  Floats words[Rows];
+#pragma GCC unroll 6
+  for (int row = 0; row < Rows; ++row) words[row] = load(left.row(row));
+  add_lane_products<0, Rows, Vectors>(words, right.row(0), sums);
+  add_lane_products<1, Rows, Vectors>(words, right.row(1), sums);
+  add_lane_products<2, Rows, Vectors>(words, right.row(2), sums);
+  add_lane_products<3, Rows, Vectors>(words, right.row(3), sums);
+}
+#endif
+
 /// Rows × Vectors registers hold the sums. Each step loads one row of `right`, and broadcasts a word from each row of
 /// `left` against it. The full tile takes 24 + 3 + 1 of AVX-512's 32 registers, or 12 + 2 + 1 of AVX2's 16.
+/// NEON takes all but the last steps four at a time, in 24 + 1 + 6 of its 32.
 /// The next tile's rows of `left` are asked for a little in each step, where that costs nothing.
 template <Packing P, int Rows, int Vectors>
 void multiply_tile(const PackedMatmul& matmul, std::int64_t first_row, std::int64_t first_column) {
@@ -30,10 +58,13 @@ void multiply_tile(const PackedMatmul& matmul, std::int64_t first_row, std::int6
 
   const auto next_rows = reinterpret_cast<std::uintptr_t>(left.row(Rows));
   std::int64_t step = 0;
+#ifdef FP8TRAIN_CPU_NEON
+  for (; step + 4 < steps; step += 4) add_four_steps<Rows, Vectors>(left.from(0, step), right.from(step, 0), sums);
+#endif
   do {
     prefetch(next_rows + step * Rows * sizeof(float));
     Floats right_row[Vectors];
-#pragma GCC unroll 3
+#pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) right_row[v] = load(right.row(step) + v * kLanes);
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) {
@@ -46,7 +77,7 @@ void multiply_tile(const PackedMatmul& matmul, std::int64_t first_row, std::int6
   float* out_row = out.data;
 #pragma GCC unroll 8
   for (int row = 0; row < Rows; ++row, out_row += out.stride) {
-#pragma GCC unroll 3
+#pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
       const Floats sum = sums[row * Vectors + v];
       store(out_row + v * kLanes, accumulate ? sum + load(out_row + v * kLanes) : sum);
