@@ -74,6 +74,12 @@ configure() {
   (cd "$root" && cmake --log-level=NOTICE ${CUDAARCHS:+"-DCMAKE_CUDA_ARCHITECTURES=$CUDAARCHS"} --preset "$@") >&2
 }
 
+# Installs what the cross-compiled tests need, and configures them in build-arm/.
+configure_for_arm() {
+  install_packages "${build_packages[@]}" g++-aarch64-linux-gnu
+  cmake --log-level=NOTICE -G Ninja -S "$root/tests/backend/arm" -B "$root/build-arm" >&2
+}
+
 # build PRESET [CMAKE --build OPTION]...
 build() {
   configure "$1"

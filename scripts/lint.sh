@@ -48,7 +48,7 @@ lint_python() {
 # Skips a file that was clean with the same text, compile commands, headers, checks and clang-tidy.
 tidy_file() {
   local key output
-  key=$({ echo "$shared_key" && grep -F -- "$1" build-files/compile_commands.json && cat "$1"; } | sha256sum)
+  key=$({ echo "$shared_key" && grep -F -- "$1" build-files/tidy/compile_commands.json && cat "$1"; } | sha256sum)
   local stamp=$cache/tidy/${key%% *}
   [[ ! -e $stamp ]] || return 0
   # Warnings are the compiler's business, omp.h is GCC's, and the static analyzer's deep mode would double the time.
@@ -67,18 +67,26 @@ drop_repeated_commands() {
     'group_by(.file) | map(if .[0].file | inside($varying) then .[] else .[0] end)' build-files/compile_commands.json
 }
 
+# The cross compiler's commands for the sources that ask for NEON, and for the tests that only it builds.
+arm_commands() {
+  # shellcheck disable=SC2016 # jq expands $sources.
+  jq --arg sources "$(grep -rl FP8TRAIN_CPU_NEON "$root/kernels/cpu" && ls "$root"/tests/backend/arm/*.cpp)" \
+    'map(select(.file | inside($sources)))' build-arm/compile_commands.json
+}
+
 # It reads .cu files as the emulated build compiles them, as C++: clang-tidy's own CUDA support lags the toolkit.
 lint_tidy() {
   install_packages "$tidy" jq
   gcc_headers=$(g++ -print-file-name=include)
   configure files
+  configure_for_arm
   mkdir -p "$cache/tidy" build-files/tidy
-  drop_repeated_commands >build-files/tidy/compile_commands.json
+  { drop_repeated_commands && arm_commands; } | jq --slurp add >build-files/tidy/compile_commands.json
   shared_key=$({ "$tidy" --version && for_files '*.hpp' '*.cuh' '*.clang-tidy' scripts/lint.sh -- sha256sum; } | sha256sum)
   export cache shared_key tidy gcc_headers
   export -f tidy_file
   # shellcheck disable=SC2016 # The inner shell expands $1.
-  jq --raw-output 'map(.file) | unique[]' build-files/compile_commands.json |
+  jq --raw-output 'map(.file) | unique[]' build-files/tidy/compile_commands.json |
     xargs --delimiter='\n' --max-args=1 --max-procs="$(nproc)" bash -c 'tidy_file "$1"' _
 }
 
