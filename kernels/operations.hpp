@@ -95,10 +95,11 @@ struct Reduce {
 /// FP8 operands are both Scaling::PerTensor, or else have scales that are powers of two: Scaling::Block, never
 /// stored transposed, or Scaling::Tile. Values that are subnormal in FP32 may count as zero.
 ///
-/// If allows_fixed_point(), each number of a row a[r] or b[c] may first be rounded to nearest, to a multiple of a power
-/// of two. That step is at most the largest of 2^-13 × the row's amax, 2^-14 × its L2 norm and 2^-126. So an FP8 number
-/// of 8 steps or more stays exact, and a sum moves by at most (step(a[r]) · Σ|b[c]| + step(b[c]) · Σ|a[r]|) / 2, to
-/// first order. A row with an infinity may then give NaN.
+/// If allows_fixed_point(), each number of a row a[r] or b[c], before any per-tensor scale, may first be rounded to the
+/// nearest multiple of a power of two. That step is at most the largest of 2^-13 × the row's amax, 2^-14 × its L2 norm
+/// and 2^-126. So an FP8 number of 8 steps or more stays exact, and to first order a sum moves by at most
+/// (step(a[r]) · Σ|b[c]| + step(b[c]) · Σ|a[r]|) / 2. A row with an infinity may give NaN, and two rows whose steps
+/// have a product outside FP32's range may give 0 or NaN.
 struct Matmul {
   Tensor a;
   Tensor b;

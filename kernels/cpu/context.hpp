@@ -10,7 +10,7 @@
 
 namespace fp8train::cpu {
 
-/// How a CPU best multiplies pairs of 16-bit integers. All but None give the same results; see matmul/fixed_point.hpp.
+/// How a CPU best multiplies pairs of 16-bit integers. See matmul/fixed_point.hpp.
 enum class IntegerUnits {
   None,          ///< No faster than it does floats.
   MultiplyAdd,   ///< With vpmaddwd and vpaddd.

@@ -58,9 +58,11 @@ void score(const float* query, const CachedRows<D> keys, const CachedRows<D> val
   }
 }
 
+constexpr int kVectors = 4;
+
+/// Writes a multiple of kVectors vectors.
 template <DType D>
 void sum_weighted(const float* weights, const CachedRows<D> values, float* sums) {
-  constexpr int kVectors = 4;
   for (std::int64_t first = 0; first < values.size; first += kVectors * kLanes) {
     Floats part[kVectors] = {};
     for (std::int64_t row = 0; row < values.count; ++row) {
@@ -87,7 +89,7 @@ void run(const Context& context, const op::CachedAttention& op) {
   const std::int64_t groups = op.key_value_heads;
   const std::int64_t size = extent.columns / (op.heads + 2 * groups);
   const std::int64_t length = op.past + extent.rows;
-  const WorkerRows head_rows(context, size);
+  const WorkerRows head_rows(context, round_up(size, kVectors * kLanes));
   const WorkerRows score_rows(context, length);
 
   parallel_for(context, extent.rows * op.heads, grain_for(4 * size * length), [&](const Chunk& chunk) {

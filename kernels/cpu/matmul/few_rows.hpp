@@ -10,7 +10,7 @@
 
 FP8TRAIN_CPU_BEGIN
 
-/// From here on, arithmetic takes longer than memory.
+/// With more rows, arithmetic takes longer than memory.
 inline constexpr std::int64_t kFewRows = 4;
 
 inline bool has_few_rows(const op::Matmul& op) {

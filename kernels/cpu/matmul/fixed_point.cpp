@@ -19,12 +19,11 @@ FP8TRAIN_INLINE Shorts raise_codes(Shorts largest, Floats pairs) {
   return codes > largest ? codes : largest;
 }
 
-/// The biased exponent of the larger code in each word. It is at least 14, which keeps every step a normal number.
+/// The biased exponent of the larger code in each word.
 FP8TRAIN_INLINE Ints exponents_of(Shorts largest) {
   const Ints first = (as<Ints>(largest) & 0xffff) >> 7;
   const Ints second = as<Ints>(largest) >> 23;
-  const Ints both = first > second ? first : second;
-  return both > 14 ? both : 14;
+  return first > second ? first : second;
 }
 
 FP8TRAIN_INLINE Floats powers_of_two(Ints exponents) { return as<Floats>((exponents + kFloatBias) << 23); }
@@ -32,14 +31,19 @@ FP8TRAIN_INLINE Floats powers_of_two(Ints exponents) { return as<Floats>((expone
 /// The step of a line, which two passes over it find.
 class Step {
  public:
-  FP8TRAIN_INLINE explicit Step(Ints largest_exponent)
-      : finite_(largest_exponent < 0xff), exponent_(largest_exponent - kFloatBias - 13) {}
+  /// No step is subnormal, and that of zeros is 1, so that its product with another is not: Intel's cores are slow
+  /// there.
+  FP8TRAIN_INLINE explicit Step(Ints largest_exponent) : finite_(largest_exponent < 0xff) {
+    const Ints exponent = largest_exponent - kFloatBias - 13;
+    exponent_ = exponent > 1 - kFloatBias ? exponent : 1 - kFloatBias;
+    exponent_ = largest_exponent == 0 ? 0 : exponent_;
+  }
 
-  /// In steps, so that they neither overflow nor vanish. The first number's bits make the second at most 1% larger.
+  /// In steps, so that they do not overflow, and with a negligible floor, so that they are never subnormal.
   FP8TRAIN_INLINE Floats add_squares(Floats sums, Floats pairs) const {
     const Floats first = first_of(pairs) * inverse();
-    const Floats second = pairs * inverse();
-    return sums + multiply_add(first, first, second * second);
+    const Floats second = second_of(pairs) * inverse();
+    return sums + multiply_add(first, first, multiply_add(second, second, broadcast(0x1p-60F)));
   }
 
   FP8TRAIN_INLINE void limit_norm(Floats squares) {

@@ -4,7 +4,8 @@
 // 2^14 and their L2 norm below 2^15.5. By Cauchy-Schwarz no dot product then passes 2^31, so sums are exact, and need
 // not be flushed on the way. A number with p significant bits is unchanged from 2^(p - 1) steps on.
 //
-// The spare bit is for Winograd's inner product (1968), which trades every second multiplication for two additions:
+// Two such integers can be added in 16 bits. That allows Winograd's inner product (1968), which trades every second
+// multiplication for two additions:
 //
 //     a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) - a₀a₁ - b₀b₁
 //

@@ -50,7 +50,8 @@ struct Panels {
   WordMatrix operator[](std::int64_t index) const { return {data + index * words * width, width}; }
 };
 
-/// Writes [lines, words]. F32 is rounded to nearest on its way into pairs. Meanwhile it prefetches `next_lines`.
+/// Writes [lines, words]. F32 goes into pairs only if kHasPairs, and is rounded to nearest. Meanwhile it prefetches
+/// `next_lines`.
 void pack_left(Packing packing, const Operand& operand, Range lines, Range depth, const WordMatrix& to,
                Range next_lines = {});
 /// Writes whole panels.

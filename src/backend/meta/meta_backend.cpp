@@ -41,19 +41,21 @@ std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) 
   return kernels.scratch_bytes(matmul, options.threads, kernels.integers);
 }
 
-/// A GPU holds the patches of the whole batch, or their gradient. A CPU holds the weight in FP32, or partial sums of
-/// its gradient, and for each thread an image and a band of patches.
+/// A GPU holds the patches of the whole batch, or their gradient. A CPU holds copies of the weight in FP32, or partial
+/// sums of its gradient, and for each thread an image and a band of patches, or else Winograd's planes.
 std::int64_t workspace_of(const Scan& scan, const Tensor& weight, DType patches, std::int64_t weights,
                           const MetaOptions& options) {
   if (options.gpu) return kOfCublasLt + scan.batch * scan.out_pixels() * scan.patch_size() * size_of(patches);
   constexpr std::int64_t kBandStops = 96;
+  constexpr std::int64_t kPlaneRows = std::int64_t{16} * 48;
   const std::int64_t of_thread =
-      scan.pixel(1, 0, 0) * scan.channels + kBandStops * (scan.patch_size() + weight.size(0));
+      std::max(scan.pixel(1, 0, 0) * scan.channels + kBandStops * (scan.patch_size() + weight.size(0)),
+               kPlaneRows * (scan.channels + weight.size(0)));
   return size_of(DType::F32) * (weights * weight.numel() + options.threads * of_thread);
 }
 
 std::int64_t workspace_of(const op::Convolve& op, const MetaOptions& options) {
-  return workspace_of(Scan(op.window, op.in.shape()), op.weight, op.in.dtype(), 1, options);
+  return workspace_of(Scan(op.window, op.in.shape()), op.weight, op.in.dtype(), 4, options);
 }
 
 std::int64_t workspace_of(const op::ConvolveBackward& op, const MetaOptions& options) {

@@ -164,7 +164,8 @@ void measure_arithmetic(const Harness& harness) {
   for (const Format& format : {kBf16, kFp32}) measure_layer(harness, format, widening);
   for (const std::int64_t tokens : Shape{sizes.length, 1})
     measure_layer(harness, kBf16, {tokens, width, sizes.vocabulary});
-  measure_layer(harness, kHead, {sizes.length, width, sizes.vocabulary});
+  if (backend_of(harness.device()).matrix_accuracy().fixed_point)
+    measure_layer(harness, kHead, {sizes.length, width, sizes.vocabulary});
 
   measure_attention(harness, sizes.length, 0);
   measure_attention(harness, sizes.length, 0.1F);

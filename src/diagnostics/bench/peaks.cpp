@@ -28,6 +28,7 @@ constexpr std::int64_t kSums = 14;
 void fma_avx2() { FP8TRAIN_PEAK_LOOP("vfmadd231ps %%ymm14, %%ymm15, %%ymm\\sum"); }
 void fma_avx512() { FP8TRAIN_PEAK_LOOP("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\sum"); }
 void dot_avx512() { FP8TRAIN_PEAK_LOOP("vdpbf16ps %%zmm14, %%zmm15, %%zmm\\sum"); }
+void integer_dot_avx_vnni() { FP8TRAIN_PEAK_LOOP("%{vex%} vpdpwssd %%ymm14, %%ymm15, %%ymm\\sum"); }
 void integer_dot_avx512() { FP8TRAIN_PEAK_LOOP("vpdpwssd %%zmm14, %%zmm15, %%zmm\\sum"); }
 
 // These have the mix of instructions of kernels/cpu/matmul/fixed_point.cpp, and count the terms that it stands for.
@@ -53,6 +54,7 @@ void measure_cpu_arithmetic(Harness& harness, int threads) {
   if (is_supported(Isa::Avx512)) measure("fp32 fma avx512", Bound::Fp32, 32, fma_avx512);
   if (is_supported(Isa::Avx512Bf16)) measure("bf16 dot product avx512", Bound::Bf16, 64, dot_avx512);
   if (is_supported(Isa::Avx2)) measure("int16 winograd avx2", Bound::Fp8, 64, winograd_dot_avx2);
+  if (is_supported(Isa::AvxVnni)) measure("int16 dot product avx_vnni", Bound::Fp8, 32, integer_dot_avx_vnni);
   if (is_supported(Isa::Avx512Vnni)) {
     measure("int16 dot product avx512", Bound::Fp8, 64, integer_dot_avx512);
     measure("int16 winograd avx512", Bound::Fp8, 96, winograd_dot_avx512);

@@ -40,6 +40,7 @@ std::vector<float> result_of(op::Matmul matmul, Shape shape) {
 TEST_CASE("every finite FP8 code enters a matmul exactly from either side and in either direction") {
   const DType dtype = GENERATE(DType::E4M3, DType::E5M2);
   const bool transposed = GENERATE(false, true);
+  const std::int64_t rows = GENERATE(1, 5);  // Up to four have a kernel of their own.
   std::vector<std::uint8_t> codes(256);
   std::iota(codes.begin(), codes.end(), 0);
   for (const Device& device : test::cpu_devices()) {
@@ -48,8 +49,9 @@ TEST_CASE("every finite FP8 code enters a matmul exactly from either side and in
     upload(stored, codes.data());
     const Tensor all = with_scale(stored, 1);
     const Tensor one = fp8(device, {1, 1}, {1});
+    const Tensor ones = fp8(device, {rows, 1}, std::vector<float>(rows, 1));
     for (const auto& values : {result_of({.a = all, .b = one, .a_transposed = transposed}, {256, 1}),
-                               result_of({.a = one, .b = all, .b_transposed = transposed}, {1, 256})}) {
+                               result_of({.a = ones, .b = all, .b_transposed = transposed}, {rows, 256})}) {
       const auto wrong = std::count_if(codes.begin(), codes.end(), [&](std::uint8_t code) {
         const float expected = dtype == DType::E4M3 ? format::E4M3::decode(code) : format::E5M2::decode(code);
         return std::isfinite(expected) ? values[code] != expected
@@ -101,12 +103,19 @@ TEST_CASE("a matmul of several blocks of rows and columns is exact for integers"
   CHECK(multiplies_exactly(make_cpu_device({.threads = 3}), DType::F32, {2201, 1501, 1541}, GENERATE(false, true)));
 }
 
+TEST_CASE("a matmul whose rows are shared out among threads is exact for integers") {
+  const Device device = make_cpu_device({.threads = GENERATE(2, 4)});
+  CHECK(multiplies_exactly(device, DType::E4M3, {1000, 200, 3101}, GENERATE(false, true)));
+}
+
 TEST_CASE("extreme scales neither underflow nor overflow on the way to a result in range") {
+  const std::int64_t rows = GENERATE(1, 5);  // Up to four have a kernel of their own.
   for (const Device& device : test::cpu_devices()) {
     INFO(backend_of(device).description());
-    const std::vector<float> values(1024, 256);  // The sum of their squares is 2^26.
+    const std::vector<float> values(rows * 1024, 256);  // The sum of a row's squares is 2^26.
     const auto scaled = [&](float a, float b) {
-      return result_of({.a = fp8(device, {1, 1024}, values, a), .b = fp8(device, {1, 1024}, values, b)}, {1, 1})
+      return result_of({.a = fp8(device, {rows, 1024}, values, a), .b = fp8(device, {rows, 1024}, values, b)},
+                       {rows, rows})
           .front();
     };
     CHECK(scaled(0x1p-76F, 0x1p-76F) == 0x1p-126F);
