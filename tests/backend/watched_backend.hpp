@@ -19,6 +19,7 @@ class WatchedBackend : public Backend {
 
   std::string name() const override { return real_.name(); }
   std::string description() const override { return real_.description(); }
+  MatrixAccuracy matrix_accuracy() const override { return real_.matrix_accuracy(); }
   void run(const op::Operation& operation) override { hook_(operation, real_); }
   void upload(void* device, const void* host, std::int64_t bytes) override { real_.upload(device, host, bytes); }
   void download(void* host, const void* device, std::int64_t bytes) override { real_.download(host, device, bytes); }

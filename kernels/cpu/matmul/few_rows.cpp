@@ -11,8 +11,8 @@ namespace {
 /// Independent sums for each row, which hide the latency of an FMA.
 constexpr int kChains = 2;
 
-/// sums[row, 0] = a[row] · b. The rows of `a` are padded with zeros to whole vectors. The CPU fetches `b` ahead by itself,
-/// and a quarter faster than if it is asked to.
+/// sums[row, 0] = a[row] · b. The rows of `a` are padded with zeros to whole vectors. The CPU fetches `b` ahead by
+/// itself, and a quarter faster than if it is asked to.
 template <DType D, int Rows>
 FP8TRAIN_INLINE void dot_rows(const WordMatrix a, const Stored<D>* b, std::int64_t depth, const WordMatrix sums) {
   Floats chains[Rows][kChains] = {};
