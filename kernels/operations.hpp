@@ -98,8 +98,9 @@ struct Reduce {
 /// If allows_fixed_point(), each number of a row a[r] or b[c], before any per-tensor scale, may first be rounded to the
 /// nearest multiple of a power of two. That step is at most the largest of 2^-13 × the row's amax, 2^-14 × its L2 norm
 /// and 2^-126. So an FP8 number of 8 steps or more stays exact, and to first order a sum moves by at most
-/// (step(a[r]) · Σ|b[c]| + step(b[c]) · Σ|a[r]|) / 2. A row with an infinity may give NaN, and two rows whose steps
-/// have a product outside FP32's range may give 0 or NaN.
+/// (step(a[r]) · Σ|b[c]| + step(b[c]) · Σ|a[r]|) / 2. If `is_gradient`, `a` is instead rounded so that the errors
+/// along a row cancel, and a number other than zero moves by up to 1.1 steps. A row with an infinity may give NaN, and
+/// two rows whose steps have a product outside FP32's range may give 0 or NaN.
 struct Matmul {
   Tensor a;
   Tensor b;

@@ -28,6 +28,15 @@ FP8TRAIN_INLINE Ints exponents_of(Shorts largest) {
 
 FP8TRAIN_INLINE Floats powers_of_two(Ints exponents) { return as<Floats>((exponents + kFloatBias) << 23); }
 
+/// Adding it rounds to an integer, which it leaves in the last bits.
+constexpr float kRounder = 0x1.8p23F;
+
+FP8TRAIN_INLINE Words last_bits(Floats first, Floats second) {
+  return (as<Words>(first) & 0xffff) | as<Words>(second) << 16;
+}
+
+using Unsigneds = std::uint16_t __attribute__((vector_size(sizeof(Words))));
+
 /// The step of a line, which two passes over it find.
 class Step {
  public:
@@ -53,24 +62,45 @@ class Step {
     exponent_ += (doublings > 0) & finite_ ? doublings : 0;
   }
 
-  /// To nearest even: adding 1.5 × 2^23 leaves the integer in the last bits.
+  /// To nearest even.
   FP8TRAIN_INLINE Words round(Floats pairs) const {
-    const auto first = as<Words>(multiply_add(first_of(pairs), inverse(), broadcast(0x1.8p23F)));
-    const auto second = as<Words>(multiply_add(second_of(pairs), inverse(), broadcast(0x1.8p23F)));
-    return (first & 0xffff) | second << 16;
+    return last_bits(multiply_add(first_of(pairs), inverse(), broadcast(kRounder)),
+                     multiply_add(second_of(pairs), inverse(), broadcast(kRounder)));
   }
+
+  FP8TRAIN_INLINE Floats inverse() const { return powers_of_two(-exponent_); }
 
   FP8TRAIN_INLINE Floats size() const {
     return finite_ ? powers_of_two(exponent_) : broadcast(std::numeric_limits<float>::quiet_NaN());
   }
 
  private:
-  FP8TRAIN_INLINE Floats inverse() const { return powers_of_two(-exponent_); }
-
   Ints finite_;
   Ints exponent_;
 };
 
+/// Rounds the running sum of each half of each lane, and gives its differences. The sums start spread over a step, so
+/// that together they also keep what is too small for any one of them.
+class RunningSums {
+ public:
+  FP8TRAIN_INLINE RunningSums()
+      : first_((__builtin_convertvector(lane_indices(), Floats) + 0.25F) * (1.0F / kLanes) - 0.5F), second_(-first_) {}
+
+  FP8TRAIN_INLINE Words round(Floats pairs, const Step& step) {
+    first_ = multiply_add(first_of(pairs), step.inverse(), first_);
+    second_ = multiply_add(second_of(pairs), step.inverse(), second_);
+    const Unsigneds before = rounded_;
+    rounded_ = as<Unsigneds>(last_bits(first_ + kRounder, second_ + kRounder));
+    return as<Words>(rounded_ - before);
+  }
+
+ private:
+  Floats first_;
+  Floats second_;
+  Unsigneds rounded_{};
+};
+
+template <FixedPointRounding Rounding>
 void row_to_fixed_point(float* row, std::int64_t words) {
   Shorts codes{};
   for (std::int64_t i = 0; i < words; i += kLanes) codes = raise_codes(codes, load(row + i));
@@ -78,9 +108,11 @@ void row_to_fixed_point(float* row, std::int64_t words) {
   Floats squares{};
   for (std::int64_t i = 0; i < words; i += kLanes) squares = step.add_squares(squares, load(row + i));
   step.limit_norm(spread_sum(squares));
+  RunningSums sums;
   Words corrections{};
   for (std::int64_t i = 0; i < words; i += kLanes) {
-    const Words integers = step.round(load(row + i));
+    const Floats pairs = load(row + i);
+    const Words integers = Rounding == FixedPointRounding::KeepSum ? sums.round(pairs, step) : step.round(pairs);
     store_bits(row + i, integers);
     corrections += multiply_pairs(integers, as<Words>(as<Longs>(integers) >> 32));
   }
@@ -107,10 +139,7 @@ FP8TRAIN_INLINE Ints add_products(Ints sums, Words a, Words b) {
   return sums;
 }
 
-FP8TRAIN_INLINE Words add_halves(Words a, Words b) {
-  using Unsigned = std::uint16_t __attribute__((vector_size(sizeof(Words))));
-  return as<Words>(as<Unsigned>(a) + as<Unsigned>(b));
-}
+FP8TRAIN_INLINE Words add_halves(Words a, Words b) { return as<Words>(as<Unsigneds>(a) + as<Unsigneds>(b)); }
 
 /// Not through a float: on a Zen 4, vbroadcastss costs this loop a third of its speed.
 FP8TRAIN_INLINE Words spread_word(const float* word) { return Words{} + load_bits<std::uint32_t>(word); }
@@ -188,8 +217,10 @@ void multiply_rows(const PackedMatmul& matmul, std::int64_t row = 0) {
 
 }  // namespace
 
-void left_to_fixed_point(const WordMatrix& left, std::int64_t lines, std::int64_t depth) {
-  for (std::int64_t line = 0; line < lines; ++line) row_to_fixed_point(left.row(line), words_for(Packing::Pair, depth));
+void left_to_fixed_point(const WordMatrix& left, std::int64_t lines, std::int64_t depth, FixedPointRounding rounding) {
+  using enum FixedPointRounding;
+  const auto round_row = rounding == KeepSum ? row_to_fixed_point<KeepSum> : row_to_fixed_point<Nearest>;
+  for (std::int64_t line = 0; line < lines; ++line) round_row(left.row(line), words_for(Packing::Pair, depth));
 }
 
 void right_to_fixed_point(const WordMatrix& panel, std::int64_t depth) {

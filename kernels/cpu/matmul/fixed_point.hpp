@@ -32,8 +32,15 @@ inline constexpr std::int64_t kFixedPointTileRows = kLanes == 16 ? 6 : 4;
 /// A line's words_for() are followed by its step, as a float, and then by its correction.
 inline constexpr std::int64_t kFixedPointTrailer = 2;
 
+enum class FixedPointRounding {
+  Nearest,
+  /// Carries each error on to a later number. A softmax's gradient needs it: its many small probabilities would all
+  /// round to zero, and no longer cancel what the rows of a head's weight have in common.
+  KeepSum,
+};
+
 /// These round lines that were packed as Packing::Pair, in place. A line with a NaN or an infinity gets a step of NaN.
-void left_to_fixed_point(const WordMatrix& left, std::int64_t lines, std::int64_t depth);
+void left_to_fixed_point(const WordMatrix& left, std::int64_t lines, std::int64_t depth, FixedPointRounding rounding);
 void right_to_fixed_point(const WordMatrix& panel, std::int64_t depth);
 
 /// As multiply(), for a `right` and `sums` whose width and stride are kTileColumns.

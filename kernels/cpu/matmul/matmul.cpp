@@ -45,6 +45,7 @@ class Multiplier {
         a_(operand_of(op.a, op.a_transposed)),
         b_(operand_of(op.b, op.b_transposed)),
         out_(epilogue_of(op)),
+        rounding_(op.is_gradient ? FixedPointRounding::KeepSum : FixedPointRounding::Nearest),
         cuts_(op, context.threads, context.integers),
         all_{{0, rows_of(op.out)}, {0, columns_of(op.out)}, {0, cuts_.depth}},
         left_(context, cuts_.left_size),
@@ -81,7 +82,7 @@ class Multiplier {
         const Range lines = block.rows.part(block.rows.begin + row, height);
         pack_left(cuts_.packing, a_, lines, block.depth, left().from(row, 0), block.rows.part(lines.end, height));
         if constexpr (kHasFixedPoint) {
-          if (cuts_.fixed_point) left_to_fixed_point(left().from(row, 0), lines.size(), block.depth.size());
+          if (cuts_.fixed_point) left_to_fixed_point(left().from(row, 0), lines.size(), block.depth.size(), rounding_);
         }
       }
     });
@@ -175,6 +176,7 @@ class Multiplier {
   Operand a_;
   Operand b_;
   Epilogue out_;
+  FixedPointRounding rounding_;
   Cuts cuts_;
   Block all_;
   Scratch<float> left_;

@@ -59,7 +59,7 @@ Array operand(Fixture& test, Storage storage, std::int64_t rows, std::int64_t de
 }
 
 /// How far rounding to fixed point may move each number of an operand's rows.
-Values fixed_point_errors(const Values& values, std::int64_t depth, DType dtype) {
+Values fixed_point_errors(const Values& values, std::int64_t depth, DType dtype, bool keeps_sums) {
   const int significant_bits = dtype == DType::BF16 ? 8 : 4;
   Values errors;
   for (auto first = values.begin(); first != values.end(); first += depth) {
@@ -68,7 +68,8 @@ Values fixed_point_errors(const Values& values, std::int64_t depth, DType dtype)
     const double step = std::max({0x1p-13 * amax_of(row), 0x1p-14 * norm, kMinNormal});
     for (const double value : row) {
       const bool exact = std::abs(value) >= std::ldexp(step, significant_bits - 1);
-      errors.push_back(exact ? 0 : std::min(step / 2, std::abs(value)));
+      const double to_nearest = exact ? 0 : std::min(step / 2, std::abs(value));
+      errors.push_back(keeps_sums && value != 0 ? 1.1 * step : to_nearest);
     }
   }
   return errors;
@@ -107,11 +108,12 @@ void matmul(Fixture& test, const Layout& layout, Storage a_storage, Storage b_st
   test.run(operation);
 
   const bool fixed_point = test.accuracy().fixed_point && operation.allows_fixed_point();
-  const auto errors_of = [&](const Array& array) {
-    return fixed_point ? fixed_point_errors(array.values, depth, a_storage.dtype) : Values(array.values.size());
+  const auto errors_of = [&](const Array& array, bool keeps_sums) {
+    return fixed_point ? fixed_point_errors(array.values, depth, a_storage.dtype, keeps_sums)
+                       : Values(array.values.size());
   };
-  const Values a_errors = errors_of(a);
-  const Values b_errors = errors_of(b);
+  const Values a_errors = errors_of(a, layout.is_gradient);
+  const Values b_errors = errors_of(b, false);
   const int bits = sum_bits(test.accuracy(), a_storage.dtype);
   Estimates expected;
   for (std::int64_t r = 0; r < rows; ++r) {
@@ -119,10 +121,13 @@ void matmul(Fixture& test, const Layout& layout, Storage a_storage, Storage b_st
       // A kernel may start its sum from the bias or from `out`, so they count among the terms.
       Sum sum(layout.accumulate ? out[r * columns + c] : 0);
       if (layout.bias) sum.add(bias[c]);
+      double carried = 0;  // Errors that are carried along a row add up like a random walk.
       for (std::int64_t i = r * depth, j = c * depth; i < (r + 1) * depth; ++i, ++j) {
-        sum.add(term({a[i], a_errors[i]}, {b[j], b_errors[j]}, a_storage.scaling));
+        sum.add(term({a[i], layout.is_gradient ? 0 : a_errors[i]}, {b[j], b_errors[j]}, a_storage.scaling));
+        if (layout.is_gradient) carried += a_errors[i] * b[j] * a_errors[i] * b[j];
       }
       Estimate total = sum.total(bits);
+      if (carried > 0) total.error += 3 * std::sqrt(carried);
       if (layout.bias && test.accuracy().narrow_bias) total.error += narrowing_error(dtype, total.value, bias[c]);
       expected.push_back(total);
     }

@@ -159,9 +159,11 @@ TEST_CASE("beside outliers of 10,000 times the rest, fixed point adds under 1% t
   for (std::int64_t row = 0; row < kLines; ++row)
     a[row * kDepth + generator() % kDepth] = 400 + normal(generator) * 200;
 
+  const bool is_gradient = GENERATE(false, true);
   const auto error_on = [&](const Device& device) {
-    const std::vector<float> out =
-        result_of({.a = fp8(device, {kLines, kDepth}, a), .b = fp8(device, {kLines, kDepth}, b)}, {kLines, kLines});
+    const std::vector<float> out = result_of(
+        {.a = fp8(device, {kLines, kDepth}, a), .b = fp8(device, {kLines, kDepth}, b), .is_gradient = is_gradient},
+        {kLines, kLines});
     double squares = 0;
     for (std::int64_t i = 0; i < kLines * kLines; ++i) {
       const float* const row = &a[i / kLines * kDepth];
@@ -173,6 +175,31 @@ TEST_CASE("beside outliers of 10,000 times the rest, fixed point adds under 1% t
   for (const Device& device : test::cpu_devices()) {
     INFO(backend_of(device).description());
     CHECK(error_on(device) < 1.01 * of_fp8);
+  }
+}
+
+TEST_CASE("a softmax's gradient keeps its many small probabilities in fixed point") {
+  constexpr std::int64_t kRows = 8;
+  constexpr std::int64_t kClasses = 2000;
+  const float small = GENERATE(0x1p-6F, 0x1p-12F);  // A quarter of a step, and far less.
+  const DType dtype = GENERATE(DType::BF16, DType::E5M2);
+  std::vector<float> gradient(kRows * kClasses, small);
+  for (std::int64_t row = 0; row < kRows; ++row) {
+    gradient[row * kClasses + 100 * row] = -512;
+    gradient[row * kClasses + 101 * row + 1] = 512;
+  }
+  for (const Device& device : test::cpu_devices()) {
+    INFO(backend_of(device).description() << ", " << small);
+    const auto stored = [&](std::int64_t rows, const std::vector<float>& values) {
+      const Tensor codes = Tensor::from_host(device, {rows, kClasses}, values).to(dtype);
+      return dtype == DType::BF16 ? codes : with_scale(codes, 1);
+    };
+    const std::vector<float> sums = result_of({.a = stored(kRows, gradient),
+                                               .b = stored(1, std::vector(kClasses, 1.0F)),
+                                               .is_gradient = true,
+                                               .fixed_point = true},
+                                              {kRows, 1});
+    for (const float sum : sums) CHECK(std::abs(sum - (kClasses - 2) * small) < 0.25F);
   }
 }
 
