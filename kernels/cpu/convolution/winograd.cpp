@@ -61,7 +61,7 @@ void transform_weight(const Context& context, const Tensor& weight, const Planes
     for (std::int64_t filter = 0; filter < planes.stride; filter += kLanes) {
       const WordMatrix g{places[0].row(channel) + filter, channels * planes.stride};
       Four rows[3];
-      for (int y = 0; y < 3; ++y)
+      for (std::int64_t y = 0; y < 3; ++y)
         rows[y] = from_weights(load(g.row(3 * y)), load(g.row(3 * y + 1)), load(g.row(3 * y + 2)));
       for (int x = 0; x < 4; ++x) {
         const Four column = from_weights(rows[0].at[x], rows[1].at[x], rows[2].at[x]);
