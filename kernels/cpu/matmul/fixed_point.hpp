@@ -2,7 +2,7 @@
 //
 // Each packed line is rounded to multiples of its own step: the smallest power of two that keeps its integers below
 // 2^14 and their L2 norm below 2^15.5. By Cauchy-Schwarz no dot product then passes 2^31, so sums are exact, and need
-// not be flushed on the way. A number with p significant bits is unchanged from 2^(p - 1) steps on.
+// not be flushed on the way. Rounding to nearest keeps a number with p significant bits from 2^(p - 1) steps on.
 //
 // Two such integers can be added in 16 bits. That allows Winograd's inner product (1968), which trades every second
 // multiplication for two additions:
