@@ -20,7 +20,7 @@ enum class OptLevel : std::uint8_t {
   O1,  ///< FP16 master weights and E4M3 gradients: 11 bytes.
   O2,  ///< Also an E4M3 first and an FP16 second moment: 6 bytes.
   O3,  ///< As O2, and keeps the working weights between uses: 7 bytes.
-  O4,  ///< As O2, with an 8-bit second moment: 5 bytes.
+  O4,  ///< As O2, with an 8-bit second moment: 5 bytes. A head also holds fewer logits at once.
 };
 
 /// Where the scales of FP8 activations and gradients come from.

@@ -135,6 +135,7 @@ class Engine::Impl {
             ModelContext{.device = runtime.device(),
                          .compute_dtype = store_.placement().policy.compute_dtype,
                          .gradient_checkpointing = options.gradient_checkpointing,
+                         .least_memory = options.precision == Precision::FP8 && options.opt_level == OptLevel::O4,
                          .store = store_,
                          .casts = Fp8Casts(runtime.device(), options.fp8, plan_.fp8_layers)})),
         losses_(runtime.device(), options.gradient_accumulation_steps) {

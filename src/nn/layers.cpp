@@ -74,10 +74,11 @@ Projection projection_of(const Linear& layer) {
 }
 
 /// A head is left out of FP8, but need not be far more exact than the FP8 layers before it.
-Projection loss_projection_of(const Linear& head) {
-  Projection projection = projection_of(head);
-  projection.fixed_point = !head.impl().context().casts.layers().empty();
-  return projection;
+Head head_of(const Linear& layer) {
+  const ModelContext& context = layer.impl().context();
+  Head head{.layer = projection_of(layer), .small_chunks = context.least_memory};
+  head.layer.fixed_point = !context.casts.layers().empty();
+  return head;
 }
 
 Tensor checked_input(const Linear& layer, const Tensor& x) {
@@ -239,12 +240,12 @@ Tensor Linear::logits(const Tensor& x) {
 
 Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels) {
   const Call call(*this);
-  return linear_cross_entropy(tape_of(*this), loss_projection_of(*this), checked_input(*this, x), labels);
+  return linear_cross_entropy(tape_of(*this), head_of(*this), checked_input(*this, x), labels);
 }
 
 Tensor Linear::log_probabilities(const Tensor& x, std::span<const std::int32_t> labels) {
   const Call call(*this);
-  return linear_log_probabilities(tape_of(*this), loss_projection_of(*this), checked_input(*this, x), labels);
+  return linear_log_probabilities(tape_of(*this), head_of(*this), checked_input(*this, x), labels);
 }
 
 Tensor apply_linear(const Linear& layer, const LayerInput& x) {

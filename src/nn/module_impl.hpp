@@ -52,6 +52,7 @@ struct ModelContext {
   Device device;
   DType compute_dtype;
   bool gradient_checkpointing;
+  bool least_memory;  ///< At OptLevel::O4, whose users want memory more than speed.
   ParameterStore& store;
   Fp8Casts casts;
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();

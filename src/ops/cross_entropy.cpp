@@ -72,14 +72,13 @@ LabelledRows labelled_rows(const Tape& tape, const Tensor& x, std::span<const st
 
 /// Runs the head and then `all_rows`, which lacks logits and labels, in equal chunks. With a seed it runs the head's
 /// backward pass too.
-void run_in_chunks(const Projection& layer, const LabelledRows& input, const op::CrossEntropy& all_rows,
-                   Tape::Mode mode) {
+void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossEntropy& all_rows, Tape::Mode mode) {
+  const Projection& layer = head.layer;
   const Tensor& x = input.x;
   const Tensor in_grad = all_rows.seed.defined() && input.to_input ? empty_like(x) : Tensor();
   const std::int64_t rows = x.size(0);
-  const std::int64_t most_rows =
-      std::max(kChunkLogits / std::max<std::int64_t>(layer.out_features(), 1), backend_of(x).rows_per_weight_pass());
-  const std::int64_t chunks = ceil_div(rows, most_rows);
+  const std::int64_t roomy = head.small_chunks ? 0 : kChunkLogits / std::max<std::int64_t>(layer.out_features(), 1);
+  const std::int64_t chunks = ceil_div(rows, std::max(roomy, backend_of(x).rows_per_weight_pass()));
   for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
     const std::int64_t begin = rows * chunk / chunks;
     const std::int64_t end = rows * (chunk + 1) / chunks;
@@ -131,26 +130,25 @@ Tensor math::log_probabilities(const Tensor& logits, const Tensor& labels) {
   return 0 - losses.reshape(labels.shape());
 }
 
-Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, std::span<const std::int32_t> labels) {
-  const LabelledRows input = labelled_rows(tape, x, labels, layer.out_features());
-  const auto compute = [layer, input, mode = tape.mode](const detail::LossImpl& loss) {
-    run_in_chunks(layer, input, {.totals = loss.totals, .seed = loss.seed}, mode);
+Loss linear_cross_entropy(Tape& tape, const Head& head, const Tensor& x, std::span<const std::int32_t> labels) {
+  const LabelledRows input = labelled_rows(tape, x, labels, head.layer.out_features());
+  const auto compute = [head, input, mode = tape.mode](const detail::LossImpl& loss) {
+    run_in_chunks(head, input, {.totals = loss.totals, .seed = loss.seed}, mode);
   };
   return make_loss(x.device(), tape.recording() ? &tape : nullptr, compute,
                    [count = input.rows.numel()] { return count; });
 }
 
-Tensor linear_log_probabilities(Tape& tape, const Projection& layer, const Tensor& x,
-                                std::span<const std::int32_t> labels) {
+Tensor linear_log_probabilities(Tape& tape, const Head& head, const Tensor& x, std::span<const std::int32_t> labels) {
   using enum Tape::Mode;
-  const LabelledRows input = labelled_rows(tape, x, labels, layer.out_features());
+  const LabelledRows input = labelled_rows(tape, x, labels, head.layer.out_features());
   const Tensor losses = Tensor::empty(x.device(), input.rows.shape(), DType::F32);
   // As under gradient checkpointing, only the first run counts towards the FP8 statistics.
-  run_in_chunks(layer, input, {.losses = losses}, tape.mode == Record || tape.mode == Forget ? Forget : Evaluate);
+  run_in_chunks(head, input, {.losses = losses}, tape.mode == Record || tape.mode == Forget ? Forget : Evaluate);
   const Tensor all_losses = gather_elements(losses, input.place_of_row);
-  if (tape.recording() && (input.to_input || layer.trainable())) {
-    tape.record(all_losses, [layer, input](const Tensor& seeds) {
-      run_in_chunks(layer, input, {.seed = gather_elements(seeds, input.rows)}, Recompute);
+  if (tape.recording() && (input.to_input || head.layer.trainable())) {
+    tape.record(all_losses, [head, input](const Tensor& seeds) {
+      run_in_chunks(head, input, {.seed = gather_elements(seeds, input.rows)}, Recompute);
     });
   }
   return 0 - all_losses;

@@ -9,11 +9,16 @@
 
 namespace fp8train {
 
+/// A linear layer whose outputs are logits, of which only a chunk of rows is in memory at a time.
+struct Head {
+  Projection layer;
+  bool small_chunks = false;  ///< No more rows than outweigh a pass over the weight, however few the classes.
+};
+
 /// F32 [rows]: log_probabilities(linear(x), labels). The backward pass computes the logits again.
-Tensor linear_log_probabilities(Tape& tape, const Projection& layer, const Tensor& x,
-                                std::span<const std::int32_t> labels);
+Tensor linear_log_probabilities(Tape& tape, const Head& head, const Tensor& x, std::span<const std::int32_t> labels);
 
 /// Their negatives as a loss. Its gradient does not depend on them, so training computes the logits only once.
-Loss linear_cross_entropy(Tape& tape, const Projection& layer, const Tensor& x, std::span<const std::int32_t> labels);
+Loss linear_cross_entropy(Tape& tape, const Head& head, const Tensor& x, std::span<const std::int32_t> labels);
 
 }  // namespace fp8train
