@@ -143,21 +143,24 @@ struct ActivateBackward {
   Tensor amax;
 };
 
-/// A row of `in` holds n gates and then n values: out = gate · sigmoid(gate) · value, of n columns.
+/// A row of `in` holds n gates and then n values: out = function(gate) · value, of n columns.
 struct Swiglu {
+  Activation function = Activation::Silu;  ///< Silu, or GeluTanh for a GeGLU.
   Tensor in;
   Tensor out;
   Tensor amax;
 };
 
 struct SwigluBackward {
+  Activation function = Activation::Silu;
   Tensor in;
   Tensor out_grad;
   Tensor in_grad;
   Tensor amax;
 };
 
-/// Casts the rounded result of a Swiglu, or with `out_grad` that of a SwigluBackward, and does not keep it.
+/// Casts the rounded result of a Swiglu, or with `out_grad` that of a SwigluBackward, and does not keep it. Their
+/// function is Silu.
 struct QuantizeSwiglu {
   Quantize cast;    ///< Its `in` holds the gates and values, and it has an `out`.
   Tensor out_grad;  ///< Optional.
@@ -214,15 +217,17 @@ struct AddNormBackward {
   Tensor amax;
 };
 
-/// Rotary position embeddings for the query and key heads of qkv, laid out as in AttentionProblem. Features i and
-/// i + head size / 2 are a point, which is turned anticlockwise by the token's position × frequencies[i].
+/// Rotary position embeddings for the query and key heads of qkv, laid out as in AttentionProblem. With n frequencies,
+/// features i and i + n are a point, which is turned anticlockwise by the token's position × frequencies[i], and
+/// multiplied by `amplitude`. A head has from 2n to kLargestRotaryHead features, and those after 2n are not turned.
 struct Rotation {
   Tensor positions;    ///< I32 [tokens].
-  Tensor frequencies;  ///< I64 [head size / 2], in 2^-64 of a turn. A head has 2 to kLargestRotaryHead features.
+  Tensor frequencies;  ///< I64 [n], in 2^-64 of a turn; n is at least 1.
+  float amplitude = 1;
   int heads = 1;
-  int key_value_heads = 1;
-  Tensor query_weight;  ///< Optional, F32 [head size]: each head first goes through an RMSNorm with this weight.
-  Tensor key_weight;    ///< Present with `query_weight`.
+  int key_value_heads = 1;  ///< May be 0.
+  Tensor query_weight;      ///< Optional, F32 [head size]: each head first goes through an RMSNorm with this weight.
+  Tensor key_weight;        ///< Present with `query_weight`.
   float epsilon = 0;
 };
 
@@ -279,6 +284,7 @@ struct CachedAttention {
   Tensor qkv;    ///< As in AttentionProblem.
   Tensor cache;  ///< [at least past + tokens, 2 × key_value_heads × head size]: keys, values.
   std::int64_t past = 0;
+  std::int64_t window = 0;  ///< As in AttentionProblem.
   int heads = 1;
   int key_value_heads = 1;
   float scale = 1;
@@ -303,11 +309,12 @@ struct ScatterAddRows {
 /// class makes its loss NaN.
 struct CrossEntropy {
   Tensor logits;
+  float softcap = 0;               ///< If positive, a logit x counts as softcap · tanh(x / softcap).
   Tensor labels;                   ///< I32.
   DeviceArray<LossTotals> totals;  ///< Optional; added to.
   Tensor losses;                   ///< Optional, F32 [rows]: 0 for a row that does not count.
   Tensor seed;                     ///< F32 [1], or [rows] with one for each row; present with `logits_grad`.
-  Tensor logits_grad;              ///< Optional, any plain dtype: seed × (softmax - one-hot).
+  Tensor logits_grad;              ///< Optional, any plain dtype: seed × (softmax - one-hot) × the cap's slope.
   Tensor amax;                     ///< Of `logits_grad`.
 };
 

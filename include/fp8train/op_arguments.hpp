@@ -13,6 +13,7 @@ enum class Activation : std::uint8_t {
   Relu,
   Gelu,      ///< x·Φ(x).
   GeluTanh,  ///< The approximation of Gelu that GPT-2 uses.
+  Silu,      ///< x·sigmoid(x).
 };
 
 }  // namespace fp8train
