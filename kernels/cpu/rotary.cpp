@@ -11,14 +11,14 @@ namespace {
 /// The turns of one token, which all its heads share.
 class Turns {
  public:
-  /// A `direction` of -1 undoes them.
+  /// A `direction` of -1 gives their transposes, for the backward pass.
   Turns(const op::Rotation& rotation, std::int64_t token, float direction) : pairs_(rotation.frequencies.numel()) {
     const std::int32_t position = rotation.positions.data<std::int32_t>()[token];
     const auto* frequencies = rotation.frequencies.data<std::uint64_t>();
     for (std::int64_t i = 0; i < pairs_; ++i) {
       const Turn turn = turn_at(position, frequencies[i]);
-      cosines_[i] = turn.cosine;
-      sines_[i] = direction * turn.sine;
+      cosines_[i] = rotation.amplitude * turn.cosine;
+      sines_[i] = direction * rotation.amplitude * turn.sine;
     }
   }
 
@@ -35,8 +35,8 @@ class Turns {
 
 /// The query and key heads at the start of a row.
 struct Heads {
-  explicit Heads(const op::Rotation& rotation)
-      : size(2 * rotation.frequencies.numel()),
+  Heads(const op::Rotation& rotation, std::int64_t columns)
+      : size(columns / (rotation.heads + 2 * rotation.key_value_heads)),
         queries(rotation.heads),
         count(queries + rotation.key_value_heads),
         query_weight(data_if_defined<float>(rotation.query_weight)),
@@ -80,10 +80,10 @@ struct Heads {
 }  // namespace
 
 void run(const Context& context, const op::Rotate& op) {
-  const Heads heads(op.rotation);
   const Elements in(op.in);
   const Elements out(op.out);
   const Extent extent = extent_of(op.in);
+  const Heads heads(op.rotation, extent.columns);
   const WorkerRows rows(context, extent.columns);
 
   parallel_for(context, extent.rows, grain_for(extent.columns), [&](const Chunk& chunk) {
@@ -101,11 +101,11 @@ void run(const Context& context, const op::Rotate& op) {
 }
 
 void run(const Context& context, const op::RotateBackward& op) {
-  const Heads heads(op.rotation);
   const Elements in(op.in);
   const Elements out_grad(op.out_grad);
   const Output in_grad(op.in_grad, op.amax);
   const Extent extent = extent_of(op.out_grad);
+  const Heads heads(op.rotation, extent.columns);
   const WorkerRows grads(context, extent.columns);
   const ColumnTotals query_totals(context, extent, heads.size);
   const ColumnTotals key_totals(context, extent, heads.size);

@@ -14,12 +14,14 @@ struct RotarySetup {
   Sample sample;  ///< [tokens, head size].
   int heads = 1;
   int key_value_heads = 1;
+  std::int64_t pairs = sample.shape[1] / 2;
+  float amplitude = 1;
   bool normalised = false;
 };
 
 std::string label(const RotarySetup& setup) {
-  return fmt::format("heads {}:{}{} {}", setup.heads, setup.key_value_heads, setup.normalised ? " normalised" : "",
-                     check::label(setup.sample));
+  return fmt::format("heads {}:{} pairs {} amplitude {}{} {}", setup.heads, setup.key_value_heads, setup.pairs,
+                     setup.amplitude, setup.normalised ? " normalised" : "", check::label(setup.sample));
 }
 
 /// One head of one token.
@@ -37,11 +39,13 @@ class RotaryProblem {
     for (std::int64_t token = 0; token < setup.sample.shape[0]; ++token) {
       positions_.push_back(static_cast<std::int32_t>(token < 2 ? token : test.below(1 << 24)));
     }
-    for (std::int64_t i = 0; i < size_ / 2; ++i)
-      frequencies_.push_back(static_cast<std::int64_t>(test.key().value >> i % 24));
-    if (setup.normalised) weights_ = {test.input(DType::F32, {size_}), test.input(DType::F32, {size_})};
+    for (std::int64_t i = 0; i < setup.pairs; ++i)
+      frequencies_.push_back(i % 7 == 6 ? 0 : static_cast<std::int64_t>(test.key().value >> i % 24));
+    if (setup.normalised) weights_[0] = test.input(DType::F32, {size_});
+    if (setup.normalised && setup.key_value_heads > 0) weights_[1] = test.input(DType::F32, {size_});
     argument_ = {.positions = test.indices(positions_),
-                 .frequencies = Tensor::from_host(test.device(), {size_ / 2}, frequencies_),
+                 .frequencies = Tensor::from_host(test.device(), {setup.pairs}, frequencies_),
+                 .amplitude = setup.amplitude,
                  .heads = setup.heads,
                  .key_value_heads = setup.key_value_heads,
                  .query_weight = weights_[0],
@@ -104,13 +108,13 @@ class RotaryProblem {
   }
 
   void turn(Estimates& values, const Head& head, double direction) const {
-    for (std::int64_t i = 0; i < size_ / 2; ++i) {
+    for (std::int64_t i = 0; i < setup_.pairs; ++i) {
       const std::uint64_t fraction = positions_[head.token] * static_cast<std::uint64_t>(frequencies_[i]);
       const double angle = direction * 2 * std::numbers::pi * std::ldexp(static_cast<double>(fraction), -64);
-      const Estimate cosine(std::cos(angle), kFunctionError / 2);
-      const Estimate sine(std::sin(angle), kFunctionError / 2);
+      const Estimate cosine = Estimate(std::cos(angle), kFunctionError / 2) * setup_.amplitude;
+      const Estimate sine = Estimate(std::sin(angle), kFunctionError / 2) * setup_.amplitude;
       Estimate& x = values[head.first + i];
-      Estimate& y = values[head.first + size_ / 2 + i];
+      Estimate& y = values[head.first + setup_.pairs + i];
       const Estimate new_x = x * cosine - y * sine;
       y = y * cosine + x * sine;
       x = new_x;
@@ -166,6 +170,14 @@ void add_rotary_cases(Table& table) {
                                   {{{3, 512}}}, {{{10, 64}}, 10, 2}, {{.shape = {10, 20}, .bare = true}, 4, 2}};
   for (const Fill& fill : {kZeros, kTiny, kWide}) setups.push_back({{{5, 150}, fill}, 2, 1});
   for (const Fill& fill : kNonFiniteFills) setups.push_back({{{5, 150}, fill}, 2, 1});
+  // Partial rotary, and queries alone.
+  setups.insert(setups.end(), {{{{3, 256}}, 3, 1, 32},
+                               {{{4, 128}}, 3, 2, 48, 1.19F},
+                               {{{3, 512}}, 2, 0},
+                               {{{3, 512}}, 1, 1, 3},
+                               {{{5, 37}}, 9, 0, 11, 0.5F},
+                               {{{5, 3}}, 2, 1, 1},
+                               {{{5, 40}, kNanInside}, 1, 0, 4}});
   for (const DType dtype : kPlainDTypes) {
     std::vector<RotarySetup> inputs = setups;
     if (dtype == DType::BF16) inputs.push_back({{{141, 128}}, 4, 1});
