@@ -38,49 +38,62 @@ struct Gelu {
   }
 };
 
-/// x/2 · (1 + tanh(√(2/π) · (x + 0.044715x³))), computed as x · sigmoid(kLinear · x + kCubic · x³).
-struct GeluTanh {
+/// x · sigmoid(Logit::value(x)), for a logit that has the sign of x.
+template <class Logit>
+struct SelfGated {
   FP8TRAIN_INLINE static float value(float x) {
     const float odds = smaller_odds(x);
     return (x > 0 ? x : x * odds) / (1.0F + odds);
   }
 
-  FP8TRAIN_INLINE static float slope(float x) {
-    constexpr float kSaturatedSquare = 256;  // The odds are 0 from here on, and must not meet an infinity.
-    const float odds = smaller_odds(x);
-    const float upper = 1.0F / (1.0F + odds);
-    const float lower = odds * upper;
-    const float inner_slope = fmaf(smaller(x * x, kSaturatedSquare), 3 * kCubic, kLinear);
-    return fmaf(x * lower, upper * inner_slope, x > 0 ? upper : lower);
+  FP8TRAIN_INLINE static float slope(float x) { return tangent(x).slope; }
+
+  /// Replaces `gate` and `gated` with their gradients, given that of value(gate) · gated.
+  FP8TRAIN_INLINE static void pass_back_gated(float& gate, float& gated, float out_grad) {
+    const Tangent at_gate = tangent(gate);
+    gate = out_grad * gated * at_gate.slope;
+    gated = out_grad * at_gate.value;
   }
 
  private:
+  struct Tangent {
+    float value;
+    float slope;
+  };
+
+  /// min(s, 1 - s) / max(s, 1 - s) for the sigmoid s, which cannot overflow.
+  FP8TRAIN_INLINE static float smaller_odds(float x) { return exp_nonpositive(-fabsf(Logit::value(x))); }
+
+  FP8TRAIN_INLINE static Tangent tangent(float x) {
+    const float odds = smaller_odds(x);
+    const float upper = 1.0F / (1.0F + odds);
+    const float lower = odds * upper;
+    const float sigmoid = x > 0 ? upper : lower;
+    return {x * sigmoid, fmaf(x * lower, upper * Logit::slope(x), sigmoid)};
+  }
+};
+
+struct SiluLogit {
+  FP8TRAIN_INLINE static float value(float x) { return x; }
+  FP8TRAIN_INLINE static float slope(float /*x*/) { return 1; }
+};
+
+struct GeluTanhLogit {
   static constexpr float kLinear = 1.59576912F;
   static constexpr float kCubic = kLinear * 0.044715F;
 
-  /// min(s, 1 - s) / max(s, 1 - s) for the sigmoid s, which cannot overflow.
-  FP8TRAIN_INLINE static float smaller_odds(float x) {
-    return exp_nonpositive(fabsf(x) * fmaf(x * x, -kCubic, -kLinear));
+  FP8TRAIN_INLINE static float value(float x) { return x * fmaf(x * x, kCubic, kLinear); }
+
+  FP8TRAIN_INLINE static float slope(float x) {
+    constexpr float kSaturatedSquare = 256;  // The sigmoid's slope is 0 from here on, and must not meet an infinity.
+    return fmaf(smaller(x * x, kSaturatedSquare), 3 * kCubic, kLinear);
   }
 };
 
 /// x · sigmoid(x)
-struct Silu {
-  FP8TRAIN_INLINE static float value(float x) {
-    const float odds = exp_nonpositive(-fabsf(x));
-    return (x > 0 ? x : x * odds) / (1.0F + odds);
-  }
+using Silu = SelfGated<SiluLogit>;
 
-  /// Replaces `gate` and `gated` with their gradients, given that of value(gate) · gated.
-  FP8TRAIN_INLINE static void pass_back_gated(float& gate, float& gated, float out_grad) {
-    const float odds = exp_nonpositive(-fabsf(gate));
-    const float upper = 1.0F / (1.0F + odds);
-    const float lower = odds * upper;
-    const float sigmoid = gate > 0 ? upper : lower;
-    const float gate_grad = out_grad * gated * fmaf(gate * lower, upper, sigmoid);
-    gated = out_grad * (gate * sigmoid);
-    gate = gate_grad;
-  }
-};
+/// x/2 · (1 + tanh(√(2/π) · (x + 0.044715x³)))
+using GeluTanh = SelfGated<GeluTanhLogit>;
 
 }  // namespace fp8train::activation

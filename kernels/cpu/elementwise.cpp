@@ -16,7 +16,14 @@ void with_activation(Activation function, const Body& body) {
       return body(activation::Gelu{});
     case Activation::GeluTanh:
       return body(activation::GeluTanh{});
+    case Activation::Silu:
+      return body(activation::Silu{});
   }
+}
+
+template <class Body>
+void with_gate(Activation function, const Body& body) {
+  function == Activation::GeluTanh ? body(activation::GeluTanh{}) : body(activation::Silu{});
 }
 
 void drop(float* x, std::int64_t count, RandomKey key, std::uint32_t feature, float rate) {
@@ -73,14 +80,16 @@ void run(const Context& context, const op::Swiglu& op) {
   const Elements in(op.in);
   const Output out(op.out, op.amax);
   const Extent extent = extent_of(op.out);
-  for_each_piece(context, extent, kStripSize, [&](const Piece& piece) {
-    const std::int64_t first_gate = piece.first + piece.row * extent.columns;
-    Strip<> gates;
-    Strip<> values;
-    in.read(first_gate, piece.count, gates.data);
-    in.read(first_gate + extent.columns, piece.count, values.data);
-    for (std::int64_t i = 0; i < piece.count; ++i) values[i] *= activation::Silu::value(gates[i]);
-    out.write(piece.first, piece.count, values.data);
+  with_gate(op.function, [&]<class Function>(Function) {
+    for_each_piece(context, extent, kStripSize, [&](const Piece& piece) {
+      const std::int64_t first_gate = piece.first + piece.row * extent.columns;
+      Strip<> gates;
+      Strip<> values;
+      in.read(first_gate, piece.count, gates.data);
+      in.read(first_gate + extent.columns, piece.count, values.data);
+      for (std::int64_t i = 0; i < piece.count; ++i) values[i] *= Function::value(gates[i]);
+      out.write(piece.first, piece.count, values.data);
+    });
   });
 }
 
@@ -89,17 +98,19 @@ void run(const Context& context, const op::SwigluBackward& op) {
   const Elements out_grad(op.out_grad);
   const Output in_grad(op.in_grad, op.amax);
   const Extent extent = extent_of(op.out_grad);
-  for_each_piece(context, extent, kStripSize, [&](const Piece& piece) {
-    const std::int64_t first_gate = piece.first + piece.row * extent.columns;
-    Strip<> gates;
-    Strip<> values;
-    Strip<> grads;
-    in.read(first_gate, piece.count, gates.data);
-    in.read(first_gate + extent.columns, piece.count, values.data);
-    out_grad.read(piece.first, piece.count, grads.data);
-    for (std::int64_t i = 0; i < piece.count; ++i) activation::Silu::pass_back_gated(gates[i], values[i], grads[i]);
-    in_grad.write(first_gate, piece.count, gates.data);
-    in_grad.write(first_gate + extent.columns, piece.count, values.data);
+  with_gate(op.function, [&]<class Function>(Function) {
+    for_each_piece(context, extent, kStripSize, [&](const Piece& piece) {
+      const std::int64_t first_gate = piece.first + piece.row * extent.columns;
+      Strip<> gates;
+      Strip<> values;
+      Strip<> grads;
+      in.read(first_gate, piece.count, gates.data);
+      in.read(first_gate + extent.columns, piece.count, values.data);
+      out_grad.read(piece.first, piece.count, grads.data);
+      for (std::int64_t i = 0; i < piece.count; ++i) Function::pass_back_gated(gates[i], values[i], grads[i]);
+      in_grad.write(first_gate, piece.count, gates.data);
+      in_grad.write(first_gate + extent.columns, piece.count, values.data);
+    });
   });
 }
 

@@ -102,6 +102,8 @@ void apply_activation(const Context& context, Activation function, const Tensors
       return apply_rule(context, Chosen<activation::Gelu>{}, tensors...);
     case Activation::GeluTanh:
       return apply_rule(context, Chosen<activation::GeluTanh>{}, tensors...);
+    case Activation::Silu:
+      return apply_rule(context, Chosen<activation::Silu>{}, tensors...);
   }
 }
 

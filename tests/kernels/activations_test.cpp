@@ -15,6 +15,8 @@ double exact_gelu_tanh(double x) {
   return x / (1 + std::exp(-2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
+double exact_silu(double x) { return x / (1 + std::exp(-x)); }
+
 template <class Function>
 void check_against(double (*exact)(double)) {
   constexpr double kStep = 1e-5;
@@ -52,15 +54,17 @@ TEST_CASE("the exponential is accurate down to its cutoff") {
   CHECK(std::isnan(exp_nonpositive(kNan)));
 }
 
-TEST_CASE("both forms of GELU and their slopes match FP64") {
+TEST_CASE("SiLU, both forms of GELU and their slopes match FP64") {
   check_against<activation::Gelu>(exact_gelu);
   check_against<activation::GeluTanh>(exact_gelu_tanh);
+  check_against<activation::Silu>(exact_silu);
 }
 
 TEST_CASE("activations are exact far from zero and keep NaN") {
   check_extremes<activation::Relu>();
   check_extremes<activation::Gelu>();
   check_extremes<activation::GeluTanh>();
+  check_extremes<activation::Silu>();
 }
 
 }  // namespace

@@ -52,8 +52,10 @@ struct Function {
   Curve (*at)(double x);
 };
 
+constexpr Function kGeluTanh{"gelu-tanh", Activation::GeluTanh, gelu_tanh};
+constexpr Function kSilu{"silu", Activation::Silu, silu};
 constexpr std::array kFunctions{Function{"relu", Activation::Relu, relu}, Function{"gelu", Activation::Gelu, gelu},
-                                Function{"gelu-tanh", Activation::GeluTanh, gelu_tanh}};
+                                kGeluTanh, kSilu};
 /// Reaches into both tails of the curves.
 constexpr Fill kBroad{.name = "broad", .reach = 16};
 
@@ -89,34 +91,35 @@ Array gates_and_values(Fixture& test, DType dtype, Shape shape, const Fill& fill
   return test.input(dtype, shape, fill);
 }
 
-void swiglu(Fixture& test, DType dtype, const Sample& sample) {
+void swiglu(Fixture& test, const Function& function, DType dtype, const Sample& sample) {
   const Array in = gates_and_values(test, dtype, sample.shape, sample.fill);
   const Tensor out = test.output(dtype, sample.shape);
   const Tensor amax = test.amax_output(sample.bare);
-  test.run(op::Swiglu{.in = in, .out = out, .amax = amax});
+  test.run(op::Swiglu{.function = function.activation, .in = in, .out = out, .amax = amax});
 
   const std::int64_t width = columns_of(out);
   Estimates expected;
   for (std::int64_t i = 0; i < out.numel(); ++i) {
     const std::int64_t gate = i + i / width * width;
-    expected.push_back(silu(in[gate]).value * in[gate + width]);
+    expected.push_back(function.at(in[gate]).value * in[gate + width]);
   }
   test.expect_with_amax("out", out, expected, amax);
 }
 
-void swiglu_backward(Fixture& test, DType dtype, const Sample& sample) {
+void swiglu_backward(Fixture& test, const Function& function, DType dtype, const Sample& sample) {
   const bool special = sample.fill.special.has_value();
   const Array in = gates_and_values(test, dtype, sample.shape, special ? kNormal : sample.fill);
   const Array out_grad = test.input(dtype, sample.shape, special ? sample.fill : kNormal);
   const Tensor in_grad = test.output(dtype, in.tensor.shape());
   const Tensor amax = test.amax_output(sample.bare);
-  test.run(op::SwigluBackward{.in = in, .out_grad = out_grad, .in_grad = in_grad, .amax = amax});
+  test.run(op::SwigluBackward{
+      .function = function.activation, .in = in, .out_grad = out_grad, .in_grad = in_grad, .amax = amax});
 
   const std::int64_t width = columns_of(out_grad);
   Estimates expected(in.size());
   for (std::int64_t i = 0; i < out_grad.size(); ++i) {
     const std::int64_t gate = i + i / width * width;
-    const Curve curve = silu(in[gate]);
+    const Curve curve = function.at(in[gate]);
     expected[gate] = Estimate(out_grad[i]) * in[gate + width] * curve.slope;
     expected[gate + width] = curve.value * out_grad[i];
   }
@@ -153,8 +156,11 @@ void add_elementwise_cases(Table& table) {
     for (const Sample& sample : inputs) {
       table.add("add", add, dtype, sample);
       table.add("dropout", dropout, Rate{"0.1", 0.1F}, dtype, sample);
-      if (sample.fill.name != kHuge.name) table.add("swiglu", swiglu, dtype, sample);  // Its product would overflow.
-      table.add("swiglu_backward", swiglu_backward, dtype, sample);
+      for (const Function& function : {kSilu, kGeluTanh}) {
+        // The product of huge numbers would overflow.
+        if (sample.fill.name != kHuge.name) table.add("swiglu", swiglu, function, dtype, sample);
+        table.add("swiglu_backward", swiglu_backward, function, dtype, sample);
+      }
       for (const Function& function : kFunctions) {
         table.add("activate", activate, function, dtype, sample);
         table.add("activate_backward", activate_backward, function, dtype, sample);
