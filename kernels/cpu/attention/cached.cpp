@@ -88,23 +88,26 @@ void run(const Context& context, const op::CachedAttention& op) {
   const Extent extent = extent_of(op.qkv);
   const std::int64_t groups = op.key_value_heads;
   const std::int64_t size = extent.columns / (op.heads + 2 * groups);
+  const std::int64_t stride = 2 * groups * size;
   const std::int64_t length = op.past + extent.rows;
+  const std::int64_t window = op.window > 0 ? std::min(op.window, length) : length;
   const WorkerRows head_rows(context, round_up(size, kVectors * kLanes));
-  const WorkerRows score_rows(context, length);
+  const WorkerRows score_rows(context, window);
 
-  parallel_for(context, extent.rows * op.heads, grain_for(4 * size * length), [&](const Chunk& chunk) {
+  parallel_for(context, extent.rows * op.heads, grain_for(4 * size * window), [&](const Chunk& chunk) {
     float* const features = head_rows.of(chunk);  // The query, and then the result.
     float* const scores = score_rows.of(chunk);
     for (std::int64_t item = chunk.begin; item < chunk.end; ++item) {
       const std::int64_t token = item / op.heads;
       const std::int64_t head = item % op.heads;
       const std::int64_t group = head / (op.heads / groups);
-      const std::int64_t seen = op.past + token + 1;
+      const std::int64_t end = op.past + token + 1;
+      const std::int64_t seen = std::min(end, window);
       qkv.read(token * extent.columns + head * size, size, features);
       std::fill(features + size, features + round_up(size, kLanes), 0.0F);
       with_plain_dtype(cache.dtype(), [&]<DType D>() {
-        const CachedRows<D> keys{cache.codes<Stored<D>>() + group * size, 2 * groups * size, seen, size};
-        const CachedRows<D> values{keys.data + groups * size, keys.stride, seen, size};
+        const CachedRows<D> keys{cache.codes<Stored<D>>() + (end - seen) * stride + group * size, stride, seen, size};
+        const CachedRows<D> values{keys.data + groups * size, stride, seen, size};
         score(features, keys, values, op.scale, scores);
         softmax(scores, seen);
         sum_weighted(scores, values, features);

@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(kThreads)
 
 struct Problem {
   std::int64_t past;
+  std::int64_t window;  ///< The most keys that a query sees.
   int heads;
   int groups;
   int head_size;
@@ -38,7 +39,7 @@ __global__ void __launch_bounds__(kThreads)
   const std::int64_t token = blockIdx.x / problem.heads;
   const auto head = static_cast<int>(blockIdx.x % problem.heads);
   const std::int64_t size = problem.head_size;
-  const std::int64_t seen = problem.past + token + 1;
+  const std::int64_t end = problem.past + token + 1;
   const std::int64_t query = (token * (problem.heads + 2 * problem.groups) + head) * size;
   const int teams = kThreads / problem.team;
   const int span = problem.team * kWidth;
@@ -48,11 +49,11 @@ __global__ void __launch_bounds__(kThreads)
   float peak = -FLT_MAX;
   float total = 0;
   Floats<kWidth> sums{};
-  for (std::int64_t done = 0; done < seen; done += teams) {
+  for (std::int64_t done = larger<std::int64_t>(end - problem.window, 0); done < end; done += teams) {
     const std::int64_t row = done + threadIdx.x / problem.team;
     const std::int64_t key = (row * 2 * problem.groups + head / (problem.heads / problem.groups)) * size;
     const auto run_at = [&](const Code* data, std::int64_t start, int feature) {
-      return load<Format, kWidth>(data, start + feature, row < seen ? count_within<kWidth>(size - feature) : 0);
+      return load<Format, kWidth>(data, start + feature, row < end ? count_within<kWidth>(size - feature) : 0);
     };
     const auto value = run_at(cache, key + problem.groups * size, first_feature + offset);
     float product = 0;
@@ -60,7 +61,7 @@ __global__ void __launch_bounds__(kThreads)
       product = add_products(product, decode(run_at(qkv, query, feature)), decode(run_at(cache, key, feature)));
     }
     const float score = lane_sum(product, 1, problem.team) * problem.scale;
-    if (row >= seen) continue;
+    if (row >= end) continue;
     const float new_peak = fmaxf(peak, score);
     const float fade = exp_nonpositive(peak - new_peak);
     const float weight = exp_nonpositive(score - new_peak);
@@ -93,6 +94,7 @@ void run(const Context& context, const op::CachedAttention& op) {
 
   const std::int64_t head_size = kept / 2 / op.key_value_heads;
   const Problem problem{.past = op.past,
+                        .window = op.window > 0 ? op.window : op.past + tokens,
                         .heads = op.heads,
                         .groups = op.key_value_heads,
                         .head_size = static_cast<int>(head_size),

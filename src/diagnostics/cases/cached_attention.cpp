@@ -12,13 +12,19 @@ struct CachedSetup {
   int heads = 1;
   int key_value_heads = 1;
   std::int64_t head_size = 16;
+  std::int64_t window = 0;
   Fill fill = kNormal;
   bool bare = false;
+
+  std::int64_t first_seen(std::int64_t token) const {
+    return window > 0 ? std::max<std::int64_t>(past + token + 1 - window, 0) : 0;
+  }
 };
 
 std::string label(const CachedSetup& setup) {
-  return fmt::format("{} after {} heads {}:{}x{} {}{}", setup.tokens, setup.past, setup.heads, setup.key_value_heads,
-                     setup.head_size, setup.fill.name, setup.bare ? " bare" : "");
+  return fmt::format("{} after {} heads {}:{}x{}{} {}{}", setup.tokens, setup.past, setup.heads, setup.key_value_heads,
+                     setup.head_size, setup.window > 0 ? fmt::format(" window {}", setup.window) : "", setup.fill.name,
+                     setup.bare ? " bare" : "");
 }
 
 /// One head's result over `seen` rows of `width` numbers, from their first key and value on.
@@ -44,10 +50,12 @@ void cached_attention(Fixture& test, DType dtype, const CachedSetup& setup) {
   const Shape cache_shape{setup.past + setup.tokens + kSpareRows, 2 * keys};
   Values rows = test.draw({setup.past, 2 * keys}, {.reach = setup.fill.reach});
   rows.resize(numel_of(cache_shape), kNan);
+  std::fill_n(rows.begin(), setup.first_seen(0) * 2 * keys, kNan);  // No token may read these.
   Array cache = test.in_out(dtype, cache_shape, rows);
   const op::CachedAttention operation{.qkv = qkv,
                                       .cache = cache,
                                       .past = setup.past,
+                                      .window = setup.window,
                                       .heads = setup.heads,
                                       .key_value_heads = setup.key_value_heads,
                                       .scale = 1 / std::sqrt(static_cast<float>(setup.head_size)),
@@ -58,10 +66,12 @@ void cached_attention(Fixture& test, DType dtype, const CachedSetup& setup) {
   for (std::int64_t token = 0; token < setup.tokens; ++token) {
     const double* row = &qkv.values[token * (queries + 2 * keys)];
     std::copy_n(row + queries, 2 * keys, &cache.values[(setup.past + token) * 2 * keys]);
+    const std::int64_t first = setup.first_seen(token);
     for (int head = 0; head < setup.heads; ++head) {
-      const double* key = &cache.values[head / (setup.heads / setup.key_value_heads) * setup.head_size];
-      const Estimates result = attend(setup, row + head * setup.head_size, key, key + keys, setup.past + token + 1,
-                                      2 * keys, operation.scale);
+      const double* key =
+          &cache.values[first * 2 * keys + head / (setup.heads / setup.key_value_heads) * setup.head_size];
+      const Estimates result = attend(setup, row + head * setup.head_size, key, key + keys,
+                                      setup.past + token + 1 - first, 2 * keys, operation.scale);
       out.insert(out.end(), result.begin(), result.end());
     }
   }
@@ -84,6 +94,12 @@ void add_cached_attention_cases(Table& table) {
       {.past = 5, .fill = kZeros},
       {.past = 140, .head_size = 64, .fill = {.name = "peaked", .reach = 25}},
       {.past = 5, .tokens = 3, .heads = 2, .fill = kNanInside},
+      {.past = 3, .tokens = 6, .heads = 4, .key_value_heads = 2, .window = 5},
+      {.past = 9, .tokens = 2, .window = 1},
+      {.past = 9, .window = 1000},
+      {.past = 40, .tokens = 2, .heads = 2, .head_size = 256, .window = 19},
+      {.past = 20, .heads = 2, .head_size = 512},
+      {.past = 20, .head_size = 512, .window = 9},
   };
   for (const DType dtype : kPlainDTypes) {
     for (const CachedSetup& setup : setups) table.add("cached_attention", cached_attention, dtype, setup);
