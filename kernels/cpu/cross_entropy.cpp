@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/common/element_functions.hpp"
 #include "kernels/common/exponential.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
@@ -26,24 +27,37 @@ float largest_of(const float* values, std::int64_t count, float lowest) {
   return largest;
 }
 
+/// x ↦ limit · tanh(x / limit), or the identity if the limit is 0.
+struct Softcap {
+  bool active() const { return limit > 0; }
+  FP8TRAIN_INLINE float tanh_of(float logit) const { return element::tanh(logit * (1 / limit)); }
+  FP8TRAIN_INLINE static float slope_from(float tanh) { return fmaf(-tanh, tanh, 1); }
+
+  float value(float logit) const { return active() ? limit * tanh_of(logit) : logit; }
+  float slope(float logit) const { return active() ? slope_from(tanh_of(logit)) : 1; }
+
+  float limit;
+};
+
 /// One row's softmax. It reads the logits only once, so each strip's exponentials are relative to the largest logit up
 /// to that strip, and a factor for each strip makes up for it.
 class Softmax {
  public:
   /// `weights` has room for the row, and `shifts` for a number for each strip.
-  Softmax(const Elements& logits, std::int64_t first, std::int64_t classes, float* weights, float* shifts)
-      : classes_(classes), weights_(weights), shifts_(shifts) {
+  Softmax(const Elements& logits, std::int64_t first, std::int64_t classes, Softcap cap, float* weights, float* shifts)
+      : classes_(classes), cap_(cap), weights_(weights), shifts_(shifts) {
     Strip<> buffer;
     for (std::int64_t column = 0; column < classes; column += kStripSize) {
       const std::int64_t count = std::min(kStripSize, classes - column);
-      add_strip(logits.view(first + column, count, buffer.data), count, weights + column);
+      const float* strip = logits.view(first + column, count, buffer.data);
+      cap.active() ? add_capped_strip(strip, count, weights + column) : add_strip(strip, count, weights + column);
       shifts[column / kStripSize] = largest_;
     }
   }
 
-  double loss(float logit) const { return std::log(sum_) + (static_cast<double>(largest_) - logit); }
+  double loss(float logit) const { return std::log(sum_) + (static_cast<double>(largest_) - cap_.value(logit)); }
 
-  void write_gradient(std::int64_t label, float seed, const Output& out, std::int64_t first) const {
+  void write_gradient(std::int64_t label, float logit, float seed, const Output& out, std::int64_t first) const {
     const auto inverse_sum = static_cast<float>(1 / sum_);
     for (std::int64_t column = 0; column < classes_; column += kStripSize) {
       const std::int64_t count = std::min(kStripSize, classes_ - column);
@@ -51,7 +65,7 @@ class Softmax {
       float factor = exp_nonpositive(shifts_[column / kStripSize] - largest_) * inverse_sum;
       if (label >= column && label < column + count) {
         for (std::int64_t i = 0; i < count; ++i) weights[i] *= factor;
-        weights[label - column] -= 1;
+        weights[label - column] -= cap_.slope(logit);
         factor = 1;
       }
       out.write(first + column, count, weights, factor * seed);
@@ -66,8 +80,22 @@ class Softmax {
     largest_ = shift;
   }
 
+  void add_capped_strip(const float* __restrict logits, std::int64_t count, float* __restrict weights) {
+    const Softcap cap = cap_;
+    Strip<> capped;
+    Strip<> slopes;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const float tanh = cap.tanh_of(logits[i]);
+      capped[i] = cap.limit * tanh;
+      slopes[i] = Softcap::slope_from(tanh);
+    }
+    add_strip(capped.data, count, weights);
+    for (std::int64_t i = 0; i < count; ++i) weights[i] *= slopes[i];
+  }
+
   std::int64_t classes_;
-  float* weights_;
+  Softcap cap_;
+  float* weights_;  ///< Each exponential, times the cap's slope.
   float* shifts_;
   float largest_ = std::numeric_limits<float>::lowest();  ///< Finite, so that a strip of -∞ gives zeros.
   double sum_ = 0;
@@ -97,9 +125,10 @@ void run(const Context& context, const op::CrossEntropy& op) {
     for (std::int64_t row = chunk.begin; row < chunk.end; ++row) {
       const std::int64_t first = row * classes;
       if (labels[row] >= 0) {
-        const Softmax softmax(logits, first, classes, weights.of(chunk), shifts.of(chunk));
-        losses[row] = softmax.loss(logit_of(logits, first, classes, labels[row]));
-        if (seed != nullptr) softmax.write_gradient(labels[row], seed[seed_per_row ? row : 0], gradient, first);
+        const Softmax softmax(logits, first, classes, {op.softcap}, weights.of(chunk), shifts.of(chunk));
+        const float logit = logit_of(logits, first, classes, labels[row]);
+        losses[row] = softmax.loss(logit);
+        if (seed != nullptr) softmax.write_gradient(labels[row], logit, seed[seed_per_row ? row : 0], gradient, first);
       } else if (seed != nullptr) {
         std::fill_n(weights.of(chunk), classes, 0.0F);
         gradient.write(first, classes, weights.of(chunk));

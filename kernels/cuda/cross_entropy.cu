@@ -20,16 +20,31 @@ enum class Pass : std::uint8_t { First, Second };
 
 __device__ __forceinline__ float fast_exp(float x) { return ptx::fast_exp2(x * kLog2E); }
 
-/// A row of logits. A vocabulary is often odd, so the row's first piece is cut short to align all the others.
-template <class Format>
+struct Uncapped {
+  __device__ static float value(float logit) { return logit; }
+  __device__ static float slope(float /*capped*/) { return 1; }
+};
+
+struct Softcap {
+  __device__ float value(float logit) const { return limit * tanhf(logit * inverse); }
+  /// Where the value is `capped`.
+  __device__ float slope(float capped) const { return fmaf(-capped * inverse, capped * inverse, 1); }
+
+  float limit;
+  float inverse;
+};
+
+/// A row of capped logits. A vocabulary is often odd, so the row's first piece is cut short to align all the others.
+template <class Format, class Cap>
 class Row {
  public:
   using Code = CodeOf<Format>;
 
   /// Each thread keeps its first `kept` pieces from one pass to the next. No other thread reads them.
-  __device__ Row(const Code* logits, std::int64_t classes, int kept)
+  __device__ Row(const Code* logits, std::int64_t classes, Cap cap, int kept)
       : logits_(logits),
         classes_(classes),
+        cap_(cap),
         kept_(kept),
         start_(blockIdx.x * classes),
         skew_(static_cast<int>(reinterpret_cast<std::uintptr_t>(logits + start_) / sizeof(Code) % kWidth)) {}
@@ -63,14 +78,18 @@ class Row {
       const int index = round * kPacks + i;
       if (pass == Pass::First && index < kept_) packs[i].store_shared(kept_piece(index));
       Values values = decode(packs[i]);
+#pragma unroll
+      for (float& value : values.value) value = cap_.value(value);
       values.fill_tail(pieces[i].count, -from_bits(kInfinityBits));
       body(pieces[i], values);
     }
   }
 
   __device__ float logit(std::int64_t label) const {
-    return label < classes_ ? Format::decode(logits_[start_ + label]) : from_bits(kNanBits);
+    return label < classes_ ? cap_.value(Format::decode(logits_[start_ + label])) : from_bits(kNanBits);
   }
+
+  __device__ float slope(float logit) const { return cap_.slope(logit); }
 
  private:
   __device__ static Code* kept_piece(int index) {
@@ -79,6 +98,7 @@ class Row {
 
   const Code* logits_;
   std::int64_t classes_;
+  Cap cap_;
   int kept_;
   std::int64_t start_;
   int skew_;
@@ -89,8 +109,8 @@ struct Softmax {
   float sum = 0;            ///< Of exp(logit - largest).
 };
 
-template <class Format>
-__device__ __forceinline__ Softmax softmax_of(const Row<Format>& row) {
+template <class Format, class Cap>
+__device__ __forceinline__ Softmax softmax_of(const Row<Format, Cap>& row) {
   Softmax own;
   for (int round = 0, rounds = row.rounds(); round < rounds; ++round) {
     row.visit(Pass::First, round, [&](const Piece& /*piece*/, Values logits) {
@@ -113,8 +133,8 @@ struct Gradient {
   Magnitude* amax;
 };
 
-template <class Format>
-__device__ __forceinline__ void write_gradient(const Row<Format>& row, const Softmax& softmax, std::int64_t label,
+template <class Format, class Cap>
+__device__ __forceinline__ void write_gradient(const Row<Format, Cap>& row, const Softmax& softmax, std::int64_t label,
                                                const Gradient& gradient) {
   const float seed = gradient.seed[gradient.seed_per_row ? blockIdx.x : 0];
   const float inverse_sum = 1 / softmax.sum;
@@ -126,7 +146,8 @@ __device__ __forceinline__ void write_gradient(const Row<Format>& row, const Sof
           label >= piece.column && label < piece.column + piece.count ? static_cast<int>(label - piece.column) : -1;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        values[i] = fmaf(fast_exp(values[i] - softmax.largest), inverse_sum, i == hot ? -1.0F : 0.0F) * seed;
+        const float residual = fmaf(fast_exp(values[i] - softmax.largest), inverse_sum, i == hot ? -1.0F : 0.0F);
+        values[i] = residual * seed * row.slope(values[i]);
       }
       gradient.out.write(piece.first, piece.count, values);
       values.fill_tail(piece.count, 0);
@@ -137,11 +158,11 @@ __device__ __forceinline__ void write_gradient(const Row<Format>& row, const Sof
   emit_block_amax(gradient.amax, largest);
 }
 
-template <class Format>
+template <class Format, class Cap>
 __global__ void __launch_bounds__(kMaxBlockThreads)
-    cross_entropy(const CodeOf<Format>* logits, std::int64_t classes, int kept, const std::int32_t* labels,
+    cross_entropy(const CodeOf<Format>* logits, std::int64_t classes, Cap cap, int kept, const std::int32_t* labels,
                   double* losses, Gradient gradient) {
-  const Row<Format> row(logits, classes, kept);
+  const Row<Format, Cap> row(logits, classes, cap, kept);
   const std::int32_t label = labels[blockIdx.x];
   if (label >= 0) {
     const Softmax softmax = softmax_of(row);
@@ -196,10 +217,14 @@ void run(const Context& context, const op::CrossEntropy& op) {
   const std::int64_t piece_bytes = threads * kWidth * size_of(op.logits.dtype());  // Of all threads.
   const std::int64_t room = op.logits_grad.defined() ? kept_logit_bytes(context.capability) : 0;
   const std::int64_t kept = std::min(ceil_div(classes + kWidth, threads * kWidth), room / piece_bytes);
-  PlainFormats::dispatch(op.logits.dtype(), [&]<class Format>(Format) {
-    launch(context, {.grid = rows, .block = threads, .shared_bytes = kept * piece_bytes}, cross_entropy<Format>,
-           op.logits.data<CodeOf<Format>>(), classes, static_cast<int>(kept), labels, losses.data<double>(), gradient);
-  });
+  const auto start = [&]<class Cap>(Cap cap) {
+    PlainFormats::dispatch(op.logits.dtype(), [&]<class Format>(Format) {
+      launch(context, {.grid = rows, .block = threads, .shared_bytes = kept * piece_bytes}, cross_entropy<Format, Cap>,
+             op.logits.data<CodeOf<Format>>(), classes, cap, static_cast<int>(kept), labels, losses.data<double>(),
+             gradient);
+    });
+  };
+  op.softcap > 0 ? start(Softcap{op.softcap, 1 / op.softcap}) : start(Uncapped{});
   launch(context, {.grid = 1, .block = kThreads}, add_losses<double>, losses.data<double>(), labels, rows,
          data_if_defined<float>(op.losses), op.totals.defined() ? op.totals.data() : nullptr);
 }

@@ -5,6 +5,7 @@ namespace fp8train::check {
 namespace {
 
 constexpr LossTotals kEarlier{.sum = 1.5, .count = std::int64_t{1} << 40};
+constexpr Fill kPastTheCap{.name = "past-the-cap", .reach = 100};
 
 /// Every fourth row is ignored, and the first two have the first and the last class.
 std::vector<std::int32_t> draw_labels(Fixture& test, std::int64_t rows, std::int64_t classes) {
@@ -22,8 +23,24 @@ void expect_totals(Fixture& test, const DeviceArray<LossTotals>& totals, Estimat
   test.expect("totals.count", static_cast<double>(got.count), static_cast<double>(count));
 }
 
+struct CappedLogits {
+  Estimates values;
+  Estimates slopes;
+};
+
+CappedLogits capped(const double* logits, std::int64_t count, float softcap) {
+  CappedLogits result{Estimates(logits, logits + count), Estimates(count, 1)};
+  for (std::int64_t i = 0; i < count && softcap > 0; ++i) {
+    const double exact = std::tanh(logits[i] / softcap);
+    const Estimate tanh = rounded(exact, std::abs(exact) * kFunctionError + kMinSubnormal);
+    result.values[i] = tanh * softcap;
+    result.slopes[i] = 1 - tanh * tanh;
+  }
+  return result;
+}
+
 /// By row, the operation has a seed and a loss for each row, and no totals.
-template <bool ByRow>
+template <bool ByRow, int Softcap = 0>
 void cross_entropy(Fixture& test, DType dtype, DType grad_dtype, const Sample& sample) {
   const Array logits = test.input(dtype, sample.shape, sample.fill);
   const std::int64_t classes = columns_of(logits);
@@ -32,6 +49,7 @@ void cross_entropy(Fixture& test, DType dtype, DType grad_dtype, const Sample& s
   Array seed;
   if (!sample.bare) seed = ByRow ? test.input(DType::F32, {rows}) : test.scalar(37.3);
   const op::CrossEntropy operation{.logits = logits,
+                                   .softcap = Softcap,
                                    .labels = test.indices(labels),
                                    .totals = ByRow ? DeviceArray<LossTotals>() : test.records<LossTotals>({kEarlier}),
                                    .losses = ByRow ? test.output(DType::F32, {rows}) : Tensor(),
@@ -46,13 +64,13 @@ void cross_entropy(Fixture& test, DType dtype, DType grad_dtype, const Sample& s
   Estimates grad(logits.size());
   for (std::int64_t r = 0; r < rows; ++r) {
     if (labels[r] < 0) continue;
-    const double* row = &logits.values[r * classes];
-    const Estimate log_sum = log_sum_exp(Estimates(row, row + classes));
+    const auto [row, slopes] = capped(&logits.values[r * classes], classes, Softcap);
+    const Estimate log_sum = log_sum_exp(row);
     losses[r] = log_sum - row[labels[r]];
     loss.add(losses[r]);
     ++count;
     for (std::int64_t c = 0; c < classes && !sample.bare; ++c) {
-      grad[r * classes + c] = seed[ByRow ? r : 0] * (exp(row[c] - log_sum) - (c == labels[r] ? 1 : 0));
+      grad[r * classes + c] = seed[ByRow ? r : 0] * (exp(row[c] - log_sum) - (c == labels[r] ? 1 : 0)) * slopes[c];
     }
   }
   if constexpr (ByRow) {
@@ -96,6 +114,12 @@ void add_cross_entropy_cases(Table& table) {
          {Sample{{0, 17}}, {{1, 5}}, {{10, 17}}, {{300, 5}}, {.shape = {6, 712}, .bare = true}}) {
       table.add("cross_entropy by row", cross_entropy<true>, dtype, dtype, sample);
     }
+    std::vector<Sample> inputs{{{6, 33}}, {{5, 700}, kPastTheCap}, {.shape = {3, 17}, .bare = true}, {{5, 150}, kWide}};
+    for (const Fill& fill : kNonFiniteFills) inputs.push_back({{4, 150}, fill});
+    for (const Sample& sample : inputs) {
+      table.add("cross_entropy capped at 30", cross_entropy<false, 30>, dtype, dtype, sample);
+    }
+    table.add("cross_entropy by row capped at 2", cross_entropy<true, 2>, dtype, dtype, Sample{{10, 17}});
     table.add("cross_entropy with a label past the last class", label_past_the_last_class, dtype);
   }
   for (const Sample& sample : samples(DType::BF16)) {
@@ -104,6 +128,8 @@ void add_cross_entropy_cases(Table& table) {
   for (const Shape& shape : {Shape{2, 151936}, Shape{300, 5}}) {
     table.add("cross_entropy", cross_entropy<false>, DType::BF16, DType::BF16, Sample{shape});
   }
+  table.add("cross_entropy capped at 30", cross_entropy<false, 30>, DType::F32, DType::BF16,
+            Sample{{1, 262144}, kPastTheCap});
 }
 
 }  // namespace fp8train::check
