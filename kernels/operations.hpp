@@ -291,6 +291,70 @@ struct CachedAttention {
   Tensor out;  ///< Optional. [tokens, heads × head size].
 };
 
+inline constexpr std::int64_t kLargestCausalWidth = 8;
+
+/// A depthwise convolution along each sequence, and a SiLU:
+///
+///     out[t, c] = silu(Σ filters[c, 0, width - 1 - d] · in[t - d, c]), for each d < width with d <= positions[t]
+struct CausalConvolve {
+  Tensor in;         ///< It may have more rows than `out`. The first ones are then earlier tokens, with t < 0.
+  Tensor positions;  ///< I32 [tokens]: each token's index within its sequence.
+  Tensor filters;    ///< [channels, 1, width], of any plain dtype. The width is from 1 to kLargestCausalWidth.
+  Tensor out;        ///< [tokens, channels]
+};
+
+struct CausalConvolveBackward {
+  Tensor in;  ///< Without earlier tokens.
+  Tensor positions;
+  Tensor filters;
+  Tensor out_grad;
+  Tensor in_grad;
+  Tensor filters_grad;  ///< Optional, F32; added to.
+};
+
+/// The gated delta rule within each sequence. Value head h uses query and key head h / (value_heads / key_heads).
+/// Queries and keys are divided by √(Σ x² + 1e-6), and queries also by √key_size. Each value head has a state
+/// S [key_size, value_size], which starts at zero. For each token in turn:
+///
+///     S = exp(log_decay) · S;   S = S + beta · k (v - Sᵀk)ᵀ;   out = Sᵀq
+///
+/// With 16-bit inputs, any number may be rounded to that dtype on its way into a matmul, and so may each value head's
+/// part of a query's or key's gradient. An input that is not finite may give NaN anywhere in its sequence and head.
+struct DeltaRuleProblem {
+  Tensor qkv;        ///< [tokens, 2 × key_heads × key_size + value_heads × value_size]: queries, keys, values.
+  Tensor log_decay;  ///< F32 [tokens, value_heads], at most 0. Below -40, a decay over any tokens may count as total.
+  Tensor beta;       ///< F32 [tokens, value_heads].
+  Tensor offsets;    ///< As in AttentionProblem.
+  std::int64_t max_length = 0;
+  int key_heads = 1;
+  int value_heads = 1;
+  std::int64_t key_size = 1;  ///< Both sizes are from 1 to kLargestDeltaRuleHead.
+  std::int64_t value_size = 1;
+};
+
+inline constexpr std::int64_t kLargestDeltaRuleHead = 4096;
+
+struct DeltaRule {
+  DeltaRuleProblem problem;
+  Tensor state;  ///< Optional, F32 [sequences, value_heads, key_size, value_size]: S starts from it, and is left in it.
+  Tensor out;    ///< [tokens, value_heads × value_size].
+};
+
+/// For a DeltaRule without a `state`.
+struct DeltaRuleBackward {
+  DeltaRuleProblem problem;
+  Tensor out_grad;
+  Tensor qkv_grad;
+  Tensor log_decay_grad;
+  Tensor beta_grad;
+};
+
+/// The columns of each row's k largest values, largest first. NaN is the largest, and a tie goes to the lower column.
+struct TopK {
+  Tensor in;       ///< F32 [rows, n].
+  Tensor indices;  ///< I32 [rows, k], with k <= n.
+};
+
 /// out[i] = table[indices[i]], for I32 indices. A negative index gives zeros, and one past the table's end NaN.
 struct GatherRows {
   Tensor table;
@@ -437,12 +501,12 @@ struct CastWeight {
   RandomKey key;                   ///< With the element's index in the parameter, it gives the noise.
 };
 
-using Operation =
-    std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add, Activate, ActivateBackward, Swiglu, SwigluBackward,
-                 Dropout, AddNorm, AddNormBackward, Rotate, RotateBackward, Attention, AttentionBackward,
-                 CachedAttention, GatherRows, ScatterAddRows, CrossEntropy, Convolve, ConvolveBackward, MaxPool,
-                 MaxPoolBackward, StoreState, SumStates, SumSquares, AdamW, MasterAmax, CastWeight, Transpose,
-                 QuantizeSwiglu, QuantizeNorm, Elementwise, Reduce, SumLosses>;
+using Operation = std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add, Activate, ActivateBackward, Swiglu,
+                               SwigluBackward, Dropout, AddNorm, AddNormBackward, Rotate, RotateBackward, Attention,
+                               AttentionBackward, CachedAttention, GatherRows, ScatterAddRows, CrossEntropy, Convolve,
+                               ConvolveBackward, MaxPool, MaxPoolBackward, StoreState, SumStates, SumSquares, AdamW,
+                               MasterAmax, CastWeight, Transpose, QuantizeSwiglu, QuantizeNorm, Elementwise, Reduce,
+                               SumLosses, CausalConvolve, CausalConvolveBackward, DeltaRule, DeltaRuleBackward, TopK>;
 
 // clang-format off
 /// For profilers, in the order of Operation.
@@ -451,7 +515,8 @@ inline constexpr std::array kNames{
     "SwigluBackward", "Dropout", "AddNorm", "AddNormBackward", "Rotate", "RotateBackward", "Attention",
     "AttentionBackward", "CachedAttention", "GatherRows", "ScatterAddRows", "CrossEntropy", "Convolve",
     "ConvolveBackward", "MaxPool", "MaxPoolBackward", "StoreState", "SumStates", "SumSquares", "AdamW", "MasterAmax",
-    "CastWeight", "Transpose", "QuantizeSwiglu", "QuantizeNorm", "Elementwise", "Reduce", "SumLosses"};
+    "CastWeight", "Transpose", "QuantizeSwiglu", "QuantizeNorm", "Elementwise", "Reduce", "SumLosses",
+    "CausalConvolve", "CausalConvolveBackward", "DeltaRule", "DeltaRuleBackward", "TopK"};
 // clang-format on
 static_assert(kNames.size() == std::variant_size_v<Operation>);
 

@@ -5,8 +5,10 @@
 
 #ifdef __CUDACC__
 #define FP8TRAIN_INLINE __host__ __device__ __forceinline__
+#define FP8TRAIN_DEVICE __device__ __forceinline__
 #else
 #define FP8TRAIN_INLINE [[gnu::always_inline]] inline
+#define FP8TRAIN_DEVICE inline
 #endif
 
 namespace fp8train {

@@ -5,9 +5,11 @@ set(sources
   attention/cached.cpp
   attention/forward.cpp
   cast.cpp
+  causal_convolution.cpp
   convolution/patches.cpp
   convolution/winograd.cpp
   cross_entropy.cpp
+  delta_rule.cpp
   dispatch.cpp
   elements.cpp
   elementwise.cpp
@@ -22,6 +24,7 @@ set(sources
   rotary.cpp
   rows.cpp
   state.cpp
+  top_k.cpp
 )
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(fp8train PROPERTIES FP8TRAIN_CPU_KERNEL_SOURCES "${sources}")

@@ -40,6 +40,17 @@ void run(const Context& context, const op::AddNormBackward& op);
 void run(const Context& context, const op::Rotate& op);
 void run(const Context& context, const op::RotateBackward& op);
 
+// causal_convolution.cpp
+void run(const Context& context, const op::CausalConvolve& op);
+void run(const Context& context, const op::CausalConvolveBackward& op);
+
+// delta_rule.cpp
+void run(const Context& context, const op::DeltaRule& op);
+void run(const Context& context, const op::DeltaRuleBackward& op);
+
+// top_k.cpp
+void run(const Context& context, const op::TopK& op);
+
 // cross_entropy.cpp
 void run(const Context& context, const op::CrossEntropy& op);
 void run(const Context& context, const op::SumLosses& op);

@@ -6,9 +6,11 @@ set(sources
   attention/flash_forward.cu
   attention/plain.cu
   attention/tasks.cu
+  causal_convolution.cu
   convert.cu
   convolution_pooling.cu
   cross_entropy.cu
+  delta_rule.cu
   elementwise.cu
   matmul_layout.cu
   matmul_plain.cu
@@ -22,6 +24,7 @@ set(sources
   scatter.cu
   state.cu
   swiglu.cu
+  top_k.cu
 )
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_target_properties(fp8train PROPERTIES FP8TRAIN_CUDA_KERNEL_SOURCES "${sources}")

@@ -58,6 +58,13 @@ void run(const Context& context, const op::Attention& op);
 void run(const Context& context, const op::AttentionBackward& op);
 void run(const Context& context, const op::CachedAttention& op);
 
+void run(const Context& context, const op::CausalConvolve& op);
+void run(const Context& context, const op::CausalConvolveBackward& op);
+void run(const Context& context, const op::DeltaRule& op);
+void run(const Context& context, const op::DeltaRuleBackward& op);
+
+void run(const Context& context, const op::TopK& op);
+
 /// Runs a wrapper of ptx.cuh on a device, and compares its results with plain arithmetic on the host.
 struct PtxProbe {
   std::string_view name;

@@ -1,12 +1,14 @@
 #include "backend/meta/meta_backend.hpp"
 
 #include <algorithm>
+#include <concepts>
 #include <cstring>
 
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
 #include "kernels/common/config.hpp"
 #include "kernels/cpu/isa.hpp"
+#include "kernels/delta_rule.hpp"
 #include "kernels/two_passes.hpp"
 
 namespace fp8train {
@@ -68,6 +70,21 @@ std::int64_t workspace_of(const op::ConvolveBackward& op, const MetaOptions& opt
 
 std::int64_t workspace_of(const op::QuantizeSwiglu& op, const MetaOptions& options) {
   return options.gpu && fits_one_pass(op) ? 0 : op.cast.out.numel() * size_of(op.cast.in.dtype());
+}
+
+/// The workspaces of a CPU's threads or a GPU's blocks, and any gradients that a later pass sums.
+template <class Operation>
+requires std::same_as<decltype(Operation::problem), op::DeltaRuleProblem> std::int64_t workspace_of(
+    const Operation& op, const MetaOptions& options) {
+  constexpr std::int64_t kMostBlocks = 264;
+  const Pool& pool = backend_of(op.problem.qkv).pool();
+  const std::int64_t before = pool.stats().used_bytes;
+  std::int64_t most = 0;
+  delta_rule::run_passes(op, [&](const auto& pass) {
+    const std::int64_t teams = options.gpu ? std::min(pass.useful_teams(), kMostBlocks) : options.threads;
+    most = std::max(most, pool.stats().used_bytes - before + teams * pass.workspace_size() * size_of(DType::F32));
+  });
+  return most;
 }
 
 /// The others' is small beside their operands.
