@@ -171,8 +171,8 @@ TEST_CASE("an unsupported feature is refused by name") {
   CHECK_THAT(refusal({.pre_tokenizer = R"({"type": "Metaspace", "replacement": "_"})"}), mentions("replacement"));
   CHECK_THAT(refusal({.normalizer = R"({"type": "Replace", "pattern": {"Regex": " +"}})"}), mentions("Regex"));
   CHECK_THAT(refusal({.pre_tokenizer = "null"}), mentions("ByteLevel"));
-  CHECK_THAT(refusal({.pre_tokenizer = before_byte_level(R"({"type": "Split", "behavior": "Removed"})")}),
-             mentions("Removed"));
+  CHECK_THAT(refusal({.pre_tokenizer = before_byte_level(R"({"type": "Punctuation", "behavior": "Twice"})")}),
+             mentions("Twice"));
   CHECK_THAT(refusal({.pre_tokenizer = before_byte_level(R"({"type": "Split", "pattern": {"Regex": "\\h"}})")}),
              mentions("tokenizer.json: '\\h'"));
   CHECK_THAT(refusal({.post_processor = R"({"type": "RobertaProcessing"})"}), mentions("RobertaProcessing"));

@@ -5,6 +5,7 @@
 
 #include "support/catch.hpp"
 #include "text/tokenizer/bpe.hpp"
+#include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/regex.hpp"
 
 namespace fp8train::text {
@@ -12,9 +13,11 @@ namespace {
 
 using Pieces = std::vector<std::string>;
 
-Pieces split(std::string_view pattern, std::string_view text) {
+Pieces split(std::string_view pattern, std::string_view text, Split::Behavior behavior = Split::Behavior::Isolated,
+             bool invert = false) {
   Pieces pieces;
-  Regex(pattern).split(text, [&](std::string_view piece) { pieces.emplace_back(piece); });
+  Split{Regex(pattern), behavior, invert}.for_each_piece(text,
+                                                         [&](std::string_view piece) { pieces.emplace_back(piece); });
   return pieces;
 }
 
@@ -69,6 +72,27 @@ TEST_CASE("a pattern cuts at both ends of each match") {
   CHECK(split("b", "").empty());
 }
 
+TEST_CASE("a split keeps or drops or merges its delimiters") {
+  using enum Split::Behavior;
+  CHECK(split("-", "-a--b-", Removed) == Pieces{"a", "b"});
+  CHECK(split("-", "-a--b-", Removed, true) == Pieces{"-", "-", "-", "-"});
+  CHECK(split("-", "-a--b-", MergedWithPrevious) == Pieces{"-", "a-", "-", "b-"});
+  CHECK(split("-", "-a--b-", MergedWithNext) == Pieces{"-a", "-", "-b", "-"});
+  CHECK(split("-", "-a--b-", Contiguous) == Pieces{"-", "a", "--", "b", "-"});
+}
+
+TEST_CASE("anchors hold at each line feed, as in Oniguruma") {
+  CHECK(split("a$", "aa\naa\raa") == Pieces{"a", "a", "\naa\ra", "a"});
+  CHECK(split("^a", "aa\naa\raa") == Pieces{"a", "a\n", "a", "a\raa"});
+  CHECK(split(R"(\Aa|a\z)", "aa\naa") == Pieces{"a", "a\na", "a"});
+  CHECK(split(R"([$^]\$)", "a^$b") == Pieces{"a", "^$", "b"});
+}
+
+TEST_CASE("a literal pattern matches only its text") {
+  const std::string text = R"(^[a]{,1}+.\w|(b*?)$)";
+  CHECK(split(literal_pattern(text), "a" + text + "b") == Pieces{"a", text, "b"});
+}
+
 TEST_CASE("white space in a pattern leaves out the Mongolian vowel separator") {
   const std::string text = "\u180E \u3000\n\u180E";
   for (const char* pattern : {R"(\s+)", R"(\S+)", R"([^\s]+)"}) {
@@ -77,7 +101,7 @@ TEST_CASE("white space in a pattern leaves out the Mongolian vowel separator") {
 }
 
 TEST_CASE("a pattern that PCRE2 would read differently is refused") {
-  const char* pattern = GENERATE(R"(\w)", R"([\S])", "[a[b]]", "[a&&b]", "^a", "a$", "a{1,3}+", "a{,3}", "(?m:.)");
+  const char* pattern = GENERATE(R"(\w)", R"([\S])", "[a[b]]", "[a&&b]", "a{1,3}+", "a{,3}", "(?m:.)");
   CHECK_THROWS_WITH(Regex(pattern), mentions("not supported"));
 }
 

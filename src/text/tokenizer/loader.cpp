@@ -68,10 +68,10 @@ Pipeline from_vocab_and_merges(const fs::path& folder, const JsonFields& config,
   Pipeline pipeline;
   pipeline.pre_tokenizer.add_prefix_space = config.get_or("add_prefix_space", false);
   if (class_name == kGpt2) {
-    pipeline.pre_tokenizer.word_pattern = Regex(kGpt2Pattern);
+    pipeline.pre_tokenizer.words = Split{Regex(kGpt2Pattern)};
   } else if (class_name == kQwen2) {
     pipeline.normalizer = Normalizer::Nfc;
-    pipeline.pre_tokenizer.splits.emplace_back(kQwen2Pattern);
+    pipeline.pre_tokenizer.splits.push_back({Regex(kQwen2Pattern)});
   } else {
     fail<InputError>("{}: without a tokenizer.json, 'tokenizer_class' must be {} or {}, not '{}'", config.where(),
                      kGpt2, kQwen2, class_name);

@@ -58,16 +58,22 @@ std::vector<ByteRange> trace_space_markers(std::string_view original, bool with_
   return sources;
 }
 
+/// Whether two neighbouring parts of a text, each a delimiter or not, belong to one piece.
+bool joins(Split::Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
+  if (left_is_delimiter == right_is_delimiter) return behavior == Split::Behavior::Contiguous;
+  return behavior == (right_is_delimiter ? Split::Behavior::MergedWithPrevious : Split::Behavior::MergedWithNext);
+}
+
 /// `continues` holds until the first word is given, if that must get no space before it.
 void split_from(const PreTokenizer& steps, std::size_t first, std::string_view text, bool& continues,
                 const PieceSink& sink) {
   if (first < steps.splits.size()) {
-    steps.splits[first].split(text,
-                              [&](std::string_view piece) { split_from(steps, first + 1, piece, continues, sink); });
+    steps.splits[first].for_each_piece(
+        text, [&](std::string_view piece) { split_from(steps, first + 1, piece, continues, sink); });
   } else if (!std::exchange(continues, false) && steps.add_prefix_space && !text.starts_with(' ')) {
     split_from(steps, first, std::string(" ").append(text), continues, sink);
-  } else if (steps.word_pattern) {
-    steps.word_pattern->split(text, sink);
+  } else if (steps.words) {
+    steps.words->for_each_piece(text, sink);
   } else {
     sink(text);
   }
@@ -155,6 +161,21 @@ void undo_normalizer(Normalizer normalizer, std::string_view original, std::stri
     const std::size_t begin = sources[range.begin].begin;
     range = {begin, range.end > range.begin ? sources[range.end - 1].end : begin};
   }
+}
+
+void Split::for_each_piece(std::string_view text, const PieceSink& sink) const {
+  std::string_view piece = text.substr(0, 0);
+  bool after_delimiter = false;
+  pattern.partition(text, [&](std::string_view part, bool is_match) {
+    const bool is_delimiter = is_match != invert;
+    if (joins(behavior, std::exchange(after_delimiter, is_delimiter), is_delimiter)) {
+      piece = {piece.data(), piece.size() + part.size()};
+      return;
+    }
+    if (!piece.empty()) sink(piece);
+    piece = is_delimiter && behavior == Behavior::Removed ? std::string_view() : part;
+  });
+  if (!piece.empty()) sink(piece);
 }
 
 void PreTokenizer::for_each_word(std::string_view text, Start start, const PieceSink& sink) const {

@@ -3,6 +3,7 @@
 
 #include <bitset>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -82,13 +83,29 @@ struct Metaspace {
   bool split = false;
 };
 
+using PieceSink = std::function<void(std::string_view piece)>;
+
+/// Divides a text at delimiters.
+struct Split {
+  /// What becomes of a delimiter. Contiguous joins those that follow each other.
+  enum class Behavior { Isolated, Removed, MergedWithPrevious, MergedWithNext, Contiguous };
+
+  Regex pattern;
+  Behavior behavior = Behavior::Isolated;
+  /// Whether the delimiters are what the pattern does not match.
+  bool invert = false;
+
+  /// Takes well-formed UTF-8, and passes on the non-empty pieces in order.
+  void for_each_piece(std::string_view text, const PieceSink& sink) const;
+};
+
 /// Has either the steps of a byte-level tokenizer, or those for space markers.
 struct PreTokenizer {
-  /// The Split and Digits steps. Each one divides the pieces of the one before.
-  std::vector<Regex> splits;
+  /// The Split, Digits and Punctuation steps. Each one divides the pieces of the one before.
+  std::vector<Split> splits;
   /// The final ByteLevel step: a space before each piece that has none, and then one more split.
   bool add_prefix_space = false;
-  std::optional<Regex> word_pattern;
+  std::optional<Split> words;
 
   std::optional<Metaspace> metaspace;
   /// Starts a word at each run of space markers. Set where that changes no id, since short words are quick and are

@@ -20,15 +20,22 @@ namespace {
 /// Oniguruma's \s. PCRE2's also matches U+180E.
 constexpr std::string_view kWhiteSpace = R"(\t-\r\x{85}\p{Z})";
 /// The escaped letters that mean the same to both engines.
-constexpr std::string_view kPortableEscapes = "dDfnpPrt";
+constexpr std::string_view kPortableEscapes = "AdDfnpPrtzZ";
 constexpr std::size_t kLongestPattern = 4096;
 /// A step is an item of the pattern that is tried, or a byte that the match moves over in either direction.
 constexpr std::size_t kMatchStepsPerByte = 1000;
 
 constexpr std::string_view kLlama3Pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
                                             R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35Pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+                                            R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kO200kPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 /// These take linear time on any text, so they are spared the cost of counting their steps.
-constexpr std::array kLinearPatterns = {kGpt2Pattern, kQwen2Pattern, kLlama3Pattern, kDigitPattern, kDigitsPattern};
+constexpr std::array kLinearPatterns = {kGpt2Pattern,  kQwen2Pattern, kQwen35Pattern, kLlama3Pattern,
+                                        kO200kPattern, kDigitPattern, kDigitsPattern, kPunctuationPattern};
 
 [[noreturn]] void refuse_pattern(std::string_view pattern, std::string_view construct) {
   fail<InputError>("'{}' in the pattern '{}' is not supported", construct, pattern);
@@ -42,17 +49,16 @@ std::string translate_escape(std::string_view pattern, std::string_view escape, 
   return std::string(escape);
 }
 
-/// Refuses what the two engines read differently at the start of `rest`: nested and intersected classes, anchors,
+/// Refuses what the two engines read differently at the start of `rest`: nested and intersected classes, flags,
 /// and a plus after a counted repeat, which only PCRE2 takes as possessive.
 void check_portable(std::string_view pattern, std::string_view rest, bool in_class) {
   const bool differs = in_class ? rest.starts_with('[') || rest.starts_with("&&")
-                                : rest.starts_with('^') || rest.starts_with('$') || rest.starts_with("}+") ||
-                                      rest.starts_with("{,") || rest.starts_with("(?m");
+                                : rest.starts_with("}+") || rest.starts_with("{,") || rest.starts_with("(?m");
   if (differs) refuse_pattern(pattern, rest.substr(0, 2));
 }
 
 std::string to_pcre2_syntax(std::string_view pattern) {
-  std::string result;
+  std::string result = "(*LF)";  // What ends a line depends otherwise on how PCRE2 was built.
   bool in_class = false;
   for (std::string_view rest = pattern; !rest.empty();) {
     std::size_t size = 1;
@@ -62,6 +68,8 @@ std::string to_pcre2_syntax(std::string_view pattern) {
     } else if (rest.starts_with('\\') && rest.size() > 1) {
       size = 2;
       result += translate_escape(pattern, rest.substr(0, size), in_class);
+    } else if (!in_class && (rest[0] == '^' || rest[0] == '$')) {
+      result += fmt::format("(?m:{})", rest[0]);  // Oniguruma's anchors hold at every line.
     } else {
       check_portable(pattern, rest, in_class);
       in_class = rest[0] == '[' || (in_class && rest[0] != ']');
@@ -119,6 +127,15 @@ class StepMeter {
 
 }  // namespace
 
+std::string literal_pattern(std::string_view text) {
+  std::string pattern;
+  for (const char byte : text) {
+    if (std::string_view(R"(\^$.|?*+()[]{})").find(byte) != std::string_view::npos) pattern += '\\';
+    pattern += byte;
+  }
+  return pattern;
+}
+
 struct Regex::Compiled {
   std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code{nullptr, pcre2_code_free};
   decltype(&pcre2_match) match = pcre2_match;
@@ -140,17 +157,14 @@ Regex::Regex(std::string_view pattern) {
   compiled_ = std::move(compiled);
 }
 
-void Regex::split(std::string_view text, const PieceSink& sink) const {
+void Regex::partition(std::string_view text, const PartSink& sink) const {
   pcre2_match_data* match = match_data_of_this_thread();
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match);
   std::optional<StepMeter> meter;
   pcre2_match_context* context = compiled_->is_metered ? meter.emplace(text.size()).context() : nullptr;
 
   std::size_t done = 0;
-  const auto cut_at = [&](std::size_t end) {
-    if (end > done) sink(text.substr(done, end - done));
-    done = end;
-  };
+  bool has_matched = false;
   for (std::size_t from = 0; from < text.size();) {
     // Checking the encoding again at each match would take quadratic time.
     const int status = compiled_->match(compiled_->code.get(), as_subject(text), text.size(), from, PCRE2_NO_UTF_CHECK,
@@ -161,11 +175,14 @@ void Regex::split(std::string_view text, const PieceSink& sink) const {
                        kMatchStepsPerByte);
     if (status < 0) fail<InputError>("the tokenizer's pattern cannot split this text: {}", error_text(status));
     const ByteRange found = {bounds[0], bounds[1]};
-    cut_at(found.begin);
-    cut_at(found.end);
+    if (found.begin > done) sink(text.substr(done, found.begin - done), false);
+    // An empty match does not count directly after another match.
+    if (found.end > done || !has_matched) sink(text.substr(found.begin, found.end - found.begin), true);
+    has_matched = true;
+    done = found.end;
     from = done + (found.begin == found.end ? first_character(text.substr(done)).size : 0);
   }
-  cut_at(text.size());
+  if (done < text.size()) sink(text.substr(done), false);
 }
 
 }  // namespace fp8train::text

@@ -3,11 +3,12 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 
 namespace fp8train::text {
 
-using PieceSink = std::function<void(std::string_view piece)>;
+using PartSink = std::function<void(std::string_view part, bool is_match)>;
 
 /// GPT-2's words, which the ByteLevel step finds although tokenizer.json does not say how.
 inline constexpr std::string_view kGpt2Pattern =
@@ -17,6 +18,11 @@ inline constexpr std::string_view kQwen2Pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d
 /// Those of the Digits step.
 inline constexpr std::string_view kDigitPattern = R"(\p{N})";
 inline constexpr std::string_view kDigitsPattern = R"(\p{N}+)";
+/// That of the Punctuation step, which counts ASCII's symbols too.
+inline constexpr std::string_view kPunctuationPattern = R"([\p{P}$+<=>^`|~])";
+
+/// The pattern that matches just `text`.
+std::string literal_pattern(std::string_view text);
 
 class Regex {
  public:
@@ -24,9 +30,9 @@ class Regex {
   /// PCRE2 is translated, or else refused with an InputError.
   explicit Regex(std::string_view pattern);
 
-  /// Cuts well-formed UTF-8 at both ends of every match, and passes on the non-empty pieces in order.
+  /// Passes on each match in well-formed UTF-8 and the text between matches, in order. Only a match can be empty.
   /// Throws InputError if the pattern takes more than linear time.
-  void split(std::string_view text, const PieceSink& sink) const;
+  void partition(std::string_view text, const PartSink& sink) const;
 
  private:
   struct Compiled;

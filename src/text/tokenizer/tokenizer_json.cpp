@@ -194,17 +194,31 @@ Metaspace read_metaspace(const JsonFields& step) {
           .split = step.get_or("split", true)};
 }
 
-Regex read_split(const JsonFields& split) {
-  require_value(split, "behavior", "Isolated");
-  require_value(split, "invert", false);
-  const JsonFields pattern = split.object("pattern");
-  require_value(pattern, "String", nullptr);
-  const auto source = pattern.get<std::string>("Regex");
+Split::Behavior read_behavior(const JsonFields& step) {
+  using enum Split::Behavior;
+  constexpr std::pair<std::string_view, Split::Behavior> kBehaviors[] = {{"Isolated", Isolated},
+                                                                         {"Removed", Removed},
+                                                                         {"MergedWithPrevious", MergedWithPrevious},
+                                                                         {"MergedWithNext", MergedWithNext},
+                                                                         {"Contiguous", Contiguous}};
+  const auto wanted = step.get_or<std::string>("behavior", "Isolated");
+  for (const auto& [name, behavior] : kBehaviors)
+    if (name == wanted) return behavior;
+  refuse(step, "behavior");
+}
+
+Regex read_pattern(const JsonFields& pattern) {
+  const auto literal = pattern.optional<std::string>("String");
+  const std::string source = literal ? literal_pattern(*literal) : pattern.get<std::string>("Regex");
   try {
     return Regex(source);
   } catch (const InputError& error) {
-    fail<InputError>("{}: {}", split.where(), error.what());
+    fail<InputError>("{}: {}", pattern.where(), error.what());
   }
+}
+
+Split read_split(const JsonFields& step) {
+  return {read_pattern(step.object("pattern")), read_behavior(step), step.get_or("invert", false)};
 }
 
 /// Returns the kind of vocabulary that the words are meant for.
@@ -222,13 +236,15 @@ Spelling read_pre_tokenizer(const JsonFields& root, Pipeline& pipeline) {
     if (step.type == "Split") {
       result.splits.push_back(read_split(step.fields));
     } else if (step.type == "Digits") {
-      result.splits.emplace_back(step.fields.get<bool>("individual_digits") ? kDigitPattern : kDigitsPattern);
+      result.splits.push_back({Regex(step.fields.get<bool>("individual_digits") ? kDigitPattern : kDigitsPattern)});
+    } else if (step.type == "Punctuation") {
+      result.splits.push_back({Regex(kPunctuationPattern), read_behavior(step.fields)});
     } else if (step.type == "ByteLevel" && &step == &steps.back()) {
       result.add_prefix_space = step.fields.get<bool>("add_prefix_space");
-      if (step.fields.get_or("use_regex", true)) result.word_pattern = Regex(kGpt2Pattern);
+      if (step.fields.get_or("use_regex", true)) result.words = Split{Regex(kGpt2Pattern)};
       return Spelling::Bytes;
     } else {
-      step.refuse("Metaspace alone, or Split and Digits followed by one ByteLevel");
+      step.refuse("Metaspace alone, or Split, Digits and Punctuation followed by one ByteLevel");
     }
   }
   root.reject("pre_tokenizer", "is not Metaspace and does not end with ByteLevel, which is not supported");
