@@ -79,11 +79,12 @@ void split_from(const PreTokenizer& steps, std::size_t first, std::string_view t
   }
 }
 
-/// Starts a word at each space marker, or only at the first of each run.
-void split_at_markers(std::string_view text, bool at_each, const PieceSink& sink) {
+/// Starts a word at each space marker, or only at the first of each run that follows one of `word_ends`.
+void split_at_markers(std::string_view text, bool at_each, const std::bitset<256>& word_ends, const PieceSink& sink) {
   std::size_t start = 0;
   for (std::size_t at = 0; (at = text.find(kSpaceMarker, at + 1)) != std::string_view::npos;) {
-    if (!at_each && text.substr(0, at).ends_with(kSpaceMarker)) continue;
+    const std::string_view before = text.substr(0, at);
+    if (!at_each && (before.ends_with(kSpaceMarker) || !word_ends[static_cast<unsigned char>(before.back())])) continue;
     sink(text.substr(start, at - start));
     start = at;
   }
@@ -183,7 +184,7 @@ void PreTokenizer::for_each_word(std::string_view text, Start start, const Piece
   const std::string marked = metaspace ? with_markers(metaspace->prepend, text, start) : "";
   if (metaspace) text = marked;
   const bool split_at_each = metaspace && metaspace->split;
-  if (split_at_each || split_at_runs) return split_at_markers(text, split_at_each, sink);
+  if (split_at_each || word_ends.any()) return split_at_markers(text, split_at_each, word_ends, sink);
   bool continues = start == Start::WithinText;
   split_from(*this, 0, text, continues, sink);
 }

@@ -108,9 +108,9 @@ struct PreTokenizer {
   std::optional<Split> words;
 
   std::optional<Metaspace> metaspace;
-  /// Starts a word at each run of space markers. Set where that changes no id, since short words are quick and are
-  /// cached.
-  bool split_at_runs = false;
+  /// A run of space markers starts a word after these bytes. They are those for which that changes no id, since short
+  /// words are quick and are cached.
+  std::bitset<256> word_ends;
 
   void for_each_word(std::string_view text, Start start, const PieceSink& sink) const;
 };

@@ -1,5 +1,6 @@
 // Reading tokenizer.json, or the older vocab.json and merges.txt.
 #include <algorithm>
+#include <bitset>
 #include <string>
 
 #include "core/check.hpp"
@@ -62,8 +63,11 @@ void read_fallback(const JsonFields& model, Pipeline& pipeline) {
   if (model.get_or("byte_fallback", false)) {
     for (std::size_t byte = 0; byte < alphabet.bytes.size(); ++byte) {
       const std::string spelling = fmt::format("<0x{:02X}>", byte);
+      const std::string itself(1, static_cast<char>(byte));
+      // A byte that is a token by itself never falls back, so some vocabularies have no <0x09> beside their tab.
+      if (pipeline.vocabulary.find(itself) && !pipeline.vocabulary.find(spelling)) continue;
       alphabet.bytes[byte] = id_of("byte_fallback", spelling);
-      pipeline.vocabulary.add(spelling, alphabet.bytes[byte], std::string(1, static_cast<char>(byte)));
+      pipeline.vocabulary.add(spelling, alphabet.bytes[byte], itself);
     }
   } else if (const auto unknown = model.optional<std::string>("unk_token")) {
     alphabet.unknown = id_of("unk_token", *unknown);
@@ -93,15 +97,19 @@ Merge read_merge(const Json& merge, const std::string& file, const Vocabulary& v
   return {.left = id_of(left), .right = id_of(right), .merged = id_of(left + right)};
 }
 
-/// Whether a text has the same tokens when it is cut before each run of space markers. SentencePiece's defaults make it
-/// so.
-bool can_split_at_runs(const Pipeline& pipeline, std::span<const Merge> merges) {
+/// The bytes that no merge joins to a space marker after them. With SentencePiece's defaults that is all but the
+/// marker's own; Gemma has one token that spans two words.
+std::bitset<256> find_word_ends(const Pipeline& pipeline, std::span<const Merge> merges) {
   const bool drops_nothing = pipeline.alphabet.bytes[0] != kNoToken || pipeline.alphabet.unknown != kNoToken;
-  const auto crosses = [&](const Merge& merge) {
+  if (!drops_nothing || pipeline.ignore_merges) return {};
+  auto ends = std::bitset<256>().set();
+  for (const Merge& merge : merges) {
     const std::string_view left = pipeline.vocabulary.bytes_of(merge.left);
-    return pipeline.vocabulary.bytes_of(merge.right).starts_with(' ') && !left.ends_with(' ');
-  };
-  return drops_nothing && !pipeline.ignore_merges && std::ranges::none_of(merges, crosses);
+    if (left.empty() || !pipeline.vocabulary.bytes_of(merge.right).starts_with(' ')) continue;
+    if (pipeline.alphabet.unknown != kNoToken && !left.ends_with(' ')) return {};  // It may end in any character.
+    ends.reset(static_cast<unsigned char>(left.back()));
+  }
+  return ends;
 }
 
 void read_bpe_model(const JsonFields& model, Spelling spelling, Pipeline& pipeline) {
@@ -123,7 +131,7 @@ void read_bpe_model(const JsonFields& model, Spelling spelling, Pipeline& pipeli
   for (const Json& merge : model.array("merges"))
     merges.push_back(read_merge(merge, model.where(), pipeline.vocabulary));
   pipeline.bpe = Bpe(merges);
-  pipeline.pre_tokenizer.split_at_runs = spelling == Spelling::Characters && can_split_at_runs(pipeline, merges);
+  if (spelling == Spelling::Characters) pipeline.pre_tokenizer.word_ends = find_word_ends(pipeline, merges);
 }
 
 // ---- The stages around the model
@@ -221,18 +229,24 @@ Split read_split(const JsonFields& step) {
   return {read_pattern(step.object("pattern")), read_behavior(step), step.get_or("invert", false)};
 }
 
+/// Gemma has this step, which finds nothing once the normalizer has replaced the spaces.
+bool splits_at_spaces(const Step& step) {
+  return step.type == "Split" && step.fields.object("pattern").optional<std::string>("String") == " " &&
+         !step.fields.get_or("invert", false);
+}
+
 /// Returns the kind of vocabulary that the words are meant for.
 Spelling read_pre_tokenizer(const JsonFields& root, Pipeline& pipeline) {
   PreTokenizer& result = pipeline.pre_tokenizer;
   const std::vector<Step> steps = steps_of(root, "pre_tokenizer", "pretokenizers");
   const bool marks_spaces = pipeline.normalizer != Normalizer::None && pipeline.normalizer != Normalizer::Nfc;
-  if (steps.empty() && marks_spaces) return Spelling::Characters;
+  if (marks_spaces && std::ranges::all_of(steps, splits_at_spaces)) return Spelling::Characters;
   for (const Step& step : steps) {
     if (step.type == "Metaspace" && steps.size() == 1) {
       result.metaspace = read_metaspace(step.fields);
       return Spelling::Characters;
     }
-    if (marks_spaces) step.refuse("only Metaspace after a normalizer that replaces spaces");
+    if (marks_spaces) step.refuse("only Metaspace or a Split at spaces after a normalizer that replaces spaces");
     if (step.type == "Split") {
       result.splits.push_back(read_split(step.fields));
     } else if (step.type == "Digits") {
