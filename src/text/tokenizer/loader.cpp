@@ -1,6 +1,9 @@
 #include "text/tokenizer/loader.hpp"
 
+#include <algorithm>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "core/check.hpp"
 #include "io/files.hpp"
@@ -113,22 +116,43 @@ Pipeline read_tokenizer_folder(const fs::path& folder) {
 }  // namespace fp8train::text
 
 namespace fp8train::tokenizer_class {
+namespace {
+
+/// The model types for which AutoTokenizer takes its generic class, whichever the files name.
+constexpr std::string_view kGenericTypes[] = {
+    "granite", "granitemoe", "granitemoehybrid", "granitemoeshared", "mistral", "olmo2", "olmo3", "phi3"};
+
+/// The class of a model type, if the files name none.
+constexpr std::pair<std::string_view, std::string_view> kUsualClasses[] = {
+    {"gemma3", kGemma},   {"gemma3_text", kGemma},  {"gpt2", kGpt2},
+    {"opt", kGpt2},       {"qwen3", kQwen2},        {"qwen3_moe", kQwen2},
+    {"qwen3_5", kQwen35}, {"qwen3_5_moe", kQwen35}, {"qwen3_5_text", kQwen35}};
+
+}  // namespace
 
 std::string of(const JsonFields& config, const JsonFields& model) {
   const auto type = model.get_or<std::string>("model_type", "");
-  if (type == "mistral") return "";
+  if (std::ranges::count(kGenericTypes, type) > 0) return "";
   if (type == "qwen2") return std::string(kQwen2);
   auto name = config.get_or("tokenizer_class", model.get_or<std::string>("tokenizer_class", ""));
   if (name.ends_with("Fast")) name.resize(name.rfind("Fast"));
   if (!name.empty()) return name;
-  return std::string(type == "gpt2" || type == "opt" ? kGpt2 : type == "qwen3" ? kQwen2 : "");
+  for (const auto& [known_type, usual] : kUsualClasses)
+    if (type == known_type) return std::string(usual);
+  return "";
 }
 
 Json default_tokens(std::string_view name) {
   constexpr const char* kEnd = "<|endoftext|>";
   if (name == kGpt2) return {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}};
-  if (name == kQwen2) return {{"eos_token", kEnd}, {"pad_token", kEnd}, {"unk_token", kEnd}};
+  if (name == kQwen2 || name == kQwen35) return {{"eos_token", kEnd}, {"pad_token", kEnd}, {"unk_token", kEnd}};
   if (name == kLlama) return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (name == kGemma)
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
   return Json::object();
 }
 

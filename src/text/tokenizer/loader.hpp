@@ -46,7 +46,9 @@ namespace fp8train::tokenizer_class {
 // transformers builds a tokenizer from a class as well as from files. These are the classes that change the result.
 inline constexpr std::string_view kGpt2 = "GPT2Tokenizer";
 inline constexpr std::string_view kQwen2 = "Qwen2Tokenizer";
+inline constexpr std::string_view kQwen35 = "Qwen3_5Tokenizer";
 inline constexpr std::string_view kLlama = "LlamaTokenizer";
+inline constexpr std::string_view kGemma = "GemmaTokenizer";
 
 /// The class that AutoTokenizer chooses, given tokenizer_config.json and config.json. Empty for its generic one.
 std::string of(const JsonFields& config, const JsonFields& model);
