@@ -135,6 +135,18 @@ TEST_CASE("chat templates supervise the assistant's turns and what ends them") {
         "<go>u:q<end>;<go>a:a<end>;<go>u:r<end>;<go>a:«b<end>»;");
 }
 
+TEST_CASE("reasoning that a template drops is trained between the tags that it knows") {
+  OrderedJson apart = dialogue({"q", "a"});
+  apart[1]["reasoning_content"] = "r";
+  const ChatTemplate opens = load_template(headed("{{ m.content }}") + "{{ '<think>' if add_generation_prompt }}");
+  CHECK(show(opens, {apart}) == "<go>u:q<end>;<go>a:<think>«r\n</think>\n\na<end>»");
+
+  const ChatTemplate channel = load_template(headed("{{ m.content.split('<channel|>')[-1] }}"));
+  const std::string reply = "<|channel>thought\nr\n<channel|>a";
+  CHECK(show(channel, {apart}) == "<go>u:q<end>;<go>a:«" + reply + "<end>»");
+  CHECK(show(channel, {dialogue({"q", reply})}) == "<go>u:q<end>;<go>a:«" + reply + "<end>»");
+}
+
 TEST_CASE("chat templates name the token that ends a turn, and add no second BOS") {
   const ChatTemplate chat = load_template("{{ bos_token }}" + headed("{{ m.content }}"));
   CHECK(tokenizer().bytes_of(chat.end_of_turn().value()) == "<end>");

@@ -120,18 +120,19 @@ std::string_view without_tag(std::string_view text, std::string_view tag) {
 
 /// Takes the reasoning out of a message, and returns it as a model writes it before its answer.
 std::string take_reasoning(OrderedJson& message, const TurnFormat& format) {
+  const ReasoningTags tags = format.reasoning_tags.value_or(kThinkTags);
   std::string reasoning;
   if (const auto field = message.find(kReasoningKeys[0]);
-      format.has_think_tags && field != message.end() && field->is_string()) {
+      format.reasoning_tags && field != message.end() && field->is_string()) {
     const std::string_view text = jinja::strip_end(jinja::strip_start(field->get_ref<const std::string&>()));
-    reasoning = fmt::format("{}\n{}\n{}\n\n", kThinkStart, text, kThinkEnd);
+    reasoning = fmt::format("{}\n{}\n{}{}", tags.start, text, tags.end, tags.gap);
     message.erase(field);
   }
   const auto content = message.find("content");
   if (content == message.end() || !content->is_string()) return reasoning;
   const std::string_view text = content->get_ref<const std::string&>();
-  if (const std::size_t end = text.rfind(kThinkEnd); end != jinja::kNowhere) {
-    const std::string_view answer = without_tag(text.substr(end), kThinkEnd);
+  if (const std::size_t end = text.rfind(tags.end); end != jinja::kNowhere) {
+    const std::string_view answer = without_tag(text.substr(end), tags.end);
     reasoning += text.substr(0, text.size() - answer.size());
     *content = std::string(answer);
   }
@@ -142,7 +143,11 @@ class ConversationEncoder {
  public:
   ConversationEncoder(const Conversation& conversation, const ChatRenderer& renderer, const TurnFormat& format,
                       const Tokenizer& tokenizer)
-      : conversation_(conversation), renderer_(renderer), format_(format), tokenizer_(tokenizer) {}
+      : conversation_(conversation),
+        renderer_(renderer),
+        format_(format),
+        tags_(format.reasoning_tags.value_or(kThinkTags)),
+        tokenizer_(tokenizer) {}
 
   /// Works from the end, since a template treats a turn by what follows it.
   EncodedConversation encode() && {
@@ -247,7 +252,7 @@ class ConversationEncoder {
     const std::string reasoning = take_reasoning(messages.back(), format_);
     if (reasoning.empty()) refuse_omission(loss, chat);
     // The template may put an empty block before an answer without reasoning.
-    add_generated_turn(reasoning, without_tag(without_tag(write_last_turn(messages), kThinkStart), kThinkEnd));
+    add_generated_turn(reasoning, without_tag(without_tag(write_last_turn(messages), tags_.start), tags_.end));
   }
 
   /// Supervises the last pending turn as a model writes it: after its generation prompt, and tokenized apart from it.
@@ -257,12 +262,12 @@ class ConversationEncoder {
     const RenderedChat prompt = render(conversation_, Ending::kGenerationPrompt, turn);
     account_for(find_omissions(prompt), prompt);
     const std::string_view opening = jinja::strip_end(text_after_input(prompt));
-    if (!reasoning.empty() && opening.ends_with(kThinkEnd))
+    if (!reasoning.empty() && opening.ends_with(tags_.end))
       fail<InputError>(
           "the chat template's generation prompt allows no reasoning, but message {} has some; turn thinking on with "
           "chat_template_kwargs",
           turn + 1);
-    std::string reply(opening.ends_with(kThinkStart) ? without_tag(reasoning, kThinkStart) : reasoning);
+    std::string reply(opening.ends_with(tags_.start) ? without_tag(reasoning, tags_.start) : reasoning);
     reply += answer;
 
     SupervisedTokens example{.ids = tokenizer_.encode(prompt.text.str(), {.add_special_tokens = false})};
@@ -317,6 +322,7 @@ class ConversationEncoder {
   const Conversation& conversation_;
   const ChatRenderer& renderer_;
   const TurnFormat& format_;
+  ReasoningTags tags_;
   const Tokenizer& tokenizer_;
 
   std::vector<bool> is_supervised_;

@@ -173,7 +173,9 @@ class LazyTemplate {
     const std::scoped_lock lock(learning_);
     if (const auto known = formats_.find(key); known != formats_.end()) return known->second;
     text::TurnFormat format = text::learn_turn_format(renderer(), &variables, tokenizer_);
-    format.has_think_tags = text_.source.find(kThinkEnd) != std::string::npos;
+    const auto has = [&](std::string_view tag) { return text_.source.find(tag) != std::string::npos; };
+    for (const text::ReasoningTags& tags : {text::kChannelTags, text::kThinkTags})
+      if (has(tags.start) || has(tags.end)) format.reasoning_tags = tags;
     if (formats_.size() < kMostFormatsKept) formats_.emplace(key, format);
     return format;
   }

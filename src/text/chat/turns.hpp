@@ -14,6 +14,18 @@
 
 namespace fp8train::text {
 
+/// How a model sets its reasoning apart from its answer.
+struct ReasoningTags {
+  std::string_view start;
+  std::string_view end;
+  /// What it writes between the end and the answer.
+  std::string_view gap;
+};
+
+inline constexpr ReasoningTags kThinkTags = {kThinkStart, kThinkEnd, "\n\n"};
+/// Gemma 4's.
+inline constexpr ReasoningTags kChannelTags = {"<|channel>thought", "<channel|>", ""};
+
 /// How a template opens and ends an assistant's turn, learnt by rendering small conversations.
 /// Whatever a template does not have, or will not show, is empty.
 struct TurnFormat {
@@ -26,8 +38,8 @@ struct TurnFormat {
   /// What ends a turn if that is only white space.
   std::string blank_ending;
   std::optional<TokenId> end_of_turn;
-  /// Whether the template knows reasoning as text between kThinkStart and kThinkEnd.
-  bool has_think_tags = false;
+  /// Those that the template knows.
+  std::optional<ReasoningTags> reasoning_tags;
 };
 
 /// `variables` are as for a Conversation. They count, since one may change the generation prompt.
