@@ -135,6 +135,22 @@ TEST_CASE("chat templates supervise the assistant's turns and what ends them") {
         "<go>u:q<end>;<go>a:a<end>;<go>u:r<end>;<go>a:«b<end>»;");
 }
 
+TEST_CASE("a tool's result inside the assistant's turn is not supervised") {
+  const ChatTemplate chat = load_template(
+      "{% for m in messages %}{{ '<go>' ~ m.role[0] ~ ':' if loop.index < 3 }}"
+      "{% for c in m.tool_calls %}{{ c.function.name }}({{ c.function.arguments.y }})<wait>{% endfor %}"
+      "{% for r in m.tool_responses %}[{{ r.response }}]{% endfor %}"
+      "{% if m.role == 'tool' %}[{{ m.content }}]{% elif m.content %}{{ m.content }}<end>{% endif %}"
+      "{% endfor %}{{ '<go>a:' if add_generation_prompt and messages[-1].role == 'user' }}");
+  const std::string expected = "<go>u:q<end><go>a:«f(s)<wait>»[r]«a<end>»";
+  CHECK(show(chat, {tool_use()}) == expected);
+
+  OrderedJson within = dialogue({"q", "a"});
+  within[1]["tool_calls"] = tool_use()[1]["tool_calls"];
+  within[1]["tool_responses"] = parse_ordered_json(R"([{"response": "r"}])", "responses");
+  CHECK(show(chat, {within}) == expected);
+}
+
 TEST_CASE("reasoning that a template drops is trained between the tags that it knows") {
   OrderedJson apart = dialogue({"q", "a"});
   apart[1]["reasoning_content"] = "r";

@@ -121,6 +121,10 @@ struct Passage {
   std::vector<std::size_t> origins;
 };
 
+/// The message whose passage a string belongs to. Gemma 4 takes the tools' results in the assistant's message, but the
+/// assistant does not write them.
+std::size_t author_of(const Part& part) { return part.key == "tool_responses" ? Part::kTools : part.message; }
+
 /// A turn, and the bytes in it that end it.
 struct Turn {
   std::size_t begin = 0;
@@ -169,7 +173,7 @@ class TurnFinder {
     for (const jinja::Mark& mark : chat_.text.marks()) {
       if (mark.origin == jinja::kGenerationOrigin) continue;
       const auto origin = static_cast<std::size_t>(mark.origin);
-      const std::size_t message = chat_.origins[origin].part.message;
+      const std::size_t message = author_of(chat_.origins[origin].part);
       const std::size_t previous_end = passages.empty() ? 0 : passages.back().end;
       const bool is_repeat = seen_in[origin] == passages.size() && find_known_ending(previous_end, mark.begin);
       if (passages.empty() || passages.back().message != message || is_repeat) {
