@@ -1,4 +1,4 @@
-"""Writes tests/fixtures/tokenizers.json: two tiny tokenizers in many settings, and what AutoTokenizer does with them.
+"""Writes tests/fixtures/tokenizers.json: tiny tokenizers in many settings, and what AutoTokenizer does with them.
 
     python tests/reference/make_tokenizer_fixtures.py    # needs transformers
 
@@ -11,13 +11,17 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX
 
 FILE = Path(__file__).resolve().parent.parent / "fixtures" / "tokenizers.json"
 CORPUS = ["the cat and the hat sat in the thin rain", "It's 12 or 123 in the café.\n", "that  is   the    end"] * 2
 TEXTS = ["", " the  cat", "the hat<s>the </s> end", "<s>It's 123\n", "a▁t 猫猫 cafe\u0301", "in <x> <pad><y>at"]
+TEXTS += ["<x>\n the end</s> \nthe\tcat", "at--the,$in  \nत\u093f at "]
 
 PREPEND = {"type": "Prepend", "prepend": "▁"}
 REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+BEHAVIORS = ["Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 DECODERS = [
     {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
     {"type": "ByteFallback"},
@@ -43,8 +47,16 @@ def train(pre_tokenizer, corpus, **options):
     return model["vocab"], [" ".join(merge) for merge in model["merges"]]
 
 
+def showing_words():
+    """A byte-level tokenizer with merges for all of TEXTS, so that its ids change wherever a text is cut."""
+    whole = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    vocab, merges = train(whole, TEXTS, special_tokens=["<unk>", "<s>", "</s>"])
+    model = {"type": "BPE", "vocab": vocab, "merges": merges}
+    return {"added_tokens": added(), "decoder": BYTE_LEVEL, "model": model}
+
+
 def bases(corpus=CORPUS, size=300):
-    """A tokenizer.json laid out as Llama 2's, and a vocab.json with merges.txt."""
+    """A tokenizer.json laid out as Llama 2's, a vocab.json with merges.txt, and one that shows its words."""
     reserved = ["<unk>", "<s>", "</s>"] + [f"<0x{byte:02X}>" for byte in range(256)]
     vocab, merges = train(pre_tokenizers.Metaspace(), corpus, vocab_size=size, special_tokens=reserved)
     vocab["▁▁"] = len(vocab)
@@ -68,6 +80,7 @@ def bases(corpus=CORPUS, size=300):
     return {
         "blanks": {"tokenizer.json": blanks, "config.json": {"model_type": "llama"}},
         "bytes": {"vocab.json": vocab, "merges.txt": "\n".join(["#version: 0.2", *merges, ""])},
+        "words": {"tokenizer.json": showing_words(), "config.json": {"model_type": "granite"}},
     }
 
 
@@ -87,12 +100,41 @@ def cases(files):
         named = {f"{name}.json": content for name, content in more.items()}
         return "bytes", {"config.json": {"model_type": model_type}, "tokenizer_config.json": config} | named
 
+    def split(behavior, invert=False, **pattern):
+        return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": invert}
+
+    def words(*steps):
+        patch = {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [*steps, BYTE_LEVEL]}}
+        config = {"tokenizer_class": "GPT2Tokenizer", "eos_token": "</s>"}
+        return "words", {"tokenizer.json": patch, "tokenizer_config.json": config}
+
     model, count = files["blanks"]["tokenizer.json"]["model"], len(files["bytes"]["vocab.json"])
     across = {"vocab": {"e▁": len(model["vocab"])}, "merges": ["e ▁"] + model["merges"]}
     no_bytes = {"byte_fallback": False}
     opt_end = {"__type": "AddedToken", "content": "</s>", "normalized": True}
     decoder = {count + 1: token("<y>", special=False), count: token("<x>", lstrip=True)}
-    return {
+    size = len(model["vocab"])
+    gemma = {
+        "normalizer": REPLACE | {"normalizers": None},
+        "pre_tokenizer": split("MergedWithPrevious", String=" "),
+        "decoder": {"decoders": DECODERS[:3]},
+        "model": across | {"vocab": {"e▁": size, "<pad>": size + 1, "<eos>": size + 2, "<0x09>": None, "\t": 12}},
+    }
+    phi3 = {"added_tokens": added(rstrip=True) + [token("<x>", id=size, rstrip=True)], "post_processor": None}
+    splits = {
+        f"Split, {behavior}{', inverted' * invert}": words(split(behavior, invert, Regex="[ t-]|(?=c)|e*(?=n)"))
+        for behavior in BEHAVIORS
+        for invert in [False, True]
+    }
+    return splits | {
+        "anchors": words(split("Removed", Regex=r"\s+$|^.")),
+        "Split at a string": words(split("MergedWithNext", String="$i")),
+        "Punctuation": words(
+            {"type": "Punctuation", "behavior": "Contiguous"}, {"type": "Digits", "individual_digits": True}
+        ),
+        "Gemma": ("blanks", {"tokenizer.json": gemma, "config.json": {"model_type": "gemma3_text"}}),
+        "Phi-3": ("blanks", llama("phi3", legacy=False)[1] | {"tokenizer.json": phi3}),
+        "Qwen3.5": words(split("Isolated", Regex=PRETOKENIZE_REGEX)),
         "Prepend and Replace": blanks(),
         "Replace alone": blanks(normalizer=REPLACE),
         "normalized added tokens": blanks(added_tokens=added(normalized=True)),
