@@ -19,13 +19,13 @@ quantize_swiglu<BF16, true>|64|SwiGLU and cast
 quantize_swiglu<BF16, false>|64|SwiGLU and cast, blockwise
 quantize_swiglu_backward<BF16, true>|64|SwiGLU backward and cast
 quantize_swiglu_backward<BF16, false>|64|SwiGLU backward and cast, blockwise
-swiglu<BF16|8|SwiGLU
-swiglu_backward<BF16|8|SwiGLU backward
+swiglu<BF16, fp8train::activation::SiluLogit|8|SwiGLU
+swiglu_backward<BF16, fp8train::activation::SiluLogit|8|SwiGLU backward
 add_norm<BF16|16|norm
 add_norm_backward<BF16|16|norm backward
-rotate<BF16|16|rotary
-rotate_backward<BF16, false>|16|rotary backward
-cross_entropy<F32|16|cross-entropy
+rotate<BF16, false|16|rotary
+rotate_backward<BF16, false, false>|16|rotary backward
+cross_entropy<F32, Uncapped|16|cross-entropy
 store_state<BF16|8|gradient into BF16
 store_state<Narrow<unsigned char, Layout{4, 3|16|gradient into E4M3'
 
