@@ -1,10 +1,10 @@
-// The gated delta rule in its chunked form (Yang, Kautz and Hatamizadeh, "Gated Delta Networks"), for every backend.
+// The gated delta rule in its chunked form (the WY representation), for every backend.
 //
 // Take a chunk's queries Q, keys K and values V, and the state S before it. Let D[i, j] be the decay from token j to
 // token i, 0 for j > i. Let e be the decay from the chunk's start to each token, and f from each token to its end. A
 // vector times a matrix scales its rows. The rows of U are then what the tokens write to the state:
 //
-//     U = T (β (V - e K S)),  with T = (I + the part of β K Kᵀ ∘ D below the diagonal)⁻¹
+//     U = β (V - e K S) + A U,  with A = the part of -β K Kᵀ ∘ D below the diagonal
 //     out = e Q S + (Q Kᵀ ∘ D) U
 //     the next S = e[last] S + Kᵀ (f U)
 //
@@ -18,7 +18,9 @@
 //     read(out, rows), write(rows, in)         between a tensor and a matrix
 //     matmul(out, a, b), add_matmul(...)       out = a b, or out += a b
 //     dot_rows(out, a, b)                      out[i] = Σ a(i, j) b(i, j)
-//     invert(out, a)                           out = (I + the part of a below the diagonal)⁻¹, for one chunk
+//     substitute(x, a)                         x = (I - a)⁻¹ x, where a's stored matrix is strictly lower triangular
+//
+// Only the matmuls may round their operands. Similar keys make the substitution cancel, so it stays in FP32.
 #pragma once
 
 #include <algorithm>
@@ -51,6 +53,9 @@ struct Factor {
   FP8TRAIN_INLINE Factor(const Matrix& matrix, bool transpose = false) : stored(matrix), transposed(transpose) {}
 
   FP8TRAIN_INLINE int columns() const { return transposed ? stored.rows : stored.columns; }
+  FP8TRAIN_INLINE float operator()(int i, int j) const { return transposed ? stored(j, i) : stored(i, j); }
+  /// A substitution goes forwards through a lower triangle, and backwards through its transpose.
+  FP8TRAIN_INLINE int row_solved_at(int step) const { return transposed ? stored.rows - 1 - step : step; }
 
   Matrix stored;
   bool transposed;
@@ -167,6 +172,9 @@ struct Problem {
 /// The cut-off keeps the products that follow clear of slow subnormal numbers.
 FP8TRAIN_INLINE float decay_of(float log_decay) { return log_decay < -40 ? 0.0F : exp_nonpositive(log_decay); }
 
+/// -1 below the diagonal, and 0 elsewhere.
+FP8TRAIN_INLINE float minus_below(int row, int column) { return column < row ? -1.0F : 0.0F; }
+
 template <class Team>
 FP8TRAIN_DEVICE void scale_rows(const Team& team, const Matrix& out, const float* factors, const Matrix& in) {
   team.fill(out, [=](int i, int j) { return factors[i] * in(i, j); });
@@ -212,17 +220,14 @@ struct Chunk {
     load_gates(team);
     key.load(team, problem.keys(problem.qkv, span, problem.key_heads));
     team.matmul(overlap, key.rows, transposed(key.rows));
-    // D[i, j] is e[i] / e[j], so it can be applied after the inversion.
-    scale_rows(team, square, beta, overlap);
-    team.invert(inverse, square);
-    apply_decay(team, inverse);
+    team.fill(system, [&](int i, int j) { return beta[i] * overlap(i, j) * decay(i, j) * minus_below(i, j); });
 
     team.matmul(recalled, key.rows, state);
     scale_rows(team, recalled, from_start, recalled);
     team.read(residual, problem.values(problem.qkv, span));
     team.fill(residual, [&](int i, int j) { return residual(i, j) - recalled(i, j); });
-    scale_rows(team, scaled, beta, residual);
-    team.matmul(update, inverse, scaled);
+    scale_rows(team, update, beta, residual);
+    team.substitute(update, system);
   }
 
   template <class Team>
@@ -283,13 +288,12 @@ struct Chunk {
   float* from_start = arena.vector(n);                    ///< e
   Matrix decay = arena.matrix(n, n);                      ///< D
   Matrix overlap = arena.matrix(n, n);                    ///< K Kᵀ
-  Matrix inverse = arena.matrix(n, n);                    ///< T
+  Matrix system = arena.matrix(n, n);                     ///< A
   Matrix scores = arena.matrix(n, n);                     ///< Q Kᵀ ∘ D
   Matrix recalled = arena.matrix(n, problem.value_size);  ///< e K S
   Matrix residual = arena.matrix(n, problem.value_size);  ///< V - e K S
   Matrix update = arena.matrix(n, problem.value_size);    ///< U
-  Matrix square = arena.matrix(n, n);                     ///< A temporary.
-  Matrix scaled = arena.matrix(n, problem.value_size);    ///< Another.
+  Matrix scaled = arena.matrix(n, problem.value_size);    ///< A temporary.
 };
 
 // ---- Passes. A backend calls run(team, task, workspace) for each of tasks(), with workspace_size() floats for a team.
@@ -367,20 +371,19 @@ struct BackwardChunk : Chunk {
     key.pass_back(team, key_grad, dots, problem.keys(grads.query_key, span, problem.value_heads));
   }
 
-  /// To the scores, V, β and K Kᵀ. U solves a linear system, whose right side has the gradient Z = Tᵀ dU, and whose
-  /// matrix has -Z Uᵀ.
+  /// To the scores, V, β and K Kᵀ. β (V - e K S) has the gradient Z = (I - Aᵀ)⁻¹ dU, and A has Z Uᵀ. `value_grad` holds
+  /// dU, then Z, and then its own.
   template <class Team>
   FP8TRAIN_DEVICE void pass_back_update(const Team& team, const Gradients& grads, const Matrix& state_grad) const {
-    const Matrix& update_grad = scaled;
-    team.matmul(update_grad, key.rows, state_grad);
-    scale_rows(team, update_grad, to_end(), update_grad);
-    team.dot_rows(end_terms, update_grad, update);
-    team.add_matmul(update_grad, transposed(scores), out_grad);
     team.matmul(scores_grad, out_grad, transposed(update));
+    team.matmul(value_grad, key.rows, state_grad);
+    scale_rows(team, value_grad, to_end(), value_grad);
+    team.dot_rows(end_terms, value_grad, update);
+    team.add_matmul(value_grad, transposed(scores), out_grad);
+    team.substitute(value_grad, transposed(system));
 
-    team.matmul(value_grad, transposed(inverse), update_grad);
     team.matmul(overlap_grad, value_grad, transposed(update));
-    team.fill(overlap_grad, [&](int i, int j) { return overlap_grad(i, j) * decay(i, j) * (j < i ? -1.0F : 0.0F); });
+    team.fill(overlap_grad, [&](int i, int j) { return overlap_grad(i, j) * decay(i, j) * minus_below(i, j); });
     team.dot_rows(dots, value_grad, residual);
     team.dot_rows(other_dots, overlap_grad, overlap);
     team.for_each(n, [&](int i) { grads.beta[problem.gate(span, i)] = dots[i] + other_dots[i]; });
@@ -441,6 +444,7 @@ struct BackwardChunk : Chunk {
   float* start_terms = arena.vector(n);                 ///< Of e.
   float* end_terms = arena.vector(n);                   ///< Of f.
   float* state_terms = arena.vector(problem.key_size);  ///< Of the decay of each row of S.
+  Matrix square = arena.matrix(n, n);                   ///< This and the rest are temporaries.
   float* dots = arena.vector(n);
   float* other_dots = arena.vector(n);
 };

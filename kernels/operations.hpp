@@ -322,7 +322,7 @@ struct CausalConvolveBackward {
 /// part of a query's or key's gradient. An input that is not finite may give NaN anywhere in its sequence and head.
 struct DeltaRuleProblem {
   Tensor qkv;        ///< [tokens, 2 × key_heads × key_size + value_heads × value_size]: queries, keys, values.
-  Tensor log_decay;  ///< F32 [tokens, value_heads], at most 0. Below -40, a decay over any tokens may count as total.
+  Tensor log_decay;  ///< F32 [tokens, value_heads], at most 0. A run of tokens with a sum below -40 may decay to 0.
   Tensor beta;       ///< F32 [tokens, value_heads].
   Tensor offsets;    ///< As in AttentionProblem.
   std::int64_t max_length = 0;

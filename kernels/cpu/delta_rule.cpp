@@ -25,6 +25,24 @@ Operand operand_of(const Factor& factor) {
           .transposed = factor.transposed};
 }
 
+template <int Vectors>
+void substitute_columns(const Matrix x, const Factor a, int first) {
+  for (int step = 0; step < x.rows; ++step) {
+    const int i = a.row_solved_at(step);
+    Floats sums[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) sums[v] = load(&x(i, first) + v * kLanes);
+    for (int earlier = 0; earlier < step; ++earlier) {
+      const int k = a.row_solved_at(earlier);
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v)
+        sums[v] = multiply_add(broadcast(a(i, k)), load(&x(k, first) + v * kLanes), sums[v]);
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) store(&x(i, first) + v * kLanes, sums[v]);
+  }
+}
+
 struct Team {
   template <class Body>
   [[gnu::flatten]] static void for_each(int count, const Body& body) {
@@ -41,6 +59,7 @@ struct Team {
   }
 
   static void read(const Matrix out, const Rows rows) {
+    prefetcher_for({rows.data, rows.dtype, rows.stride}, {0, out.rows}, {0, out.columns}, 1).advance();
     with_plain_dtype(rows.dtype, [&]<DType D>() {
       for (int i = 0; i < out.rows; ++i) {
         const auto* from = reinterpret_cast<const Stored<D>*>(rows.data) + i * rows.stride;
@@ -88,22 +107,10 @@ struct Team {
     }
   }
 
-  /// Forward substitution, for kPadding columns at a time.
-  static void invert(const Matrix out, const Matrix a) {
-    constexpr int kVectors = kPadding / kLanes;
-    for (int i = 0; i < out.rows; ++i) {
-      for (int first = 0; first < out.columns; first += kPadding) {
-        Floats sums[kVectors] = {};
-        for (int k = first; k < i; ++k) {
-          const Floats factor = broadcast(-a(i, k));
-#pragma GCC unroll 8
-          for (int v = 0; v < kVectors; ++v) sums[v] = multiply_add(factor, load(&out(k, first) + v * kLanes), sums[v]);
-        }
-#pragma GCC unroll 8
-        for (int v = 0; v < kVectors; ++v) store(&out(i, first) + v * kLanes, sums[v]);
-      }
-      out(i, i) = 1;
-    }
+  static void substitute(const Matrix& x, const Factor& a) {
+    int column = 0;
+    for (; column + 4 * kLanes <= x.columns; column += 4 * kLanes) substitute_columns<4>(x, a, column);
+    for (; column < x.columns; column += kLanes) substitute_columns<1>(x, a, column);
   }
 
   Packing packing;

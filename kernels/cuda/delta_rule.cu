@@ -11,7 +11,6 @@ namespace fp8train::cuda {
 namespace {
 
 using delta_rule::Factor;
-using delta_rule::kChunkLength;
 using delta_rule::Matrix;
 using delta_rule::Rows;
 
@@ -20,15 +19,10 @@ constexpr int kTileSide = 64;  ///< Of the part of a matmul's result that the bl
 constexpr int kPatchSide = 4;  ///< Of a thread's.
 constexpr int kTileDepth = 32;
 constexpr int kPatchesAcross = kTileSide / kPatchSide;
-static_assert(kPatchesAcross * kPatchesAcross == kThreads && kChunkLength <= kThreads);
+static_assert(kPatchesAcross * kPatchesAcross == kThreads);
 
 /// A matmul's tiles are [depth, lines]. The padding spreads a column over the banks, and keeps a patch aligned.
 using Tile = float[kTileDepth][kTileSide + kPatchSide];
-
-union Shared {
-  Tile tiles[2];
-  float square[kChunkLength][kChunkLength];
-};
 
 struct Team {
   template <class Body>
@@ -84,14 +78,14 @@ struct Team {
     const bool has_work = top + row < out.rows && left + column < out.columns;
     Floats<kPatchSide> sums[kPatchSide] = {};
     for (int first_k = 0; first_k < a.columns(); first_k += kTileDepth) {
-      load_tile(shared.tiles[0], a, top, first_k);
-      load_tile(shared.tiles[1], {b.stored, !b.transposed}, left, first_k);
+      load_tile(tiles[0], a, top, first_k);
+      load_tile(tiles[1], {b.stored, !b.transposed}, left, first_k);
       __syncthreads();
       const int depth = has_work ? smaller(a.columns() - first_k, int{kTileDepth}) : 0;
 #pragma unroll 4
       for (int k = 0; k < depth; ++k) {
-        const auto of_a = decode(Pack<format::F32>::load_whole(&shared.tiles[0][k][row]));
-        const auto of_b = decode(Pack<format::F32>::load_whole(&shared.tiles[1][k][column]));
+        const auto of_a = decode(Pack<format::F32>::load_whole(&tiles[0][k][row]));
+        const auto of_b = decode(Pack<format::F32>::load_whole(&tiles[1][k][column]));
 #pragma unroll
         for (int i = 0; i < kPatchSide; ++i) {
 #pragma unroll
@@ -133,25 +127,28 @@ struct Team {
     __syncthreads();
   }
 
-  /// Forward substitution, with a column for each thread.
-  __device__ __forceinline__ void invert(const Matrix& out, const Matrix& a) const {
-    for_each(out.columns, [&](int j) {
-      for (int i = 0; i < out.rows; ++i) {
-        float sum = i == j ? 1.0F : 0.0F;
-        for (int k = 0; k < i; ++k) sum = fmaf(-a(i, k), shared.square[k][j], sum);
-        out(i, j) = shared.square[i][j] = sum;
+  __device__ __forceinline__ void substitute(const Matrix& x, const Factor& a) const {
+    for_each(x.columns, [&](int j) {
+      for (int step = 1; step < x.rows; ++step) {
+        const int i = a.row_solved_at(step);
+        float sum = x(i, j);
+        for (int earlier = 0; earlier < step; ++earlier) {
+          const int k = a.row_solved_at(earlier);
+          sum = fmaf(a(i, k), x(k, j), sum);
+        }
+        x(i, j) = sum;
       }
     });
   }
 
-  Shared& shared;
+  Tile* tiles;  ///< One for each operand of a matmul.
   int thread;
 };
 
 template <class Pass>
 __global__ void __launch_bounds__(kThreads, 1) run_tasks(Pass pass, float* workspace, std::int64_t workspace_size) {
-  __shared__ __align__(16) Shared shared;
-  const Team team{shared, static_cast<int>(threadIdx.x)};
+  __shared__ __align__(16) Tile tiles[2];
+  const Team team{tiles, static_cast<int>(threadIdx.x)};
   for (std::int64_t task = blockIdx.x; task < pass.tasks(); task += gridDim.x) {
     pass.run(team, task, {workspace + blockIdx.x * workspace_size});
   }
