@@ -16,6 +16,9 @@ std::vector<Case> all_cases() {
   add_rotary_cases(table);
   add_attention_cases(table);
   add_cached_attention_cases(table);
+  add_causal_convolution_cases(table);
+  add_delta_rule_cases(table);
+  add_top_k_cases(table);
   add_row_cases(table);
   add_cross_entropy_cases(table);
   add_convolution_pooling_cases(table);
