@@ -77,6 +77,12 @@ void measure_layer(const Harness& harness, const Format& format, Layer layer) {
                              .fixed_point = format.fixed_point});
 }
 
+Tensor even_offsets(const Device& device, std::int64_t sequences, std::int64_t length) {
+  std::vector<std::int32_t> offsets;
+  for (std::int64_t i = 0; i <= sequences; ++i) offsets.push_back(static_cast<std::int32_t>(i * length));
+  return Tensor::from_host(device, {sequences + 1}, offsets);
+}
+
 void measure_attention(const Harness& harness, std::int64_t length, float dropout) {
   const std::int64_t width = harness.sizes().width;
   const int heads = harness.sizes().heads;
@@ -85,10 +91,8 @@ void measure_attention(const Harness& harness, std::int64_t length, float dropou
   if (!harness.wants(name + " forward") && !harness.wants(name + " backward")) return;
   const Device& device = harness.device();
   const std::int64_t tokens = sequences * length;
-  std::vector<std::int32_t> offsets;
-  for (std::int64_t i = 0; i <= sequences; ++i) offsets.push_back(static_cast<std::int32_t>(i * length));
   const op::Attention forward{.problem = {.qkv = harness.random({tokens, 3 * width}, DType::BF16),
-                                          .offsets = Tensor::from_host(device, {sequences + 1}, offsets),
+                                          .offsets = even_offsets(device, sequences, length),
                                           .max_length = length,
                                           .heads = heads,
                                           .key_value_heads = heads,
@@ -109,6 +113,40 @@ void measure_attention(const Harness& harness, std::int64_t length, float dropou
                                         .out_grad = harness.random({tokens, width}, DType::BF16),
                                         .qkv_grad = empty_like(forward.problem.qkv),
                                         .amax = forward.amax});
+}
+
+/// From a width of 768 on, the heads are those of the smallest Qwen3.5.
+void measure_delta_rule(const Harness& harness, std::int64_t length) {
+  constexpr int kHeads = 16;
+  const std::int64_t head_size = std::min<std::int64_t>(harness.sizes().width / 6, 128);
+  const std::int64_t sequences = std::max<std::int64_t>(harness.sizes().tokens / length, 1);
+  const std::string name = fmt::format("delta rule bf16 {} x {} tokens", sequences, length);
+  if (!harness.wants(name + " forward") && !harness.wants(name + " backward")) return;
+  const Device& device = harness.device();
+  const std::int64_t tokens = sequences * length;
+  const auto gates = [&](float value) {
+    return Tensor::from_host(device, {tokens, kHeads}, std::vector(tokens * kHeads, value));
+  };
+  const op::DeltaRuleProblem problem{.qkv = harness.random({tokens, 3 * head_size * kHeads}, DType::BF16),
+                                     .log_decay = gates(-0.1F),
+                                     .beta = gates(0.5F),
+                                     .offsets = even_offsets(device, sequences, length),
+                                     .max_length = length,
+                                     .key_heads = kHeads,
+                                     .value_heads = kHeads,
+                                     .key_size = head_size,
+                                     .value_size = head_size};
+  const Tensor out = harness.random({tokens, kHeads * head_size}, DType::BF16);
+
+  // Counts the recurrence's three products with the state, and twice as many backward.
+  const auto flops = static_cast<double>(6 * out.numel() * head_size);
+  harness.measure(name + " forward", {Bound::Bf16, flops}, op::DeltaRule{.problem = problem, .out = out});
+  harness.measure(name + " backward", {Bound::Bf16, 2 * flops},
+                  op::DeltaRuleBackward{.problem = problem,
+                                        .out_grad = out,
+                                        .qkv_grad = empty_like(problem.qkv),
+                                        .log_decay_grad = empty_like(problem.beta),
+                                        .beta_grad = empty_like(problem.beta)});
 }
 
 /// At the shapes of the MNIST network's second layer.
@@ -171,6 +209,7 @@ void measure_arithmetic(const Harness& harness) {
   measure_attention(harness, sizes.length, 0.1F);
   measure_attention(harness, 4 * sizes.length, 0);
   measure_attention(harness, 50, 0);
+  for (const int times : {1, 4, 40}) measure_delta_rule(harness, times * sizes.length);
   measure_convolution_and_pooling(harness);
 }
 

@@ -59,7 +59,7 @@ class Harness {
 
 /// The device's limits: streaming from memory, and arithmetic. `threads` is as in RuntimeOptions.
 void measure_peaks(Harness& harness, int threads);
-/// Matmul, attention and convolution.
+/// Matmul, attention, the delta rule and convolution.
 void measure_arithmetic(const Harness& harness);
 /// Casts, layers, the loss and the optimizer.
 void measure_streaming(const Harness& harness);

@@ -276,6 +276,35 @@ void measure_cached_attention(const Harness& harness) {
   harness.measure(fmt::format("layer cache of {} tokens", sizes.tokens), traffic({step.cache}), step);
 }
 
+void measure_causal_convolution(const Harness& harness) {
+  const std::string name = "layer causal convolution";
+  if (!harness.wants(name + " forward") && !harness.wants(name + " backward")) return;
+  const Sizes& sizes = harness.sizes();
+  const std::int64_t channels = 8 * sizes.width;
+  std::vector<std::int32_t> positions(sizes.tokens);
+  for (std::int64_t i = 0; i < sizes.tokens; ++i) positions[i] = static_cast<std::int32_t>(i % sizes.length);
+  const auto rows = [&] { return harness.random({sizes.tokens, channels}, DType::BF16); };
+  const op::CausalConvolve forward{.in = rows(),
+                                   .positions = Tensor::from_host(harness.device(), {sizes.tokens}, positions),
+                                   .filters = harness.random({channels, 1, 4}, DType::BF16),
+                                   .out = rows()};
+  const op::CausalConvolveBackward backward{.in = forward.in,
+                                            .positions = forward.positions,
+                                            .filters = forward.filters,
+                                            .out_grad = forward.out,
+                                            .in_grad = rows(),
+                                            .filters_grad = harness.random(forward.filters.shape(), DType::F32)};
+  harness.measure(name + " forward", traffic({forward.in, forward.out}), forward);
+  harness.measure(name + " backward", traffic({backward.in, backward.out_grad, backward.in_grad}), backward);
+}
+
+void measure_top_k(const Harness& harness) {
+  const std::int64_t rows = harness.sizes().tokens;
+  const op::TopK top{.in = harness.random({rows, 256}, DType::F32),
+                     .indices = Tensor::empty(harness.device(), {rows, 8}, DType::I32)};
+  harness.measure("layer top 8 of 256", traffic({top.in, top.indices}), top);
+}
+
 }  // namespace
 
 void measure_streaming(const Harness& harness) {
@@ -287,6 +316,8 @@ void measure_streaming(const Harness& harness) {
   measure_rotation(harness, /*normalised=*/false);
   measure_rotation(harness, /*normalised=*/true);
   measure_cached_attention(harness);
+  measure_causal_convolution(harness);
+  measure_top_k(harness);
   measure_loss(harness);
   measure_state(harness, {"O0", DType::F32, DType::F32, DType::F32, DType::F32});
   measure_state(harness, {"O2", DType::F16, DType::E4M3, DType::E4M3, DType::F16});
