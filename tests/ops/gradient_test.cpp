@@ -5,6 +5,7 @@
 #include "fp8train/runtime.hpp"
 #include "ops/convolution.hpp"
 #include "ops/cross_entropy.hpp"
+#include "ops/delta_rule.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/loss.hpp"
 #include "ops/low_rank.hpp"
@@ -92,6 +93,14 @@ Loss adapt(Scene& s, const Tensor& rows_of_b) {
 
 Loss slide(Scene& s, const Window& window, Weight* bias) {
   return s.score(convolve(*s.tape, {.window = window, .weight = &s.in[1], .bias = bias}, s.in[0].tensor));
+}
+
+/// With one key head of 3 features, and two value heads of 2.
+Loss recur(Scene& s) {
+  const Tensor& rate = s.in[1].tensor;
+  return s.score(gated_delta_rule(s.in[0].tensor, rate * rate * -0.25F, sigmoid(s.in[2].tensor),
+                                  Sequences(s.device, Indices{4, 1, 0, 6}),
+                                  {.key_heads = 1, .value_heads = 2, .key_size = 3, .value_size = 2}));
 }
 
 /// For a function of one or two tensors. Weights that differ for each element of its result make the loss.
@@ -222,6 +231,13 @@ std::vector<Case> fused_cases() {
       {"rotary", {{11, 24}}, [](Scene& s) { return turn(s, nullptr, nullptr); }},
       {"rotary with head norms", {{11, 24}, {6}, {6}}, [](Scene& s) { return turn(s, &s.in[1], &s.in[2]); }},
       {"attention", {{11, 24}}, [](Scene& s) { return attend(s, 2, 2, 0); }},
+      {"causal convolution",
+       {{11, 3}, {3, 1, 4}},
+       [](Scene& s) {
+         const Sequences sequences(s.device, Indices{4, 1, 0, 6});
+         return s.score(causal_convolution(*s.tape, s.in[1], s.in[0].tensor, sequences, nullptr));
+       }},
+      {"gated delta rule", {{11, 10}, {11, 2}, {11, 2}}, recur},
       {"grouped attention with dropout", {{11, 24}}, [](Scene& s) { return attend(s, 4, 2, 0.25F); }},
       {"bidirectional attention", {{11, 24}}, [](Scene& s) { return attend(s, 4, 2, 0.25F, /*causal=*/false); }},
   };
