@@ -219,7 +219,7 @@ struct AddNormBackward {
 
 /// Rotary position embeddings for the query and key heads of qkv, laid out as in AttentionProblem. With n frequencies,
 /// features i and i + n are a point, which is turned anticlockwise by the token's position × frequencies[i], and
-/// multiplied by `amplitude`. A head has from 2n to kLargestRotaryHead features, and those after 2n are not turned.
+/// multiplied by `amplitude`. A head has from 2n to kLargestRotaryHead features, and those after 2n stay as they are.
 struct Rotation {
   Tensor positions;    ///< I32 [tokens].
   Tensor frequencies;  ///< I64 [n], in 2^-64 of a turn; n is at least 1.
@@ -227,7 +227,7 @@ struct Rotation {
   int heads = 1;
   int key_value_heads = 1;  ///< May be 0.
   Tensor query_weight;      ///< Optional, F32 [head size]: each head first goes through an RMSNorm with this weight.
-  Tensor key_weight;        ///< Present with `query_weight`.
+  Tensor key_weight;        ///< Present with `query_weight`, if there are key heads.
   float epsilon = 0;
 };
 
@@ -373,7 +373,7 @@ struct ScatterAddRows {
 /// class makes its loss NaN.
 struct CrossEntropy {
   Tensor logits;
-  float softcap = 0;               ///< If positive, a logit x counts as softcap · tanh(x / softcap).
+  float softcap = 0;               ///< If positive, a logit x counts as softcap · tanh(x / softcap), also at ±∞.
   Tensor labels;                   ///< I32.
   DeviceArray<LossTotals> totals;  ///< Optional; added to.
   Tensor losses;                   ///< Optional, F32 [rows]: 0 for a row that does not count.

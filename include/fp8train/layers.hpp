@@ -16,6 +16,12 @@ namespace fp8train {
 /// For Linear.
 struct LinearOptions {
   bool bias = true;  ///< Whether the layer has one.
+  bool fp8 = true;   ///< Without it the layer is left out of FP8, as a router should be.
+};
+
+/// For a Linear as a head.
+struct LogitOptions {
+  float softcap = 0;  ///< If positive, an output y gives the logit softcap · tanh(y / softcap).
 };
 
 /// y = x·Wᵀ + b. Under Precision::FP8 this matmul and those of both gradients are FP8.
@@ -32,13 +38,13 @@ class Linear : public Module<Linear> {
   // For a head over many classes, with `x` [rows, in_features] and one label a row.
 
   /// The outputs in F32. A language model's logits lie near ±100, where BF16 has steps of 0.5.
-  Tensor logits(const Tensor& x);
+  Tensor logits(const Tensor& x, const LogitOptions& options = {});
   /// The cross-entropy of the logits. It computes only the rows that are not kIgnoreLabel, and a chunk at a time, so
   /// all logits are never in memory.
-  Loss cross_entropy(const Tensor& x, std::span<const std::int32_t> labels);
+  Loss cross_entropy(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options = {});
   /// F32 [rows]: each label's log-probability, or 0 for kIgnoreLabel. It works in chunks too, and computes each again
   /// in the backward pass.
-  Tensor log_probabilities(const Tensor& x, std::span<const std::int32_t> labels);
+  Tensor log_probabilities(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options = {});
 
   /// For the library's own use: only the input's gradient needs the weight.
   static bool backward_reads_weights(const Tensor& x) { return awaits_gradient(x); }
@@ -115,21 +121,32 @@ class LayerNorm : public Module<LayerNorm> {
   float epsilon_;
 };
 
+/// What an RMSNorm multiplies by.
+enum class NormWeight : std::uint8_t {
+  Plain,        ///< Its weight, which starts at 1.
+  ZeroCentred,  ///< 1 + its weight, which starts at 0.
+  None,         ///< Nothing: it has no weight.
+};
+
 /// Divides the last dimension by its root mean square, then applies a weight.
 class RmsNorm : public Module<RmsNorm> {
  public:
-  explicit RmsNorm(std::int64_t features, float epsilon = 1e-6F);
+  explicit RmsNorm(std::int64_t features, float epsilon = 1e-6F, NormWeight kind = NormWeight::Plain);
 
   Tensor forward(const Tensor& x);
   /// As for LayerNorm.
   Residual forward(const Residual& x);
 
   const Parameter& weight() const { return weight_; }
+  std::int64_t features() const { return features_; }
   float epsilon() const { return epsilon_; }
+  NormWeight kind() const { return kind_; }
 
  private:
   Parameter weight_;
+  std::int64_t features_;
   float epsilon_;
+  NormWeight kind_;
 };
 
 /// In training, zeroes elements with probability `rate` and scales up the rest. The mask depends on the seed, the
@@ -150,11 +167,17 @@ class Dropout : public Module<Dropout> {
 /// For Rotary.
 struct RotaryOptions {
   int heads = 1;                       ///< Of the queries.
-  std::optional<int> key_value_heads;  ///< As for attention.
-  /// Features i and i + head size / 2 are turned by position × frequencies[i] radians. There are 1 to 256.
+  std::optional<int> key_value_heads;  ///< As for attention, or 0 for queries alone.
+  /// With n of them, features i and i + n are turned by position × frequencies[i] radians. There are 1 to 256.
   std::vector<double> frequencies;
   /// With it, each query and key head first passes an RMSNorm, with the weights "q_norm.weight" and "k_norm.weight".
   std::optional<float> norm_epsilon;
+  bool zero_centred_norms = false;
+  std::optional<std::int64_t> head_size;  ///< 2n by default, and at most 512. Later features are not turned.
+  float amplitude = 1;                    ///< Multiplies the turned features, as in YaRN.
+  /// As in LongRoPE: if there are any, they replace `frequencies` in a sequence of more than `short_length` tokens.
+  std::vector<double> long_frequencies;
+  std::int64_t short_length = 0;
 };
 
 /// Rotary position embeddings, for the queries and keys in what attention takes.
@@ -169,6 +192,7 @@ class Rotary : public Module<Rotary> {
   Parameter query_weight_;
   Parameter key_weight_;
   Tensor frequencies_;  ///< On the device, from the first call on.
+  Tensor long_frequencies_;
 };
 
 /// For CausalAttention and BidirectionalAttention.
@@ -177,6 +201,7 @@ struct AttentionOptions {
   std::optional<int> key_value_heads;  ///< A divisor of `heads`, for grouped queries.
   std::optional<float> scale;          ///< Multiplies the scores; 1/√(head size) by default.
   float dropout = 0;                   ///< Of the attention probabilities.
+  std::int64_t window = 0;  ///< If positive, a token of causal attention sees only this many: itself and the latest.
 };
 
 /// Scaled dot-product attention in which a token sees itself and the earlier tokens of its own sequence.

@@ -15,7 +15,15 @@ namespace fp8train {
 
 namespace detail {
 struct ModuleImpl;
+
+/// The tensors of what a recomputed block returns.
+inline std::vector<Tensor*> tensors_of(Tensor& result) { return {&result}; }
+inline std::vector<Tensor*> tensors_of(Residual& result) { return {&result.stream, &result.branch}; }
+template <class Result>
+auto tensors_of(Result& result) -> decltype(result.tensors()) {
+  return result.tensors();
 }
+}  // namespace detail
 
 /// A named tree of layers and parameters. Derive from Module<Self>, which adds the call operator.
 class ModuleBase {
@@ -54,12 +62,25 @@ class ModuleBase {
     /// Whether gradient checkpointing applies to this call.
     bool recomputes() const;
     /// Runs `forward` without keeping its activations, and again when the backward pass needs them.
-    Residual checkpoint(std::function<Residual()> forward) const;
-    Tensor checkpoint(std::function<Tensor()> forward) const;
+    template <class Forward>
+    auto checkpoint(const Forward& forward) const {
+      decltype(forward()) result;
+      run_without_saving([&] { result = forward(); });
+      recompute_for(detail::tensors_of(result), [forward] {
+        auto again = forward();
+        std::vector<Tensor> tensors;
+        for (const Tensor* tensor : detail::tensors_of(again)) tensors.push_back(*tensor);
+        return tensors;
+      });
+      return result;
+    }
     /// Throws UsageError if gradient checkpointing applies to this call.
     void refuse_recomputation() const;
 
    private:
+    void run_without_saving(const std::function<void()>& forward) const;
+    void recompute_for(const std::vector<Tensor*>& outputs, std::function<std::vector<Tensor>()> forward) const;
+
     detail::ModuleImpl& module_;
     bool backward_reads_;
   };
@@ -76,9 +97,9 @@ class ModuleBase {
 ///       Tensor forward(const Tensor& x) { return out(activate(hidden(x), Activation::Relu)); }
 ///     };
 ///
-/// Gradient checkpointing copies the arguments, and needs a forward() that returns a Tensor or a Residual. It
-/// throws UsageError for a block of any other kind. Gradients then flow only through what forward() returns, and not
-/// through a tensor that it leaves in a member.
+/// Gradient checkpointing copies the arguments, and needs a forward() that returns a Tensor, a Residual, or a struct
+/// whose `std::vector<Tensor*> tensors()` lists its members. It throws UsageError for a block of any other kind.
+/// Gradients then flow only through what forward() returns, and not through a tensor that it leaves in a member.
 template <class Self>
 class Module : public ModuleBase {
  public:
@@ -88,10 +109,9 @@ class Module : public ModuleBase {
     Self& self = static_cast<Self&>(*this);
     using Result = decltype(self.forward(args...));
     const Call call(self, self.backward_reads_weights(args...));
-    if constexpr ((std::is_same_v<Result, Tensor> ||
-                   std::is_same_v<Result, Residual>)&&(std::is_copy_constructible_v<Args> && ...)) {
-      if (call.recomputes())
-        return call.checkpoint(std::function<Result()>([&self, args...] { return self.forward(args...); }));
+    constexpr bool kHasTensors = requires(Result * result) { detail::tensors_of(*result); };
+    if constexpr (kHasTensors && (std::is_copy_constructible_v<Args> && ...)) {
+      if (call.recomputes()) return call.checkpoint([&self, args...] { return self.forward(args...); });
     } else {
       call.refuse_recomputation();
     }
@@ -115,9 +135,13 @@ class ModuleList : public detail::ModuleListBase {
   /// Constructs and registers one more block. Call it before an Engine takes the model.
   template <class... Args>
   Block& emplace_back(Args&&... args) {
-    Block& block = *blocks_.emplace_back(std::make_unique<Block>(std::forward<Args>(args)...));
-    register_module(std::to_string(blocks_.size() - 1), block);
-    return block;
+    return push_back(std::make_unique<Block>(std::forward<Args>(args)...));
+  }
+
+  /// The same for a block that is made already, and may be of a class derived from Block.
+  Block& push_back(std::unique_ptr<Block> block) {
+    register_module(std::to_string(blocks_.size()), *block);
+    return *blocks_.emplace_back(std::move(block));
   }
 
   std::size_t size() const { return blocks_.size(); }

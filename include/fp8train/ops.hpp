@@ -21,6 +21,8 @@ Tensor activate(const Tensor& x, Activation activation);
 
 /// [..., 2n] to [..., n]: gate · sigmoid(gate) · value, where a row holds n gates and then n values.
 Tensor swiglu(const Tensor& x);
+/// The same with Activation::GeluTanh of the gate.
+Tensor geglu(const Tensor& x);
 
 /// For max_pool2d().
 struct PoolOptions {

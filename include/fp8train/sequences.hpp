@@ -32,6 +32,8 @@ class Sequences {
 
   // The rest is for the library's own use.
 
+  /// offsets(), on the host.
+  std::span<const std::int32_t> host_offsets() const { return host_offsets_; }
   /// I64 [tokens]: the number by which dropout knows each token. If it is not defined, that is the token's row.
   const Tensor& token_keys() const { return token_keys_; }
   /// Whether those numbers are unique within the step, and not only within the micro-batch.

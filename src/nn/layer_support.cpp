@@ -6,6 +6,7 @@
 #include "nn/module_impl.hpp"
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"
+#include "ops/differentiable.hpp"
 #include "ops/operands.hpp"
 
 namespace fp8train {
@@ -19,6 +20,18 @@ Tape& tape_of(const ModuleBase& module) { return *module.impl().context().tape; 
 
 Weight* weight_of(const Parameter& parameter) {
   return parameter.defined() ? parameter.impl().weight.lock().get() : nullptr;
+}
+
+Tensor vector_of(const ModuleBase& module, const Parameter& vector) {
+  return vector_of(tape_of(module), *weight_of(vector));
+}
+
+Projection projection_of(const Linear& layer) {
+  const std::optional<int> fp8_layer = layer.impl().place.fp8_layer;
+  return {.weight = weight_of(layer.weight()),
+          .bias = weight_of(layer.bias()),
+          .casts = fp8_layer ? &layer.impl().context().casts : nullptr,
+          .fp8_layer = fp8_layer.value_or(0)};
 }
 
 Tensor input_of(const ModuleBase& module, const Tensor& x) {

@@ -3,9 +3,10 @@
 
 #include <string_view>
 
-#include "fp8train/module.hpp"
+#include "fp8train/layers.hpp"
 #include "fp8train/sequences.hpp"
 #include "kernels/operations.hpp"
+#include "ops/linear.hpp"
 #include "ops/tape.hpp"
 #include "ops/weight.hpp"
 
@@ -18,6 +19,11 @@ Tape& tape_of(const ModuleBase& module);
 
 /// Null for a parameter that is not defined.
 Weight* weight_of(const Parameter& parameter);
+
+/// A vector of `module`, in F32 and with its gradient.
+Tensor vector_of(const ModuleBase& module, const Parameter& vector);
+
+Projection projection_of(const Linear& layer);
 
 /// `x` in the compute dtype, so that a model takes its inputs in any plain one.
 Tensor input_of(const ModuleBase& module, const Tensor& x);

@@ -5,6 +5,7 @@
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
+#include "fp8train/math.hpp"
 #include "kernels/common/rotation.hpp"
 #include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
@@ -27,6 +28,18 @@ float checked_epsilon(std::string_view layer, float epsilon) {
   return epsilon;
 }
 
+float checked_softcap(const LogitOptions& options) {
+  if (!std::isfinite(options.softcap) || options.softcap < 0)
+    fail<UsageError>("a softcap cannot be {}", options.softcap);
+  return options.softcap;
+}
+
+void check_frequencies(const std::vector<double>& frequencies) {
+  for (const double frequency : frequencies) {
+    if (!std::isfinite(frequency) || frequency < 0) fail<UsageError>("Rotary: a frequency cannot be {}", frequency);
+  }
+}
+
 void check_heads(std::string_view layer, int heads, std::optional<int> key_value_heads) {
   const int shared = key_value_heads.value_or(heads);
   if (heads < 1 || shared < 1 || heads % shared != 0) {
@@ -34,9 +47,9 @@ void check_heads(std::string_view layer, int heads, std::optional<int> key_value
   }
 }
 
-PendingResidual normalise(const ModuleBase& layer, const Norm& norm, const Residual& x) {
+PendingResidual normalise(const ModuleBase& layer, std::int64_t features, const Norm& norm, const Residual& x) {
   Residual input{.branch = input_of(layer, x.branch)};
-  require_features(name_of(layer), input.branch, norm.weight->shape()[0]);
+  require_features(name_of(layer), input.branch, features);
   if (x.stream.defined()) {
     input.stream = input_of(layer, x.stream);
     require_alike(name_of(layer), input.stream, input.branch);
@@ -57,6 +70,7 @@ Tensor attend(const ModuleBase& layer, const AttentionOptions& options, bool cau
                     .key_value_heads = options.key_value_heads.value_or(options.heads),
                     .scale = options.scale,
                     .causal = causal,
+                    .window = options.window,
                     .dropout = mask_of(layer, options.dropout, sequences),
                     .layer = &layer});
 }
@@ -65,18 +79,10 @@ Window window_of(std::int64_t kernel_size, const Conv2dOptions& options) {
   return {.size = kernel_size, .stride = options.stride, .padding = options.padding};
 }
 
-Projection projection_of(const Linear& layer) {
-  const std::optional<int> fp8_layer = layer.impl().place.fp8_layer;
-  return {.weight = weight_of(layer.weight()),
-          .bias = weight_of(layer.bias()),
-          .casts = fp8_layer ? &layer.impl().context().casts : nullptr,
-          .fp8_layer = fp8_layer.value_or(0)};
-}
-
 /// A head is left out of FP8, but need not be far more exact than the FP8 layers before it.
-Head head_of(const Linear& layer) {
+Head head_of(const Linear& layer, const LogitOptions& options) {
   const ModelContext& context = layer.impl().context();
-  Head head{.layer = projection_of(layer), .small_chunks = context.least_memory};
+  Head head{.layer = projection_of(layer), .softcap = checked_softcap(options), .small_chunks = context.least_memory};
   head.layer.fixed_point = !context.casts.layers().empty();
   return head;
 }
@@ -113,11 +119,14 @@ LayerNorm::LayerNorm(std::int64_t features, float epsilon)
 Tensor LayerNorm::forward(const Tensor& x) { return forward(Residual{.branch = x}).branch; }
 
 Residual LayerNorm::forward(const Residual& x) {
-  return computed(normalise(*this, {.weight = weight_of(weight_), .bias = weight_of(bias_), .epsilon = epsilon_}, x));
+  return computed(normalise(*this, weight_.numel(),
+                            {.weight = weight_of(weight_), .bias = weight_of(bias_), .epsilon = epsilon_}, x));
 }
 
-RmsNorm::RmsNorm(std::int64_t features, float epsilon)
-    : weight_({features}, init::constant(1)), epsilon_(checked_epsilon("RmsNorm", epsilon)) {
+RmsNorm::RmsNorm(std::int64_t features, float epsilon, NormWeight kind)
+    : features_(features), epsilon_(checked_epsilon("RmsNorm", epsilon)), kind_(kind) {
+  if (kind == NormWeight::None) return;
+  weight_ = Parameter({features}, init::constant(kind == NormWeight::Plain ? 1 : 0));
   register_parameter("weight", weight_);
 }
 
@@ -126,7 +135,12 @@ Tensor RmsNorm::forward(const Tensor& x) { return forward(Residual{.branch = x})
 Residual RmsNorm::forward(const Residual& x) { return computed(pending_norm(*this, x)); }
 
 PendingResidual pending_norm(const RmsNorm& norm, const Residual& x) {
-  return normalise(norm, {.weight = weight_of(norm.weight()), .epsilon = norm.epsilon(), .centred = false}, x);
+  return normalise(norm, norm.features(),
+                   {.weight = weight_of(norm.weight()),
+                    .epsilon = norm.epsilon(),
+                    .centred = false,
+                    .adds_one = norm.kind() != NormWeight::Plain},
+                   x);
 }
 
 Dropout::Dropout(float rate) : rate_(checked_rate(rate)) {}
@@ -143,20 +157,26 @@ Tensor Dropout::forward(const Tensor& x, const Sequences& sequences) {
 }
 
 Rotary::Rotary(RotaryOptions options) : options_(std::move(options)) {
-  check_heads("Rotary", options_.heads, options_.key_value_heads);
-  const std::int64_t head_size = 2 * std::ssize(options_.frequencies);
-  if (head_size == 0 || head_size > kLargestRotaryHead) {
-    fail<UsageError>("Rotary: takes 1 to {} frequencies, not {}", kLargestRotaryHead / 2, head_size / 2);
+  const bool has_keys = options_.key_value_heads != 0;
+  check_heads("Rotary", options_.heads, has_keys ? options_.key_value_heads : std::nullopt);
+  const std::int64_t turned = 2 * std::ssize(options_.frequencies);
+  if (turned == 0 || turned > kLargestRotaryHead) {
+    fail<UsageError>("Rotary: takes 1 to {} frequencies, not {}", kLargestRotaryHead / 2, turned / 2);
   }
-  for (const double frequency : options_.frequencies) {
-    if (!std::isfinite(frequency) || frequency < 0) fail<UsageError>("Rotary: a frequency cannot be {}", frequency);
+  const std::int64_t head_size = options_.head_size.value_or(turned);
+  if (head_size < turned || head_size > kLargestRotaryHead) {
+    fail<UsageError>("Rotary: takes heads of {} to {} features, not {}", turned, kLargestRotaryHead, head_size);
   }
+  if (const std::int64_t count = std::ssize(options_.long_frequencies); count != 0 && count != turned / 2) {
+    fail<UsageError>("Rotary: has {} frequencies, but {} long_frequencies", turned / 2, count);
+  }
+  check_frequencies(options_.frequencies);
+  check_frequencies(options_.long_frequencies);
   if (!options_.norm_epsilon) return;
   checked_epsilon("Rotary", *options_.norm_epsilon);
-  query_weight_ = Parameter({head_size}, init::constant(1));
-  key_weight_ = Parameter({head_size}, init::constant(1));
-  register_parameter("q_norm.weight", query_weight_);
-  register_parameter("k_norm.weight", key_weight_);
+  const Initializer unit = init::constant(options_.zero_centred_norms ? 0 : 1);
+  register_parameter("q_norm.weight", query_weight_ = Parameter({head_size}, unit));
+  if (has_keys) register_parameter("k_norm.weight", key_weight_ = Parameter({head_size}, unit));
 }
 
 Tensor Rotary::forward(const Tensor& qkv, const Sequences& sequences) {
@@ -164,19 +184,27 @@ Tensor Rotary::forward(const Tensor& qkv, const Sequences& sequences) {
   require_device(name_of(*this), sequences.offsets(), input.device());
   if (!frequencies_.defined() || frequencies_.device() != input.device()) {
     frequencies_ = rotary_frequencies(input.device(), options_.frequencies);
+    if (!options_.long_frequencies.empty())
+      long_frequencies_ = rotary_frequencies(input.device(), options_.long_frequencies);
   }
   return rotate(tape_of(*this), input, sequences,
                 {.frequencies = frequencies_,
+                 .long_frequencies = long_frequencies_,
+                 .short_length = options_.short_length,
+                 .amplitude = options_.amplitude,
+                 .head_size = options_.head_size.value_or(2 * frequencies_.numel()),
                  .heads = options_.heads,
                  .key_value_heads = options_.key_value_heads.value_or(options_.heads),
                  .query_weight = weight_of(query_weight_),
                  .key_weight = weight_of(key_weight_),
-                 .epsilon = options_.norm_epsilon.value_or(0)});
+                 .epsilon = options_.norm_epsilon.value_or(0),
+                 .adds_one = options_.zero_centred_norms});
 }
 
 CausalAttention::CausalAttention(const AttentionOptions& options) : options_(options) {
   checked_rate(options.dropout);
   check_heads("CausalAttention", options.heads, options.key_value_heads);
+  if (options.window < 0) fail<UsageError>("CausalAttention: a window cannot be {}", options.window);
 }
 
 Tensor CausalAttention::forward(const Tensor& qkv, const Sequences& sequences) {
@@ -186,6 +214,7 @@ Tensor CausalAttention::forward(const Tensor& qkv, const Sequences& sequences) {
 BidirectionalAttention::BidirectionalAttention(const AttentionOptions& options) : options_(options) {
   checked_rate(options.dropout);
   check_heads("BidirectionalAttention", options.heads, options.key_value_heads);
+  if (options.window != 0) fail<UsageError>("BidirectionalAttention: takes no window");
 }
 
 Tensor BidirectionalAttention::forward(const Tensor& qkv, const Sequences& sequences) {
@@ -220,6 +249,7 @@ Tensor Conv2d::forward(const Tensor& x) {
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)
     : Linear(Parameter({out_features, in_features}, fan_in_uniform(in_features))) {
+  impl().allows_fp8 = options.fp8;
   if (!options.bias) return;
   bias_ = Parameter({out_features}, fan_in_uniform(in_features));
   register_parameter("bias", bias_);
@@ -233,19 +263,21 @@ Linear::Linear(const Parameter& tied_weight) : weight_(tied_weight) {
 
 Tensor Linear::forward(const Tensor& x) { return apply_linear(*this, {x}); }
 
-Tensor Linear::logits(const Tensor& x) {
+Tensor Linear::logits(const Tensor& x, const LogitOptions& options) {
+  const float cap = checked_softcap(options);
   const Call call(*this);
-  return linear(tape_of(*this), projection_of(*this), {checked_input(*this, x)}, DType::F32);
+  const Tensor out = linear(tape_of(*this), projection_of(*this), {checked_input(*this, x)}, DType::F32);
+  return cap > 0 ? cap * tanh(out / cap) : out;
 }
 
-Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels) {
+Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options) {
   const Call call(*this);
-  return linear_cross_entropy(tape_of(*this), head_of(*this), checked_input(*this, x), labels);
+  return linear_cross_entropy(tape_of(*this), head_of(*this, options), checked_input(*this, x), labels);
 }
 
-Tensor Linear::log_probabilities(const Tensor& x, std::span<const std::int32_t> labels) {
+Tensor Linear::log_probabilities(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options) {
   const Call call(*this);
-  return linear_log_probabilities(tape_of(*this), head_of(*this), checked_input(*this, x), labels);
+  return linear_log_probabilities(tape_of(*this), head_of(*this, options), checked_input(*this, x), labels);
 }
 
 Tensor apply_linear(const Linear& layer, const LayerInput& x) {

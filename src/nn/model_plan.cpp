@@ -65,7 +65,8 @@ class Planner {
 
     if (module.kind == ModuleImpl::Kind::Linear) {
       const auto names_it = [&](const std::string& pattern) { return matches_name(pattern, first.name); };
-      const bool is_fp8 = precision_ == Precision::FP8 && std::ranges::none_of(fp8_.exclude, names_it);
+      const bool is_fp8 =
+          precision_ == Precision::FP8 && module.allows_fp8 && std::ranges::none_of(fp8_.exclude, names_it);
       if (is_fp8) first.fp8_layer = static_cast<int>(plan_.fp8_layers.size());
       (is_fp8 ? plan_.fp8_layers : plan_.other_layers).push_back(first.name);
     }

@@ -24,8 +24,6 @@ bool contains(const detail::ModuleImpl& tree, const detail::ModuleImpl& module) 
          std::ranges::any_of(tree.children, [&](const auto& child) { return contains(*child.second, module); });
 }
 
-Tensor detached(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
-
 }  // namespace
 
 ModelContext& detail::ModuleImpl::context() const {
@@ -107,36 +105,36 @@ bool ModuleBase::Call::recomputes() const {
 void ModuleBase::Call::refuse_recomputation() const {
   if (!recomputes()) return;
   fail<UsageError>(
-      "gradient_checkpointing cannot recompute '{}': a block's forward() must return a Tensor or a Residual, and take "
+      "gradient_checkpointing cannot recompute '{}': a block's forward() must return a Tensor or a Residual, or a "
+      "struct with tensors(), and take "
       "arguments that can be copied",
       module_.place.name);
 }
 
-Residual ModuleBase::Call::checkpoint(std::function<Residual()> forward) const {
+void ModuleBase::Call::run_without_saving(const std::function<void()>& forward) const {
+  const ScopedValue scope(module_.context().tape->mode, Tape::Mode::Forget);
+  forward();
+}
+
+void ModuleBase::Call::recompute_for(const std::vector<Tensor*>& outputs,
+                                     std::function<std::vector<Tensor>()> forward) const {
   Tape& tape = *module_.context().tape;
-  const auto run = [&tape, forward = std::move(forward)](Tape::Mode mode) {
-    const ScopedValue scope(tape.mode, mode);
-    return forward();
-  };
-  const Residual first = run(Tape::Mode::Forget);
-  Residual out{.stream = detached(first.stream), .branch = detached(first.branch)};
+  std::vector<Edge> edges;
+  for (Tensor* output : outputs) {
+    if (output->defined()) *output = output->detach();
+    edges.push_back(tape.watch(*output));
+  }
 
   // The repetition records on top of the stack, so its backward runs next. It reads the very tensors that the first
   // run read, so their gradients go where they would have gone without it.
-  tape.record([run, from_stream = tape.watch(out.stream), from_branch = tape.watch(out.branch)] {
-    const Tensor stream_grad = from_stream.take();
-    const Tensor branch_grad = from_branch.take();
-    if (!stream_grad.defined() && !branch_grad.defined()) return;
-    const Residual again = run(Tape::Mode::Recompute);
-    Edge(again.stream).add(stream_grad);
-    Edge(again.branch).add(branch_grad);
+  tape.record([&tape, edges = std::move(edges), forward = std::move(forward)] {
+    std::vector<Tensor> gradients(edges.size());
+    std::ranges::transform(edges, gradients.begin(), &Edge::take);
+    if (std::ranges::none_of(gradients, &Tensor::defined)) return;
+    const ScopedValue scope(tape.mode, Tape::Mode::Recompute);
+    const std::vector<Tensor> again = forward();
+    for (std::size_t i = 0; i < again.size(); ++i) Edge(again[i]).add(gradients.at(i));
   });
-  return out;
-}
-
-Tensor ModuleBase::Call::checkpoint(std::function<Tensor()> forward) const {
-  return checkpoint(std::function<Residual()>([forward = std::move(forward)] { return Residual{.branch = forward()}; }))
-      .branch;
 }
 
 }  // namespace fp8train

@@ -73,6 +73,7 @@ struct detail::ModuleImpl {
 
   ModuleBase* self = nullptr;
   Kind kind = Kind::Other;
+  bool allows_fp8 = true;  ///< For a Linear.
   std::vector<std::pair<std::string, ModuleImpl*>> children;
   std::vector<NamedParameter> parameters;
 

@@ -4,6 +4,27 @@
 #include "ops/operands.hpp"
 
 namespace fp8train {
+namespace {
+
+Tensor gated_unit(std::string_view name, Activation function, const Tensor& x) {
+  require_plain(name, x);
+  if (columns_of(x) % 2 != 0)
+    fail<UsageError>("{}: the rows of {} do not divide into gates and values", name, describe(x));
+  Tensor out = Tensor::empty(x.device(), with_columns(x.shape(), columns_of(x) / 2), x.dtype());
+  backend_of(x).run(op::Swiglu{.function = function, .in = x, .out = out, .amax = attach_amax(out)});
+
+  if (Tape* tape = recording_tape(x)) {
+    tape->record(out, [x, function, to_x = Edge(x)](const Tensor& out_grad) {
+      const Tensor in_grad = empty_like(x);
+      backend_of(x).run(op::SwigluBackward{
+          .function = function, .in = x, .out_grad = out_grad, .in_grad = in_grad, .amax = attach_amax(in_grad)});
+      to_x.add(in_grad);
+    });
+  }
+  return out;
+}
+
+}  // namespace
 
 Tensor add(const Tensor& a, const Tensor& b) {
   require_alike("add", a, b);
@@ -35,23 +56,9 @@ Tensor activate(const Tensor& x, Activation activation) {
   return out;
 }
 
-Tensor swiglu(const Tensor& x) {
-  require_plain("swiglu", x);
-  if (columns_of(x) % 2 != 0)
-    fail<UsageError>("swiglu: the rows of {} do not divide into gates and values", describe(x));
-  Tensor out = Tensor::empty(x.device(), with_columns(x.shape(), columns_of(x) / 2), x.dtype());
-  backend_of(x).run(op::Swiglu{.in = x, .out = out, .amax = attach_amax(out)});
+Tensor swiglu(const Tensor& x) { return gated_unit("swiglu", Activation::Silu, x); }
 
-  if (Tape* tape = recording_tape(x)) {
-    tape->record(out, [x, to_x = Edge(x)](const Tensor& out_grad) {
-      const Tensor in_grad = empty_like(x);
-      backend_of(x).run(
-          op::SwigluBackward{.in = x, .out_grad = out_grad, .in_grad = in_grad, .amax = attach_amax(in_grad)});
-      to_x.add(in_grad);
-    });
-  }
-  return out;
-}
+Tensor geglu(const Tensor& x) { return gated_unit("geglu", Activation::GeluTanh, x); }
 
 Tensor dropout(const Tensor& x, const op::DropoutMask& mask) {
   require_plain("dropout", x);

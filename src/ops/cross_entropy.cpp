@@ -90,6 +90,7 @@ void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossE
     const Operand saved = layer.forward(LayerInput{part(x)}, logits, mode);
     op::CrossEntropy operation = all_rows;
     operation.logits = logits;
+    operation.softcap = head.softcap;
     operation.labels = part(input.labels);
     operation.seed = part(all_rows.seed);
     operation.losses = part(all_rows.losses);

@@ -12,6 +12,7 @@ namespace fp8train {
 /// A linear layer whose outputs are logits, of which only a chunk of rows is in memory at a time.
 struct Head {
   Projection layer;
+  float softcap = 0;          ///< As in op::CrossEntropy.
   bool small_chunks = false;  ///< No more rows than outweigh a pass over the weight, however few the classes.
 };
 

@@ -1,3 +1,4 @@
+// Parameters whose values are an operation's result.
 #include "backend/backend.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/operands.hpp"
@@ -15,6 +16,16 @@ Tensor embedding(Tape& tape, Weight& table, const Tensor& indices, std::int64_t 
     });
   }
   return out;
+}
+
+Tensor vector_of(Tape& tape, Weight& vector) {
+  Tensor values = plain_values(&vector).detach();
+  if (tape.recording() && vector.trainable()) {
+    tape.record(values, [&vector](const Tensor& gradient) {
+      backend_of(gradient).run(op::ColumnSums{.in = gradient, .sums = gradient_sum(&vector)});
+    });
+  }
+  return values;
 }
 
 }  // namespace fp8train

@@ -1,5 +1,7 @@
 #include "ops/linear.hpp"
 
+#include <algorithm>
+
 #include "backend/backend.hpp"
 #include "fp8train/ops.hpp"
 #include "ops/operands.hpp"
@@ -73,6 +75,10 @@ Tensor empty_input_gradient(const Projection& layer, const Tensor& out_grad) {
   return Tensor::empty(out_grad.device(), {rows_of(out_grad), layer.in_features()}, out_grad.dtype());
 }
 
+Tensor rows_in(const LinearGroup& group, const Tensor& all) {
+  return all.defined() ? all.detach().slice(group.begin, group.end) : all;
+}
+
 }  // namespace
 
 Operand Projection::forward(const LayerInput& x, const Tensor& out, Tape::Mode mode) const {
@@ -110,6 +116,26 @@ Tensor linear(Tape& tape, const Projection& layer, const LayerInput& x, std::opt
       const Tensor out_grad = gradient.dtype() == dtype ? gradient : gradient.to(dtype);
       const Tensor in_grad = to_x ? empty_input_gradient(layer, out_grad) : Tensor();
       layer.backward(saved, as_matrix(out_grad), in_grad);
+      to_x.add(in_grad);
+    });
+  }
+  return out;
+}
+
+Tensor grouped_linear(Tape& tape, const std::vector<LinearGroup>& groups, const Tensor& x, std::int64_t out_features) {
+  Tensor out = Tensor::empty(x.device(), {x.size(0), out_features}, x.dtype());
+  std::vector<Operand> saved;
+  saved.reserve(groups.size());
+  for (const LinearGroup& group : groups)
+    saved.push_back(group.layer.forward(LayerInput{rows_in(group, x)}, rows_in(group, out), tape.mode));
+  if (!tape.recording()) return out;
+
+  const auto trains = [](const LinearGroup& group) { return group.layer.trainable(); };
+  if (const Edge to_x(x); to_x || std::ranges::any_of(groups, trains)) {
+    tape.record(out, [groups, saved = std::move(saved), to_x, shape = x.shape()](const Tensor& out_grad) {
+      const Tensor in_grad = to_x ? Tensor::empty(out_grad.device(), shape, out_grad.dtype()) : Tensor();
+      for (std::size_t i = 0; i < groups.size(); ++i)
+        groups[i].layer.backward(saved[i], rows_in(groups[i], out_grad), rows_in(groups[i], in_grad));
       to_x.add(in_grad);
     });
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "fp8/casts.hpp"
 #include "ops/tape.hpp"
@@ -34,6 +36,16 @@ struct Projection {
 
 /// The output has the dtype of `x`, unless `out_dtype` gives another.
 Tensor linear(Tape& tape, const Projection& layer, const LayerInput& x, std::optional<DType> out_dtype = {});
+
+/// One of several layers of equal shape, and its run of the input's rows.
+struct LinearGroup {
+  Projection layer;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+/// A grouped GEMM: each run of the matrix `x` goes through its own layer. Together the runs cover all rows.
+Tensor grouped_linear(Tape& tape, const std::vector<LinearGroup>& groups, const Tensor& x, std::int64_t out_features);
 
 /// linear(down, swiglu(linear(gate_up, x))). Where the casts can compute the SwiGLU and its gradient, neither is ever
 /// stored in the compute dtype. The results are bitwise identical.

@@ -1,8 +1,18 @@
 #include "backend/backend.hpp"
+#include "fp8train/math.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/operands.hpp"
 
 namespace fp8train {
+namespace {
+
+Tensor factors_of(const Norm& norm, const Tensor& x) {
+  const Tensor weight =
+      norm.weight != nullptr ? plain_values(norm.weight) : Tensor::zeros(x.device(), {columns_of(x)}, DType::F32);
+  return norm.adds_one ? weight + 1 : weight;
+}
+
+}  // namespace
 
 PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
   const bool adds = x.stream.defined();
@@ -11,7 +21,7 @@ PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
   const Tensor moments = Tensor::empty(out.device(), {rows_of(out), 2}, DType::F32);
   const op::AddNorm operation{.in = x.branch,
                               .stream = x.stream,
-                              .weight = plain_values(norm.weight),
+                              .weight = factors_of(norm, out),
                               .bias = plain_values(norm.bias),
                               .epsilon = norm.epsilon,
                               .centred = norm.centred,
@@ -35,7 +45,7 @@ PendingResidual add_norm(Tape& tape, const Norm& norm, const Residual& x) {
       const Tensor sum_grad = std::exchange(in_grad, empty_like(sum));
       backend_of(sum).run(op::AddNormBackward{.sum = sum,
                                               .moments = moments,
-                                              .weight = plain_values(norm.weight),
+                                              .weight = factors_of(norm, sum),
                                               .centred = norm.centred,
                                               .out_grad = out_grad,
                                               .sum_grad = sum_grad,
