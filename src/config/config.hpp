@@ -48,6 +48,7 @@ struct RunConfig {
   std::string model_revision = "main";
   bool from_scratch = false;
   std::optional<double> dropout;
+  std::optional<double> router_aux_loss_coef;
 
   std::int64_t lora_r = 0;           ///< 0 trains every weight.
   std::optional<double> lora_alpha;  ///< Twice the rank if absent.

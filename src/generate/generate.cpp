@@ -48,18 +48,19 @@ Generation generate(CausalLm& model, Engine& engine, const Device& device, std::
                     const GenerationOptions& options) {
   check(options);
   const ModelConfig& config = model.config();
-  std::vector<std::int32_t> unseen = starting_context(prompt, config);
+  std::vector<std::int32_t> text = starting_context(prompt, config);
   const Engine::Evaluation evaluation(engine);
   detail::KvCache cache;
   std::vector<std::int32_t> reply;
   while (std::ssize(reply) < options.max_new_tokens) {
-    if (cache.length() + std::ssize(unseen) == config.max_positions) return {reply, StopReason::PositionLimit};
-    const std::int32_t token = sample_token(model.next_logits(device, unseen, cache),
+    if (std::ssize(text) == config.max_positions) return {reply, StopReason::PositionLimit};
+    if (model.outdates(cache, 1)) cache = {};
+    const std::int32_t token = sample_token(model.next_logits(device, std::span(text).subspan(cache.length()), cache),
                                             {.temperature = options.temperature, .top_p = options.top_p},
                                             uniform_for(options.seed, reply.size()));
     if (contains(config.eos_token_ids, token) || contains(options.stop_tokens, token))
       return {reply, StopReason::EndOfText};
-    unseen = {token};
+    text.push_back(token);
     reply.push_back(token);
     if (options.on_token) options.on_token(token);
   }

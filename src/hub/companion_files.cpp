@@ -156,7 +156,9 @@ void rewrite_tokenizer_config(SmallFiles& files, const ModelConfig& model, bool 
   const std::string class_name =
       tokenizer_class::of(JsonFields(config, std::string(kTokenizerConfigFile)), JsonFields(*model.json, model.file));
   const bool is_llama = class_name == tokenizer_class::kLlama;
-  if (!is_adapter && !is_llama && class_name != tokenizer_class::kGpt2) return;
+  // Qwen2's class puts its own pattern in place of Qwen3.5's, which keeps combining marks with their letters.
+  const bool is_outdated = class_name == tokenizer_class::kQwen2 && model.model_type.starts_with("qwen3_5");
+  if (!is_adapter && !is_llama && !is_outdated && class_name != tokenizer_class::kGpt2) return;
 
   const Json tokenizer_json = parse_object(files, kTokenizerJsonFile);
   const Json pre_tokenizer = tokenizer_json.value("pre_tokenizer", Json());
@@ -190,7 +192,7 @@ std::filesystem::path fetch_chat_template_files(const ModelFiles& files) {
   return fetch_tokenizer_files(files);
 }
 
-SmallFiles read_companion_files(const ModelFiles& source) {
+SmallFiles read_companion_files(const ModelFiles& source, const ModelConfig& model) {
   SmallFiles files;
   const auto add = [&](std::string_view name) {
     const std::optional<std::filesystem::path> file = source.find_optional(name);
@@ -199,6 +201,7 @@ SmallFiles read_companion_files(const ModelFiles& source) {
     files.emplace(name, read_file(*file, kMaxJsonBytes));
   };
   std::ranges::for_each(kTokenizerFiles, add);
+  if (model.with_towers != nullptr) std::ranges::for_each(kProcessorFiles, add);
   add(kGenerationConfigFile);
   return files;
 }
@@ -232,6 +235,7 @@ SmallFiles from_attachments(const Attachments& attachments) {
       files.emplace(name, found->second);
   };
   std::ranges::for_each(kTokenizerFiles, add);
+  std::ranges::for_each(kProcessorFiles, add);
   std::ranges::for_each(std::array{kConfigFile, kGenerationConfigFile, kAdapterConfigFile}, add);
   return files;
 }

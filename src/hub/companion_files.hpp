@@ -24,13 +24,17 @@ inline constexpr std::array<std::string_view, 10> kTokenizerFiles = {
     "tokenizer.json", kTokenizerConfigFile, "special_tokens_map.json", "added_tokens.json",   "vocab.json",
     "merges.txt",     "tokenizer.model",    kChatTemplateFile,         kChatTemplateJsonFile, kToolTemplateFile};
 
+/// How a model with towers turns images and sound into their input.
+inline constexpr std::array<std::string_view, 3> kProcessorFiles = {"processor_config.json", "preprocessor_config.json",
+                                                                    "video_preprocessor_config.json"};
+
 /// Fetches whichever of kTokenizerFiles a model has, and returns their folder. Throws InputError if there are none.
 std::filesystem::path fetch_tokenizer_files(const ModelFiles& files);
 /// The same for one who will use the model's chat template, and so must know for certain whether it has one.
 std::filesystem::path fetch_chat_template_files(const ModelFiles& files);
 
 /// Those that `source` has, as they are. Throws InputError for a link to some other file outside its folder.
-SmallFiles read_companion_files(const ModelFiles& source);
+SmallFiles read_companion_files(const ModelFiles& source, const ModelConfig& model);
 
 /// Puts the options' template, stop tokens and prompt format into `files`, and adds a generation_config.json if there
 /// is none.

@@ -15,6 +15,9 @@
 namespace fp8train {
 namespace {
 
+/// In a checkpoint: the model that holds what did not train.
+constexpr const char* kUntrainedSourceFile = "untrained_weights.json";
+
 class EngineWeights final : public ValueReader {
  public:
   EngineWeights(const Engine& engine, Communicator& ranks) : engine_(engine), ranks_(ranks) {}
@@ -76,19 +79,40 @@ DType write_model(const CausalLm& model, SmallFiles companions, const std::strin
   return options.dtype.value_or(model.config().dtype);
 }
 
-void read_from_checkpoint(const NamedParameter& named, const CheckpointContents& checkpoint) {
-  const auto found = checkpoint.weights.find(named.name);
-  if (found == checkpoint.weights.end() || found->second.shape != named.parameter.shape())
-    fail<InputError>("{}: the checkpoint has no weight '{}' of shape {}, which its model needs", checkpoint.name,
-                     named.name, describe(named.parameter.shape()));
-  named.parameter.set_initializer(
-      [read = found->second.read](const InitialValues& piece) { read(piece.first, piece.values); });
+void read_from_checkpoint(const CausalLm& model, const CheckpointContents& checkpoint) {
+  for (const NamedParameter& named : model.parameters()) {
+    if (named.parameter.impl().frozen) continue;
+    const auto found = checkpoint.weights.find(named.name);
+    if (found == checkpoint.weights.end() || found->second.shape != named.parameter.shape())
+      fail<InputError>("{}: the checkpoint has no weight '{}' of shape {}, which its model needs", checkpoint.name,
+                       named.name, describe(named.parameter.shape()));
+    named.parameter.set_initializer(
+        [read = found->second.read](const InitialValues& piece) { read(piece.first, piece.values); });
+  }
+}
+
+/// The checkpoint's model, with all that it needs but the checkpoint's weights.
+std::unique_ptr<CausalLm> untrained_model(const CheckpointContents& checkpoint, const ModelConfig& config,
+                                          const HubOptions& hub) {
+  const auto found = checkpoint.attachments.find(kUntrainedSourceFile);
+  if (found == checkpoint.attachments.end()) return build_model(config);
+  const Json json = parse_json(found->second, checkpoint.name);
+  const JsonFields source(json, checkpoint.name);
+  const ModelFiles base = ModelFiles::base_of(source, hub);
+  std::unique_ptr<CausalLm> model = load_model(base);
+  if (untrained_fingerprint(*model) != source.get<std::string>("fingerprint") ||
+      defining_keys(model->config()) != defining_keys(config))
+    fail<InputError>(
+        "{}: the weights that do not train, such as a vision tower's, must come from {}, but that is no longer the "
+        "model that the "
+        "run started from; put it back",
+        checkpoint.name, base.name());
+  return model;
 }
 
 /// The adapters' parameters, under PEFT's names. `adapted` is the model as it was trained.
 TensorSources adapter_from_checkpoint(const CausalLm& adapted, const CheckpointContents& checkpoint) {
-  for (const NamedParameter& named : adapted.parameters())
-    if (!named.parameter.impl().frozen) read_from_checkpoint(named, checkpoint);
+  read_from_checkpoint(adapted, checkpoint);
   TensorSources tensors;
   for (const AdapterTensor& tensor : adapter_tensors(adapted)) {
     const auto read = [tensor](std::int64_t first, std::span<float> values) {
@@ -118,13 +142,19 @@ std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, con
 
 }  // namespace
 
-ExportSource::ExportSource(const CausalLm& model, const ModelFiles& files) : companions(read_companion_files(files)) {
+ExportSource::ExportSource(const CausalLm& model, const ModelFiles& files)
+    : companions(read_companion_files(files, model.config())) {
   const bool is_adapter = has_adapters(model);
   pin_tokenizer(companions, model.config(), is_adapter);
-  if (!is_adapter) return;
-  name = files.absolute_name();
-  commit = files.commit();
-  fingerprint = base_fingerprint(model);
+  if (is_adapter) {
+    fingerprint = base_fingerprint(model);
+  } else if (model.has_stored_weights()) {
+    untrained_fingerprint = fp8train::untrained_fingerprint(model);
+  }
+  if (!is_adapter && untrained_fingerprint.empty()) return;
+  const ModelFiles& weights = !is_adapter && files.base() != nullptr ? *files.base() : files;
+  name = weights.absolute_name();
+  commit = weights.commit();
 }
 
 void check_adapter_folder(const std::filesystem::path& folder, const ModelFiles& base) {
@@ -154,6 +184,11 @@ Attachments export_attachments(const CausalLm& model, const ExportSource& source
   files.merge(companion_files_for(model.config(), source.companions, options));
   Attachments attachments = to_attachments(files);
   attachments.insert(source.fingerprint.begin(), source.fingerprint.end());
+  if (!source.untrained_fingerprint.empty()) {
+    attachments[kUntrainedSourceFile] = json_file_text({{"base_model_name_or_path", source.name},
+                                                        {"revision", source.commit ? Json(*source.commit) : Json()},
+                                                        {"fingerprint", source.untrained_fingerprint}});
+  }
   return attachments;
 }
 
@@ -161,7 +196,7 @@ DType convert_model(const ModelFiles& files, const ExportOptions& options) {
   // In its base's place, the result would have the adapter added again whenever that is loaded.
   if (files.base() != nullptr) check_adapter_folder(options.folder, *files.base());
   const std::unique_ptr<CausalLm> model = load_model(files, {.merge_adapter = true});
-  return write_model(*model, read_companion_files(files), files.name(), options);
+  return write_model(*model, read_companion_files(files, model->config()), files.name(), options);
 }
 
 DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options) {
@@ -176,8 +211,8 @@ DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions&
 
   std::unique_ptr<CausalLm> model;
   if (adapter.empty()) {
-    model = build_model(parse_model_config(config.mapped(), checkpoint.name));
-    for (const NamedParameter& named : model->parameters()) read_from_checkpoint(named, checkpoint);
+    model = untrained_model(checkpoint, parse_model_config(config.mapped(), checkpoint.name), hub);
+    read_from_checkpoint(*model, checkpoint);
   } else {
     model = merged_model(checkpoint, adapter.mapped(), hub, options);
   }

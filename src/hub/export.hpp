@@ -34,11 +34,12 @@ struct ExportSource {
   /// Throws InputError for a file that cannot be read.
   ExportSource(const CausalLm& model, const ModelFiles& files);
 
-  SmallFiles companions;  ///< The tokenizer's files and generation_config.json.
-  // The rest is for adapters, and says what their base is.
+  SmallFiles companions;  ///< The tokenizer's and any processor's files, and generation_config.json.
+  // The rest says where the weights are that do not train.
   std::string name;
   std::optional<std::string> commit;
-  Attachments fingerprint;
+  Attachments fingerprint;            ///< Of an adapter's base.
+  std::string untrained_fingerprint;  ///< Of those of any other model, if it read some.
 };
 
 /// Throws InputError if an adapter in `folder` would take the place of its own base model.
@@ -65,7 +66,8 @@ struct CheckpointContents {
   TensorSources weights;    ///< The trained ones, by parameter name.
 };
 
-/// The same for a checkpoint. That of a LoRA run needs its base, which `hub` may have to fetch.
+/// The same for a checkpoint. It lacks what did not train, such as LoRA's base or a vision tower. That comes from the
+/// model that the run started from, which `hub` may have to fetch.
 DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options);
 
 }  // namespace fp8train

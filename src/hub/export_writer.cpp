@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <set>
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
@@ -18,45 +19,81 @@
 namespace fp8train {
 namespace {
 
-/// Gives E4M3 to the linear layers that can have it, and returns the modules with a matrix that stays as it is.
-/// Servers merge the same layers as we do, so a layer's segments are converted all or none.
-std::vector<std::string> convert_linear_layers(const CausalLm& model, std::vector<OutputTensor>& tensors,
-                                               const ExportOptions& options) {
-  std::vector<Parameter> converted;
-  std::vector<StoredPart> misfits;
-  for (const LinearLayer& layer : linear_layers(model)) {
+/// A part of the layer that cannot have the block format, or null.
+const StoredPart* misfit_of(const LinearLayer& layer) {
+  const auto misfit = std::ranges::find_if_not(layer.parts, [&](const StoredPart& part) {
+    return block_fp8::fits(part.shape) && (&part == &layer.parts.back() || block_fp8::can_precede(part.shape));
+  });
+  return misfit == layer.parts.end() ? nullptr : &*misfit;
+}
+
+/// The weights that get the block format. Servers merge the same layers as we do, so a layer's segments are converted
+/// all or none, and so are a block's experts.
+std::set<const void*> convertible_weights(const CausalLm& model, const ExportOptions& options) {
+  std::vector<LinearLayer> layers = all_linear_layers(model);
+  std::erase_if(layers, [](const LinearLayer& layer) { return !layer.allows_fp8; });
+  const StoredPart* first_misfit = nullptr;
+  std::set<std::string> misfit_experts;
+  for (const LinearLayer& layer : layers) {
     if (layer.parts.front().transposed)
       fail<InputError>(
           "a {} model cannot be exported in fp8: transformers has its layers as Conv1D, which it cannot load in that "
           "format; use bf16",
           model.config().model_type);
-    const auto misfit = std::ranges::find_if_not(layer.parts, [&](const StoredPart& part) {
-      return block_fp8::fits(part.shape) && (&part == &layer.parts.back() || block_fp8::can_precede(part.shape));
-    });
-    if (misfit == layer.parts.end()) {
-      converted.push_back(layer.weight);
-    } else {
-      misfits.push_back(*misfit);
-    }
+    if (first_misfit == nullptr) first_misfit = misfit_of(layer);
+    if (misfit_of(layer) != nullptr && !layer.experts.empty()) misfit_experts.insert(layer.experts);
   }
-  if (!misfits.empty()) {
-    const std::string reason = fmt::format("transformers and vLLM need sides that are multiples of {}, and {} is {}",
-                                           block_fp8::kSide, misfits[0].module(), describe(misfits[0].shape));
-    if (converted.empty()) fail<InputError>("no layer of this model can be exported in fp8: {}; use bf16", reason);
-    if (options.on_warning)
-      options.on_warning(fmt::format("{} of {} linear layers stay in 16 bits: {}", misfits.size(),
-                                     misfits.size() + converted.size(), reason));
-  }
+  std::set<const void*> weights;
+  for (const LinearLayer& layer : layers)
+    if (misfit_of(layer) == nullptr && !misfit_experts.contains(layer.experts)) weights.insert(&layer.weight.impl());
+  if (first_misfit == nullptr) return weights;
 
-  std::vector<std::string> others = {std::string(kHeadModule)};  // Even if it is tied, and so has no tensor.
+  const std::string reason = fmt::format("transformers and vLLM need sides that are multiples of {}, and {} is {}",
+                                         block_fp8::kSide, first_misfit->module(), describe(first_misfit->shape));
+  if (weights.empty()) fail<InputError>("no layer of this model can be exported in fp8: {}; use bf16", reason);
+  if (options.on_warning)
+    options.on_warning(fmt::format("{} of {} linear layers stay in 16 bits: {}", layers.size() - weights.size(),
+                                   layers.size(), reason));
+  return weights;
+}
+
+/// Gives E4M3 to the linear layers that can have it, and returns the modules with a matrix that stays as it is.
+std::vector<std::string> convert_linear_layers(const CausalLm& model, std::vector<OutputTensor>& tensors,
+                                               const ExportOptions& options) {
+  const std::set<const void*> converted = convertible_weights(model, options);
+  std::vector<std::string> others = {"lm_head"};  // Even if it is tied, and so has no tensor.
+  std::set<std::string> listed = {others.front()};
+  const auto list = [&](const std::string& module) {
+    if (listed.insert(module).second) others.push_back(module);
+  };
   for (OutputTensor& tensor : tensors) {
-    if (std::ranges::count(converted, tensor.parameter) > 0) {
+    if (tensor.parameter.defined() && converted.contains(&tensor.parameter.impl())) {
       tensor.dtype = DType::E4M3;
-    } else if (tensor.part.shape.size() == 2 && tensor.part.module() != kHeadModule) {
-      others.push_back(tensor.part.module());
+    } else if (tensor.part.shape.size() == 2) {
+      list(tensor.part.module());
     }
   }
+  for (const LinearLayer& layer : all_linear_layers(model))
+    if (!layer.experts.empty() && !converted.contains(&layer.weight.impl())) list(layer.experts);
   return others;
+}
+
+/// A config.json with towers stays as it came, but for the dtypes.
+Json exported_config(const CausalLm& model, DType dtype) {
+  const auto as_saved = [&](Json& config) {
+    config["dtype"] = config["torch_dtype"] = torch_name(dtype);  // For transformers 5 and 4.
+    config.erase("_name_or_path");
+    config.erase(kQuantizationKey);
+  };
+  const bool has_towers = model.config().with_towers != nullptr;
+  Json config = has_towers ? *model.config().with_towers : *model.config().json;
+  as_saved(config);
+  if (has_towers) {
+    as_saved(config[kTextConfigKey]);
+  } else {
+    config["architectures"] = Json::array({model.architecture()});
+  }
+  return config;
 }
 
 constexpr std::int64_t kPieceElements = 1 << 20;
@@ -66,13 +103,18 @@ struct WeightFile {
   std::span<const OutputTensor> tensors;
 };
 
+std::int64_t bytes_of_tensor(const OutputTensor& part) {
+  return numel_of(part.part.file_shape()) * size_of(part.dtype);
+}
+
 std::vector<WeightFile> split_into_files(const ExportPlan& plan, std::int64_t shard_bytes) {
   const std::span<const OutputTensor> all = plan.tensors;
   if (plan.is_adapter) return {{std::string(kAdapterWeightsFile), all}};  // PEFT reads no shards.
   std::vector<WeightFile> files;
   for (std::size_t begin = 0, end = 0; begin < all.size(); begin = end) {
     std::int64_t bytes = all[end++].bytes();
-    while (end < all.size() && bytes + all[end].bytes() <= shard_bytes) bytes += all[end++].bytes();
+    while (end < all.size() && (!all[end].starts_tensor() || bytes + bytes_of_tensor(all[end]) <= shard_bytes))
+      bytes += all[end++].bytes();
     files.push_back({std::string(kWeightsFile), all.subspan(begin, end - begin)});
   }
   for (std::size_t i = 0; files.size() > 1 && i < files.size(); ++i)
@@ -83,11 +125,12 @@ std::vector<WeightFile> split_into_files(const ExportPlan& plan, std::int64_t sh
 std::vector<TensorDescription> descriptions_of(const WeightFile& file) {
   std::vector<TensorDescription> descriptions;
   for (const OutputTensor& tensor : file.tensors) {
+    if (!tensor.starts_tensor()) continue;
     const std::string& name = tensor.part.names.front();
     descriptions.push_back({.name = name, .shape = tensor.part.file_shape(), .dtype = tensor.dtype});
-    if (tensor.dtype == DType::E4M3)
-      descriptions.push_back(
-          {.name = block_fp8::scales_name(name), .shape = block_fp8::scales_shape(tensor.part.shape)});
+    if (tensor.dtype != DType::E4M3) continue;
+    const StoredPart scales{.shape = block_fp8::scales_shape(tensor.part.shape), .stack = tensor.part.stack};
+    descriptions.push_back({.name = block_fp8::scales_name(name), .shape = scales.file_shape()});
   }
   return descriptions;
 }
@@ -113,11 +156,12 @@ class FileWriter {
   }
 
   void write(const OutputTensor& tensor) {
+    if (tensor.read_kept) return write_kept(tensor);
     if (tensor.dtype == DType::E4M3) return write_blocks(tensor);
     if (tensor.part.transposed && tensor.part.shape.size() == 2) return write_transposed(tensor);
     const WeightRounding rounding = tensor.rounding();
     for_each_piece(tensor, kPieceElements, [&](std::int64_t first, std::span<float> values) {
-      rounding.round(first, values);
+      rounding.round(tensor.first_in_file() + first, values);
       out().write(values);
     });
   }
@@ -143,6 +187,18 @@ class FileWriter {
     }
   }
 
+  /// It may hold infinities, as the bounds of a clamp do.
+  void write_kept(const OutputTensor& tensor) {
+    source_.on_writer([&] {
+      const std::int64_t numel = numel_of(tensor.part.shape);
+      for (std::int64_t first = 0; first < numel; first += kPieceElements) {
+        piece_.resize(std::min(kPieceElements, numel - first));
+        tensor.read_kept(first, piece_);
+        out().write(piece_);
+      }
+    });
+  }
+
   void write_transposed(const OutputTensor& tensor) {
     const std::int64_t rows = tensor.part.shape[0];
     const std::int64_t columns = tensor.part.shape[1];
@@ -161,22 +217,24 @@ class FileWriter {
 
   void write_blocks(const OutputTensor& tensor) {
     const std::int64_t columns = tensor.part.shape[1];
-    std::vector<float> scales;
     for_each_piece(tensor, block_fp8::kSide * columns, [&](std::int64_t first, std::span<float> rows) {
-      block_fp8::quantize(first, rows, columns, tensor.rounding(), scales);
+      block_fp8::quantize(tensor.first_in_file() + first, rows, columns, tensor.rounding(), scales_);
       out().write(rows);
     });
-    source_.on_writer([&] { out().write(scales); });
+    if (tensor.ends_tensor()) source_.on_writer([&] { out().write(std::exchange(scales_, {})); });
   }
 
   const ValueReader& source_;
   std::optional<SafetensorsWriter> out_;
   std::vector<float> piece_;
+  std::vector<float> scales_;  ///< Of the tensor in hand, after which they are written.
 };
 
 }  // namespace
 
 std::int64_t OutputTensor::bytes() const { return numel_of(part.shape) * size_of(dtype); }
+
+std::int64_t OutputTensor::first_in_file() const { return part.stack ? part.stack->index * numel_of(part.shape) : 0; }
 
 ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options) {
   const bool is_fp8 = options.dtype == DType::E4M3;
@@ -188,12 +246,12 @@ ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options
   for (const NamedParameter& named : model.parameters())
     for (const StoredPart& part : model.stored_weight(named.name).parts(named.parameter.shape()))
       plan.tensors.push_back({.parameter = named.parameter, .part = part, .dtype = dtype});
+  for (const KeptTensor& kept : model.kept_tensors())
+    plan.tensors.push_back({.read_kept = kept.values.read,
+                            .part = {.names = {kept.name}, .shape = kept.values.shape},
+                            .dtype = kept.dtype});
 
-  Json config = *model.config().json;
-  config["architectures"] = Json::array({model.architecture()});
-  config["dtype"] = config["torch_dtype"] = torch_name(dtype);  // For transformers 5 and 4.
-  config.erase("_name_or_path");
-  config.erase(kQuantizationKey);
+  Json config = exported_config(model, dtype);
   if (is_fp8) config[kQuantizationKey] = block_fp8::config(convert_linear_layers(model, plan.tensors, options));
   plan.files.emplace(kConfigFile, json_file_text(config));
   return plan;

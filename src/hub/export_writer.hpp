@@ -27,11 +27,16 @@ class ValueReader {
 
 struct OutputTensor {
   Parameter parameter;
+  ReadValues read_kept;  ///< For a KeptTensor, which has no parameter.
   StoredPart part;
   DType dtype = DType::F32;  ///< E4M3 stands for the block format, which adds a tensor of scales.
 
   std::int64_t bytes() const;
   WeightRounding rounding() const { return {part.names.front(), dtype}; }
+  /// The row-major index of its first element in the file's tensor.
+  std::int64_t first_in_file() const;
+  bool starts_tensor() const { return !part.stack || part.stack->index == 0; }
+  bool ends_tensor() const { return !part.stack || part.stack->index + 1 == part.stack->count; }
 };
 
 struct ExportPlan {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -38,56 +39,90 @@ bool have_equal_values(const StoredTensor& a, const StoredTensor& b) {
   return true;
 }
 
-/// Takes a parameter's tensor out of `unclaimed`, along with any copies under its other names.
-StoredTensor claim(StoredTensors& unclaimed, const StoredPart& stored, const ModelFiles& files) {
-  std::optional<StoredTensor> found;
-  for (const std::string& name : stored.names) {
-    auto entry = unclaimed.extract(name);
-    if (entry.empty()) continue;
-    if (found && !have_equal_values(*found, entry.mapped()))
-      fail<InputError>("{}: '{}' and '{}' differ, but config.json makes them one weight; check tie_word_embeddings",
-                       files.name(), found->name, name);
-    found = std::move(entry.mapped());
-  }
-  if (!found)
-    fail<InputError>("{}: the weight '{}' is missing; the weights must be those of the model in config.json",
-                     files.name(), stored.names.front());
-  if (found->shape != stored.file_shape())
-    fail<InputError>("{}: '{}' has the shape {}, but config.json asks for {}", found->file->path().string(),
-                     found->name, describe(found->shape), describe(stored.file_shape()));
-  return *std::move(found);
-}
+/// A model's tensors, as its parameters claim them.
+class WeightFiles {
+ public:
+  explicit WeightFiles(const ModelFiles& files) : name_(files.name()), tensors_(open_weights(files)) {}
 
-/// Takes the scales of an FP8 tensor out of `unclaimed` too.
-ReadValues reader_of(const StoredTensor& tensor, const StoredPart& part, StoredTensors& unclaimed) {
-  if (tensor.dtype() != DType::E4M3) {
-    const auto read = part.transposed ? &StoredTensor::read_transposed : &StoredTensor::read;
-    return [tensor, read](std::int64_t first, std::span<float> values) { (tensor.*read)(first, values); };
+  const StoredTensors& tensors() const { return tensors_; }
+  bool is_claimed(const std::string& name) const { return claimed_.contains(name); }
+
+  /// Also claims any copies under the part's other names.
+  const StoredTensor& claim(const StoredPart& part) {
+    const StoredTensor* found = nullptr;
+    for (const std::string& name : part.names) {
+      const StoredTensor* copy = claim(name);
+      if (copy == nullptr) continue;
+      if (found != nullptr && !have_equal_values(*found, *copy))
+        fail<InputError>("{}: '{}' and '{}' differ, but config.json makes them one weight; check tie_word_embeddings",
+                         name_, found->name, name);
+      found = copy;
+    }
+    if (found == nullptr)
+      fail<InputError>("{}: the weight '{}' is missing; the weights must be those of the model in config.json", name_,
+                       part.names.front());
+    if (found->shape != part.file_shape())
+      fail<InputError>("{}: '{}' has the shape {}, but config.json asks for {}", found->file->path().string(),
+                       found->name, describe(found->shape), describe(part.file_shape()));
+    return *found;
   }
-  const auto scales = unclaimed.extract(block_fp8::scales_name(tensor.name));
-  if (scales.empty() || part.transposed)
-    fail<InputError>("{}: '{}' is in fp8, but is not a linear layer's weight with its scales in '{}'",
-                     tensor.file->path().string(), tensor.name, block_fp8::scales_name(tensor.name));
-  return block_fp8::reader(tensor, scales.mapped());
+
+  /// Claims the scales of an FP8 tensor too.
+  ReadValues reader_of(const StoredTensor& whole, const StoredPart& part) {
+    const auto own = [&](const StoredTensor& tensor) { return part.stack ? tensor.at(part.stack->index) : tensor; };
+    if (whole.dtype() != DType::E4M3) {
+      const auto read = part.transposed ? &StoredTensor::read_transposed : &StoredTensor::read;
+      return
+          [tensor = own(whole), read](std::int64_t first, std::span<float> values) { (tensor.*read)(first, values); };
+    }
+    const StoredTensor* scales = claim(block_fp8::scales_name(whole.name));
+    if (scales == nullptr || part.transposed)
+      fail<InputError>("{}: '{}' is in fp8, but is not a linear layer's weight with its scales in '{}'",
+                       whole.file->path().string(), whole.name, block_fp8::scales_name(whole.name));
+    return block_fp8::reader(own(whole), own(*scales));
+  }
+
+ private:
+  const StoredTensor* claim(const std::string& name) {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) return nullptr;
+    claimed_.insert(name);
+    return &found->second;
+  }
+
+  std::string name_;
+  StoredTensors tensors_;
+  std::set<std::string> claimed_;
+};
+
+/// One in FP8 is decoded, since the model may be saved without a quantization_config. Its scales sort after it.
+void keep_surplus(CausalLm& model, WeightFiles& weights) {
+  for (const auto& [name, tensor] : weights.tensors()) {
+    if (weights.is_claimed(name) || model.ignores_stored(name)) continue;
+    if (!model.keeps_stored(name))
+      fail<InputError>("{}: the model in config.json has no place for the weight '{}'", tensor.file->path().string(),
+                       name);
+    model.keep({.name = name,
+                .dtype = tensor.dtype() == DType::E4M3 ? DType::BF16 : tensor.dtype(),
+                .values = {.shape = tensor.shape, .read = weights.reader_of(tensor, {})}});
+  }
 }
 
 void attach_weights(CausalLm& model, const ModelFiles& files) {
   block_fp8::check_config(JsonFields(*model.config().json, model.config().file));
-  StoredTensors unclaimed = open_weights(files);
+  WeightFiles weights(files);
+  model.match_layout(weights.tensors());
   std::map<DType, std::int64_t> elements;
   for (const NamedParameter& named : model.parameters()) {
     std::vector<std::pair<StoredPart, ReadValues>> sources;
     for (const StoredPart& part : model.stored_weight(named.name).parts(named.parameter.shape())) {
-      const StoredTensor tensor = claim(unclaimed, part, files);
-      if (tensor.dtype() != DType::E4M3) elements[tensor.dtype()] += tensor.numel;
-      sources.emplace_back(part, reader_of(tensor, part, unclaimed));
+      const StoredTensor& tensor = weights.claim(part);
+      if (tensor.dtype() != DType::E4M3) elements[tensor.dtype()] += numel_of(part.shape);
+      sources.emplace_back(part, weights.reader_of(tensor, part));
     }
     named.parameter.set_initializer(initializer_of(std::move(sources)));
   }
-  for (const auto& [name, tensor] : unclaimed)
-    if (!model.ignores_stored(name))
-      fail<InputError>("{}: the model in config.json has no place for the weight '{}'", tensor.file->path().string(),
-                       name);
+  keep_surplus(model, weights);
   // Some files keep their norms in FP32 beside 16-bit matrices.
   const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
   if (!elements.empty()) model.set_source_dtype(std::max_element(elements.begin(), elements.end(), fewer)->first);
@@ -157,6 +192,19 @@ StoredTensors open_any_format(const ModelFiles& files) {
 /// Training moves nearly every element of a weight, so a few will do, and a large base is not read twice.
 constexpr std::int64_t kSampled = 1024;
 
+RandomKey with_sample(RandomKey hash, std::int64_t count, const ReadValues& read) {
+  std::vector<float> values(std::min(count, kSampled));
+  read((count - std::ssize(values)) / 2, values);
+  for (const float value : values) hash = hash.with(std::bit_cast<std::uint32_t>(value));
+  return hash;
+}
+
+RandomKey with_sample(RandomKey hash, const Parameter& parameter) {
+  return with_sample(hash, parameter.numel(), [&](std::int64_t first, std::span<float> values) {
+    parameter.impl().initializer({.seed = 0, .first = first, .values = values});
+  });
+}
+
 }  // namespace
 
 ModelConfig read_model_config(const ModelFiles& files) {
@@ -169,7 +217,9 @@ ModelConfig read_model_config(const ModelFiles& files) {
 
 std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions& options) {
   if (options.lora) check_lora_base(files, options);
-  std::unique_ptr<CausalLm> model = build_model(read_model_config(files), options);
+  ModelConfig config = read_model_config(files);
+  if (options.from_scratch) config.with_towers = nullptr;  // There is nothing to fill them with.
+  std::unique_ptr<CausalLm> model = build_model(config, options);
   if (!options.from_scratch && !options.shapes_only) {
     attach_weights(*model, files.base() != nullptr ? *files.base() : files);
     if (files.base() != nullptr) attach_adapter_folder(*model, files, options.merge_adapter);
@@ -187,15 +237,22 @@ StoredTensors open_weights(const ModelFiles& files) {
 Attachments base_fingerprint(const CausalLm& model) {
   const bool adapted = has_adapters(model);
   RandomKey hash;
-  std::vector<float> values;
-  for (const NamedParameter& named : model.parameters()) {
-    if (adapted && !named.parameter.impl().frozen) continue;
-    const std::int64_t count = named.parameter.numel();
-    values.resize(std::min(count, kSampled));
-    named.parameter.impl().initializer({.seed = 0, .first = (count - std::ssize(values)) / 2, .values = values});
-    for (const float value : values) hash = hash.with(std::bit_cast<std::uint32_t>(value));
-  }
+  for (const NamedParameter& named : model.parameters())
+    if (!adapted || named.parameter.impl().frozen) hash = with_sample(hash, named.parameter);
   return {{kBaseFingerprintFile, fmt::format("{:016x}\n", hash.value)}};
+}
+
+std::string untrained_fingerprint(const CausalLm& model) {
+  RandomKey hash;
+  bool has_any = !model.kept_tensors().empty();
+  for (const KeptTensor& kept : model.kept_tensors())
+    hash = with_sample(hash, numel_of(kept.values.shape), kept.values.read);
+  for (const NamedParameter& named : model.parameters()) {
+    if (!named.parameter.impl().frozen) continue;
+    hash = with_sample(hash, named.parameter);
+    has_any = true;
+  }
+  return has_any ? fmt::format("{:016x}", hash.value) : "";
 }
 
 bool has_other_base(const Attachments& saved, const Attachments& current) {

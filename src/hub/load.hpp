@@ -28,6 +28,10 @@ inline constexpr const char* kBaseFingerprintFile = "base_fingerprint.txt";
 /// checkpoint hold only the adapters, and this tells whether the base still matches them.
 Attachments base_fingerprint(const CausalLm& model);
 
+/// A hash of a sample of what a model without adapters saves but does not train: its kept tensors and frozen
+/// parameters. Empty if it has none.
+std::string untrained_fingerprint(const CausalLm& model);
+
 /// Whether both have such a file, and they differ.
 bool has_other_base(const Attachments& saved, const Attachments& current);
 

@@ -87,7 +87,7 @@ bool has_adapters(const CausalLm& model) {
 }
 
 std::string adapter_tensor_name(const std::string& module, char matrix) {
-  return fmt::format("base_model.model.{}.lora_{}.weight", module, matrix);
+  return fmt::format("{}{}.lora_{}.weight", kAdapterPrefix, module, matrix);
 }
 
 std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
@@ -117,17 +117,20 @@ Json adapter_config(const CausalLm& model, const std::string& base, const std::o
   const LinearLayer& first = *first_adapted(layers);
   const AdapterSettings& settings = first.module->adapter()->settings();
   const bool is_integer = settings.alpha == std::round(settings.alpha) && settings.alpha < kMaxModelSize;
-  return {{"peft_type", "LORA"},
-          {"task_type", "CAUSAL_LM"},
-          {"base_model_name_or_path", base},
-          {"revision", revision ? Json(*revision) : Json()},
-          {"r", settings.rank},
-          {"lora_alpha", is_integer ? Json(std::llround(settings.alpha)) : Json(settings.alpha)},
-          {"lora_dropout", settings.dropout},
-          {"target_modules", target_names(layers)},
-          {"fan_in_fan_out", first.parts.front().transposed},
-          {"bias", "none"},
-          {"inference_mode", true}};
+  Json config = {{"peft_type", "LORA"},
+                 {"task_type", "CAUSAL_LM"},
+                 {"base_model_name_or_path", base},
+                 {"revision", revision ? Json(*revision) : Json()},
+                 {"r", settings.rank},
+                 {"lora_alpha", is_integer ? Json(std::llround(settings.alpha)) : Json(settings.alpha)},
+                 {"lora_dropout", settings.dropout},
+                 {"target_modules", target_names(layers)},
+                 {"fan_in_fan_out", first.parts.front().transposed},
+                 {"bias", "none"},
+                 {"inference_mode", true}};
+  // The towers have layers of the same names.
+  if (model.config().with_towers != nullptr) config["exclude_modules"] = R"((?!model\.language_model\.).*)";
+  return config;
 }
 
 LoraOptions lora_options_of(const JsonFields& config) {

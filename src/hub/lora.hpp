@@ -12,6 +12,9 @@
 
 namespace fp8train {
 
+/// What PEFT puts before the name of a module.
+inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
+
 class JsonFields;
 
 /// Freezes the model and gives the targets their adapters. Throws InputError for a target that names no layer.

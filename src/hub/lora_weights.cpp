@@ -76,8 +76,22 @@ struct TrainedAdapter {
   std::vector<std::pair<LinearLayer, std::vector<Update>>> layers;  ///< Only those that have an update.
 };
 
+/// An adapter may have been trained on a model with towers, or on its text model alone.
+TensorSources with_loaded_names(const ModelConfig& model, TensorSources tensors) {
+  TensorSources renamed;
+  for (auto& [name, tensor] : tensors) {
+    const std::string loaded =
+        name.starts_with(kAdapterPrefix)
+            ? std::string(kAdapterPrefix) + loaded_name(model, name.substr(kAdapterPrefix.size()))
+            : name;
+    renamed[loaded] = std::move(tensor);
+  }
+  return renamed;
+}
+
 TrainedAdapter match_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors) {
   refuse_variants(config);
+  tensors = with_loaded_names(model.config(), std::move(tensors));
   if (tensors.empty()) fail<InputError>("{}: the adapter has no weights", config.where());
   const std::int64_t rank = read_size(config, "r");
   // Rank-stabilised LoRA divides by the root of the rank.
@@ -98,7 +112,8 @@ TrainedAdapter match_adapter(const CausalLm& model, const JsonFields& config, Te
   }
   if (!tensors.empty())
     fail<InputError>(
-        "{}: the adapter's weight '{}' is not LoRA on one of the base model's linear layers, the head aside; check "
+        "{}: the adapter's weight '{}' is not LoRA on one of the base model's linear layers, the head, routers and "
+        "experts aside; check "
         "the base, or merge this adapter with PEFT",
         config.where(), tensors.begin()->first);
   return adapter;

@@ -47,6 +47,16 @@ DType StoredTensor::dtype() const {
                    file->path().string(), name, dtype_name);
 }
 
+StoredTensor StoredTensor::at(std::int64_t index) const {
+  if (shape.empty() || index < 0 || index >= shape[0] || layout == StoredLayout::ColumnMajor)
+    fail<InputError>("{}: '{}' is no stack with a tensor at index {}", file->path().string(), name, index);
+  StoredTensor one = *this;
+  one.shape.erase(one.shape.begin());
+  one.numel /= shape[0];
+  one.offset += index * one.numel * size_of(dtype());
+  return one;
+}
+
 void StoredTensor::read(std::int64_t first, std::span<float> values) const {
   check_range(*this, first, std::ssize(values));
   if (layout == StoredLayout::ColumnMajor) return transpose_of(*this).read_transposed(first, values);

@@ -41,6 +41,9 @@ struct StoredTensor {
   /// F32, BF16, F16 or E4M3. Throws InputError for any other.
   DType dtype() const;
 
+  /// The tensor at an index of the first dimension.
+  StoredTensor at(std::int64_t index) const;
+
   /// Reads the elements from row-major index `first` on. Several threads may read at once.
   /// Throws InputError if they are scattered.
   void read(std::int64_t first, std::span<float> values) const;

@@ -7,6 +7,7 @@
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "fp8train/math.hpp"
+#include "nn/layer_support.hpp"
 #include "ops/kv_cache.hpp"
 
 namespace fp8train {
@@ -63,21 +64,33 @@ std::vector<std::int32_t> supervised_rows(std::span<const std::int32_t> targets)
   return rows;
 }
 
-CausalLm::CausalLm(ModelConfig config) : config_(std::move(config)) {}
+CausalLm::CausalLm(ModelConfig config, const CausalLmOptions& options)
+    : config_(std::move(config)), lm_options_(options) {}
+
+bool CausalLm::balances() const { return lm_options_.balancing_weight > 0 && tape_of(*this).training(); }
 
 Loss CausalLm::loss(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const std::vector<std::int32_t> targets = shifted_labels(batch);
+  const std::vector<std::int32_t> rows = supervised_rows(targets);
   const Call call(*this);
-  return head().cross_entropy(decode_rows(upload(device, batch.tokens), sequences, supervised_rows(targets)), targets);
+  const Tensor tokens = upload(device, batch.tokens);
+  // The routers' load is that of all tokens, so the last block can leave none out.
+  const Decoded decoded =
+      balances() ? decode(tokens, sequences, sequences) : Decoded{decode_rows(tokens, sequences, rows)};
+  Loss loss = head().cross_entropy(decoded.hidden, targets, lm_options_.logits);
+  if (!decoded.balancing_loss.defined()) return loss;
+  // Once for each target, so that both terms weigh the micro-batches of a step alike.
+  const Tensor of_each = decoded.balancing_loss + Tensor::zeros(device, {std::ssize(rows)}, DType::F32);
+  return loss + lm_options_.balancing_weight * sum_loss(of_each);
 }
 
 Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const std::vector<std::int32_t> targets = shifted_labels(batch);
   const Call call(*this);
-  Tensor of_next =
-      head().log_probabilities(decode_rows(upload(device, batch.tokens), sequences, supervised_rows(targets)), targets);
+  Tensor of_next = head().log_probabilities(
+      decode_rows(upload(device, batch.tokens), sequences, supervised_rows(targets)), targets, lm_options_.logits);
   if (targets.empty()) return of_next;
   // The last row predicts nothing, and nothing predicts the first.
   const std::int64_t last = std::ssize(targets) - 1;
@@ -87,20 +100,20 @@ Tensor CausalLm::log_probabilities(const Device& device, const TokenBatch& batch
 Tensor CausalLm::hidden_states(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const Call call(*this);
-  return decode(upload(device, batch.tokens), sequences, sequences);
+  return decode(upload(device, batch.tokens), sequences, sequences).hidden;
 }
 
 Tensor CausalLm::logits(const Device& device, const TokenBatch& batch) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const Call call(*this);
-  return head().logits(decode(upload(device, batch.tokens), sequences, sequences));
+  return head().logits(decode(upload(device, batch.tokens), sequences, sequences).hidden, lm_options_.logits);
 }
 
 Tensor CausalLm::logits(const Device& device, const TokenBatch& batch, std::span<const std::int32_t> rows) {
   const Sequences sequences = checked_sequences(device, batch, config_);
   const Call call(*this);
   const Tensor hidden = decode_rows(upload(device, batch.tokens), sequences, rows);
-  return head().logits(take_rows(hidden, upload(device, rows)));
+  return head().logits(take_rows(hidden, upload(device, rows)), lm_options_.logits);
 }
 
 std::vector<float> CausalLm::next_logits(const Device& device, std::span<const std::int32_t> tokens) {
@@ -115,24 +128,32 @@ std::vector<float> CausalLm::next_logits(const Device& device, std::span<const s
   if (tokens.empty()) fail<UsageError>("next_logits needs at least one token");
   check_ids(tokens, config_);
   check_length(cache.length() + std::ssize(tokens), config_);
+  if (outdates(cache, std::ssize(tokens))) fail<UsageError>("next_logits: a sequence of this length needs a new cache");
   std::vector<float> logits =
       last_logits(upload(device, tokens), Sequences(device, cache, static_cast<std::int32_t>(tokens.size())));
   cache.advance(std::ssize(tokens));
   return logits;
 }
 
+bool CausalLm::outdates(const detail::KvCache& cache, std::int64_t tokens) const {
+  const std::int64_t limit = lm_options_.short_length;
+  return cache.length() > 0 && cache.length() <= limit && cache.length() + tokens > limit;
+}
+
 Tensor CausalLm::decode_rows(const Tensor& tokens, const Sequences& sequences, std::span<const std::int32_t> rows) {
   const bool is_dense = static_cast<double>(rows.size()) >= kDenseShare * static_cast<double>(sequences.tokens());
   // A memory plan's batch also stands for those that have nearly as many tokens, and more targets.
-  if (is_dense || !backend_of(tokens).holds_values()) return decode(tokens, sequences, sequences);
+  if (is_dense || !backend_of(tokens).holds_values()) return decode(tokens, sequences, sequences).hidden;
   const Sequences outputs = sequences.subset(rows);
-  return outputs.scatter(decode(tokens, sequences, outputs));
+  return outputs.scatter(decode(tokens, sequences, outputs).hidden);
 }
 
 std::vector<float> CausalLm::last_logits(const Tensor& tokens, const Sequences& sequences) {
   const Call call(*this);
   const auto last = static_cast<std::int32_t>(sequences.tokens() - 1);
-  return head().logits(decode_rows(tokens, sequences, std::array{last}).slice(last, last + 1)).to_floats();
+  return head()
+      .logits(decode_rows(tokens, sequences, std::array{last}).slice(last, last + 1), lm_options_.logits)
+      .to_floats();
 }
 
 }  // namespace fp8train

@@ -5,9 +5,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "fp8train/layers.hpp"
+#include "io/stored_tensor.hpp"
 #include "models/config.hpp"
 #include "models/stored_weight.hpp"
 
@@ -27,12 +29,31 @@ std::vector<std::int32_t> shifted_labels(const TokenBatch& batch);
 /// The positions whose target is not kIgnoreLabel.
 std::vector<std::int32_t> supervised_rows(std::span<const std::int32_t> targets);
 
+/// A tensor of a model's files that takes no part in it, such as a vision tower's. It is saved as it came.
+struct KeptTensor {
+  std::string name;
+  DType dtype = DType::F32;
+  TensorSource values;
+};
+
+struct CausalLmOptions {
+  LogitOptions logits;
+  double balancing_weight = 0;    ///< Of the experts' balancing loss, which only training adds.
+  std::int64_t short_length = 0;  ///< If positive, all positions are encoded anew once a sequence is longer.
+};
+
 /// A model that predicts each token from those before it. It is the root module: give it to an Engine.
 class CausalLm : public ModuleBase {
  public:
   const ModelConfig& config() const { return config_; }
-  /// Records the dtype that the weights turned out to have.
-  void set_source_dtype(DType dtype) { config_.dtype = dtype; }
+  /// Records that the weights come from files, and the dtype that they turned out to have.
+  void set_source_dtype(DType dtype) {
+    config_.dtype = dtype;
+    has_stored_weights_ = true;
+  }
+  bool has_stored_weights() const { return has_stored_weights_; }
+  const std::vector<KeptTensor>& kept_tensors() const { return kept_tensors_; }
+  void keep(KeptTensor tensor) { kept_tensors_.push_back(std::move(tensor)); }
 
   // These four are LanguageModel's, which has their contracts.
   Loss loss(const Device& device, const TokenBatch& batch);
@@ -47,20 +68,37 @@ class CausalLm : public ModuleBase {
   /// The same for `tokens` that follow those in `cache`, to which it adds them.
   std::vector<float> next_logits(const Device& device, std::span<const std::int32_t> tokens, detail::KvCache& cache);
 
+  /// Whether that many more tokens would outdate what `cache` holds, so that they need a new one.
+  bool outdates(const detail::KvCache& cache, std::int64_t tokens) const;
+
+  const Parameter& head_weight() { return head().weight(); }
   /// The features that the head reads.
-  std::int64_t hidden_size() { return head().weight().shape()[1]; }
+  std::int64_t hidden_size() { return head_weight().shape()[1]; }
 
   /// The class that transformers loads the model with.
   virtual std::string architecture() const = 0;
   virtual StoredWeight stored_weight(const std::string& parameter) const = 0;
-  /// Whether files may hold a tensor of this name that the model has no use for. Any other surplus is an error.
+  /// Whether files may hold a tensor of this name that nothing has a use for.
   virtual bool ignores_stored(const std::string& tensor) const = 0;
+  /// Whether one that the model has no use for is a KeptTensor. Any other surplus is an error.
+  virtual bool keeps_stored(const std::string& /*tensor*/) const { return false; }
+  /// Lets stored_weight() follow these files.
+  virtual void match_layout(const StoredTensors& /*tensors*/) {}
 
  protected:
-  explicit CausalLm(ModelConfig config);
+  struct Decoded {
+    Tensor hidden;          ///< The head's input, [outputs.tokens(), features].
+    Tensor balancing_loss;  ///< F32 [1], if balances() and any layer has experts.
+  };
 
-  /// I32 [tokens] to the head's input, [outputs.tokens(), features]. `outputs` is `sequences`, or a subset of them.
-  virtual Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) = 0;
+  explicit CausalLm(ModelConfig config, const CausalLmOptions& options = {});
+
+  void set_layout(const FileLayout& layout) { config_.layout = layout; }
+  /// Whether this pass needs the balancing loss.
+  bool balances() const;
+
+  /// For I32 [tokens]. `outputs` is `sequences`, or a subset of them.
+  virtual Decoded decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) = 0;
   virtual Linear& head() = 0;
 
  private:
@@ -69,6 +107,9 @@ class CausalLm : public ModuleBase {
   std::vector<float> last_logits(const Tensor& tokens, const Sequences& sequences);
 
   ModelConfig config_;
+  CausalLmOptions lm_options_;
+  bool has_stored_weights_ = false;
+  std::vector<KeptTensor> kept_tensors_;
 };
 
 }  // namespace fp8train

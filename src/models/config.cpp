@@ -6,16 +6,36 @@
 #include "core/check.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
+#include "models/layers/rope.hpp"
 
 namespace fp8train {
 namespace {
 
 constexpr std::size_t kMaxSpecialIds = 4096;
 
-void refuse_unsupported_features(const JsonFields& config) {
+/// The text model's keys. Those that also concern the towers may stand beside it, and then count for it too.
+Json text_config_of(const JsonFields& whole, const Family& family) {
+  Json text = whole.object(kTextConfigKey).json();
+  for (const char* key : {"tie_word_embeddings", "bos_token_id", "eos_token_id", "dtype", "torch_dtype", "auto_map",
+                          "tokenizer_class", kQuantizationKey})
+    if (const Json* value = whole.find(key)) text[key] = *value;
+  text["model_type"] = family.model_type;
+  return text;
+}
+
+/// Some configs name a copy of transformers' own code. That is not saved with a model, so its name must go too.
+void drop_published_class(Json& config, const Family& family) {
+  const Json::json_pointer place("/auto_map/AutoModelForCausalLM");
+  if (!family.published_class.empty() && config.contains(place) && config[place] == family.published_class)
+    config.erase("auto_map");
+}
+
+void refuse_unsupported_features(const JsonFields& config, const Family& family) {
   const Json* custom_code = config.find("auto_map");
   if (custom_code != nullptr && custom_code->contains("AutoModelForCausalLM"))
     config.reject("auto_map", "says that the model is defined by Python code of its own, which is not supported");
+  if (const Json* changes = config.find(kPerLayerKey); changes != nullptr && !changes->empty() && !family.varies_layers)
+    config.reject(kPerLayerKey, "is not supported for this model_type");
   if (!config.get_or("is_causal", true))
     config.reject("is_causal", "is false, but a token may only see those before it");
 }
@@ -63,18 +83,21 @@ ModelConfig parse_model_config(std::string_view text, const std::string& name) {
   const JsonFields given_fields(given, name);
   const Family& family = find_family(given_fields);
   const auto json = std::make_shared<Json>(parse_json(family.defaults, family.model_type));
-  json->update(given);
+  const bool has_towers = given_fields.get<std::string>("model_type") != family.model_type;
+  json->update(has_towers ? text_config_of(given_fields, family) : given);
+  drop_published_class(*json, family);
 
   const JsonFields fields(*json, name);
-  refuse_unsupported_features(fields);
+  refuse_unsupported_features(fields, family);
   ModelConfig config{
       .model_type = std::string(family.model_type),
       .vocab_size = read_size(fields, "vocab_size"),
       .max_positions = read_size(fields, fields.find(kPositionsKey) != nullptr ? kPositionsKey : family.positions_key),
       .dtype = read_dtype(fields),
       .file = name,
-      .json = json};
-  if (family.window != nullptr) config.max_positions = std::min(config.max_positions, family.window(fields));
+      .json = json,
+      .with_towers = has_towers ? std::make_shared<Json>(given) : nullptr};
+  config.max_positions = std::max(config.max_positions, yarn_positions(fields));
   if (const auto ids = read_token_ids(fields, "bos_token_id", config.vocab_size); !ids.empty())
     config.bos_token_id = ids.front();
   config.eos_token_ids = read_token_ids(fields, "eos_token_id", config.vocab_size);

@@ -10,25 +10,30 @@
 #include <vector>
 
 #include "fp8train/dtype.hpp"
+#include "models/stored_weight.hpp"
 
 namespace fp8train {
 
 inline constexpr std::string_view kConfigFile = "config.json";
 inline constexpr std::string_view kGenerationConfigFile = "generation_config.json";
+inline constexpr const char* kTextConfigKey = "text_config";
 inline constexpr const char* kQuantizationKey = "quantization_config";
 
 /// What every family's config says, and the JSON for the rest.
 struct ModelConfig {
   std::string model_type;
   std::int64_t vocab_size = 0;
-  std::int64_t max_positions = 0;  ///< The most tokens in a sequence: never more than a sliding window holds.
+  std::int64_t max_positions = 0;  ///< The most tokens in a sequence.
   std::optional<std::int32_t> bos_token_id;
   std::vector<std::int32_t> eos_token_ids;  ///< Any of them ends a text. May be empty.
   /// F32, BF16 or F16: that of the weights once they are loaded, and until then what the config says.
   DType dtype = DType::F32;
+  FileLayout layout;  ///< Likewise that of the weights, and until then the family's usual one.
 
   std::string file;                            ///< Where `json` came from, for messages.
-  std::shared_ptr<const nlohmann::json> json;  ///< With the family's defaults filled in.
+  std::shared_ptr<const nlohmann::json> json;  ///< The text model's, with the family's defaults filled in.
+  /// All of config.json, if the text model is only a part, beside towers for images or sound. Otherwise null.
+  std::shared_ptr<const nlohmann::json> with_towers;
 };
 
 struct LoraOptions {
@@ -40,11 +45,12 @@ struct LoraOptions {
 };
 
 struct ModelOptions {
-  bool from_scratch = false;        ///< Random weights, for which config.json is enough.
-  std::optional<float> dropout;     ///< Replaces every dropout rate of the config.
-  std::optional<LoraOptions> lora;  ///< Freezes the model, and adds adapters to train.
-  bool merge_adapter = false;       ///< Adds an adapter folder's matrices into the weights of its base, in FP32.
-  bool shapes_only = false;         ///< For a plan: the model as it would be, but with no weights read.
+  bool from_scratch = false;                   ///< Random weights, for which config.json is enough.
+  std::optional<float> dropout;                ///< Replaces every dropout rate of the config.
+  std::optional<double> router_aux_loss_coef;  ///< Replaces the config's weight of the experts' balancing loss.
+  std::optional<LoraOptions> lora;             ///< Freezes the model, and adds adapters to train.
+  bool merge_adapter = false;  ///< Adds an adapter folder's matrices into the weights of its base, in FP32.
+  bool shapes_only = false;    ///< For a plan: the model as it would be, but with no weights read.
 };
 
 /// From the text of a config.json, which messages call `name`. Throws InputError for an unknown architecture.

@@ -10,12 +10,24 @@
 
 // A line for each family. FAMILY(name) stands for the function name_family(), which the family's own file defines.
 #define FP8TRAIN_FAMILIES(FAMILY) \
+  FAMILY(gemma3)                  \
+  FAMILY(gemma4)                  \
+  FAMILY(gemma4_unified)          \
   FAMILY(gpt2)                    \
+  FAMILY(granite)                 \
+  FAMILY(granitemoehybrid)        \
   FAMILY(llama)                   \
   FAMILY(mistral)                 \
+  FAMILY(olmo2)                   \
+  FAMILY(olmo3)                   \
   FAMILY(opt)                     \
+  FAMILY(phi3)                    \
   FAMILY(qwen2)                   \
-  FAMILY(qwen3)
+  FAMILY(qwen3)                   \
+  FAMILY(qwen3_5)                 \
+  FAMILY(qwen3_5_moe)             \
+  FAMILY(qwen3_moe)               \
+  FAMILY(smollm3)
 
 namespace fp8train {
 
@@ -31,9 +43,10 @@ struct NamedActivation {
 
 /// transformers has several spellings of the tanh form, which differ only in rounding.
 constexpr std::array kActivations = {
-    NamedActivation{"gelu_new", Activation::GeluTanh}, NamedActivation{"gelu_pytorch_tanh", Activation::GeluTanh},
+    NamedActivation{"gelu_new", Activation::GeluTanh},  NamedActivation{"gelu_pytorch_tanh", Activation::GeluTanh},
     NamedActivation{"gelu_fast", Activation::GeluTanh}, NamedActivation{"gelu", Activation::Gelu},
-    NamedActivation{"relu", Activation::Relu}};
+    NamedActivation{"relu", Activation::Relu},          NamedActivation{"silu", Activation::Silu},
+    NamedActivation{"swish", Activation::Silu}};
 
 /// The entry whose `name` member is the field's value.
 template <class Entry, std::size_t Count>
@@ -63,6 +76,9 @@ void check_size(const CausalLm& model) {
 const Family& find_family(const JsonFields& config) {
 #define FP8TRAIN_MAKE_FAMILY(name) name##_family(),
   static const std::array families = {FP8TRAIN_FAMILIES(FP8TRAIN_MAKE_FAMILY)};
+  const auto type = config.get<std::string>("model_type");
+  for (const Family& family : families)
+    if (!type.empty() && family.type_with_towers == type) return family;
   return choose(config, "model_type", families, &Family::model_type);
 }
 
@@ -90,6 +106,12 @@ int read_heads(const JsonFields& config, std::string_view key, std::int64_t widt
   return static_cast<int>(heads);
 }
 
+int read_shared_heads(const JsonFields& config, std::string_view key, int heads) {
+  const std::int64_t shared = read_size(config, key);
+  if (heads % shared != 0) config.reject(key, fmt::format("is {}, which does not divide the {} heads", shared, heads));
+  return static_cast<int>(shared);
+}
+
 float read_positive(const JsonFields& config, std::string_view key) {
   const auto value = static_cast<float>(config.get<double>(key));
   if (value <= 0 || std::isinf(value)) config.reject(key, fmt::format("must be finite and above 0, not {}", value));
@@ -115,14 +137,6 @@ void initialize(const Linear& layer, float deviation) {
 Linear make_head(const Embedding& tokens, bool tied) {
   const Shape& shape = tokens.weight().shape();
   return tied ? Linear(tokens.weight()) : Linear(shape[1], shape[0], {.bias = false});
-}
-
-std::vector<std::string> stored_names(const std::string& parameter, bool tied_head) {
-  constexpr std::string_view kPrefix = "model.";
-  std::vector<std::string> names = {parameter};
-  if (parameter.starts_with(kPrefix)) names.push_back(parameter.substr(kPrefix.size()));
-  if (tied_head && parameter.ends_with(".embed_tokens.weight")) names.emplace_back("lm_head.weight");
-  return names;
 }
 
 bool is_of_another_head(std::string_view tensor) {

@@ -14,15 +14,19 @@ namespace fp8train {
 class JsonFields;
 
 inline constexpr std::string_view kPositionsKey = "max_position_embeddings";
+inline constexpr std::string_view kPerLayerKey = "per_layer_config";
 
 struct Family {
   std::string_view model_type;
+  /// Optional: that of a model which has this one as its `text_config`.
+  std::string_view type_with_towers;
   /// A JSON object of the values that transformers assumes for keys that a config leaves out.
   std::string_view defaults;
   /// The family's own name for max_position_embeddings.
   std::string_view positions_key = kPositionsKey;
-  /// Optional: how many tokens the narrowest attention sees. Sequences are kept that short, so that it sees them all.
-  std::int64_t (*window)(const JsonFields& config) = nullptr;
+  /// Optional: a class that published configs name in `auto_map`, and which computes what transformers' does.
+  std::string_view published_class;
+  bool varies_layers = false;  ///< It reads kPerLayerKey.
   /// Builds a model with the initialisers for training from scratch. Refuses what it cannot honour.
   std::unique_ptr<CausalLm> (*build)(const ModelConfig& config, const ModelOptions& options);
 };
@@ -45,6 +49,8 @@ std::int64_t read_size(const JsonFields& config, std::string_view key, std::int6
 std::int64_t read_size_or(const JsonFields& config, std::string_view key, std::int64_t fallback);
 /// A number of heads, which must divide `width`.
 int read_heads(const JsonFields& config, std::string_view key, std::int64_t width);
+/// A number of heads that `heads` others share equally.
+int read_shared_heads(const JsonFields& config, std::string_view key, int heads);
 /// A field that must be above zero.
 float read_positive(const JsonFields& config, std::string_view key);
 /// A dropout rate, unless the options replace it.
@@ -60,8 +66,8 @@ Linear make_head(const Embedding& tokens, bool tied);
 
 /// Each block takes the rows of `sequences`, and gives those of its third argument. The next block's attention reads
 /// every row, so only the last can give fewer.
-template <class Block>
-Residual run_blocks(const ModuleList<Block>& blocks, Residual x, const Sequences& sequences, const Sequences& outputs) {
+template <class Blocks, class State>
+State run_blocks(const Blocks& blocks, State x, const Sequences& sequences, const Sequences& outputs) {
   for (std::size_t layer = 0; layer < blocks.size(); ++layer)
     x = blocks[layer](x, sequences, layer + 1 < blocks.size() ? sequences : outputs);
   return x;
@@ -69,9 +75,6 @@ Residual run_blocks(const ModuleList<Block>& blocks, Residual x, const Sequences
 
 // ---- Naming its weights
 
-/// For a parameter that has transformers' name. Files saved without the head lack the prefix "model.", and a tied
-/// "embed_tokens" may be stored as the head.
-std::vector<std::string> stored_names(const std::string& parameter, bool tied_head);
 /// Whether a stored tensor belongs to a head for another task, such as a classifier.
 bool is_of_another_head(std::string_view tensor);
 

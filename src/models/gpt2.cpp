@@ -183,10 +183,10 @@ class Gpt2 : public CausalLm {
   }
 
  private:
-  Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
+  Decoded decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
     Residual x{.branch = dropout_(add(tokens_(tokens), positions_(sequences.positions())), sequences)};
     x = run_blocks(blocks_, std::move(x), sequences, outputs);
-    return final_norm_(x).branch;
+    return {final_norm_(x).branch};
   }
 
   Linear& head() override { return head_; }

@@ -1,37 +1,38 @@
-// Llama (Touvron et al., 2023), and the families that differ from it only in their hyperparameters.
+// Llama (Touvron et al., 2023), from which its relatives start.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string_view>
-#include <vector>
 
-#include "models/causal_lm.hpp"
+#include "io/json.hpp"
+#include "models/decoder.hpp"
+#include "models/family.hpp"
+#include "models/layers/attention.hpp"
+#include "models/layers/mlp.hpp"
+#include "models/layers/rope.hpp"
 
 namespace fp8train {
 
-struct LlamaHyperparameters {
-  std::string_view architecture;
-  std::int64_t width = 0;
-  std::int64_t inner_width = 0;
-  int layers = 0;
-  int heads = 0;
-  int key_value_heads = 0;
-  std::int64_t head_size = 0;
-  std::vector<double> frequencies;  ///< Of the rotary embeddings.
-  float norm_epsilon = 0;
-  float initial_deviation = 0;
-  float attention_dropout = 0;
-  bool tied_head = false;
-  bool qkv_bias = false;
-  bool out_bias = false;
-  bool mlp_bias = false;
-  bool head_norms = false;  ///< Each query and key head has an RMS norm.
+/// A Llama, as a config describes it. A relative changes what it must, and then builds it.
+struct LlamaDesign {
+  LlamaDesign(const ModelConfig& model, const ModelOptions& options, std::string_view architecture,
+              const RopeDefaults& rope = {});
 
-  std::int64_t query_width() const { return heads * head_size; }
-  std::int64_t key_width() const { return key_value_heads * head_size; }
+  /// `attention`, with the window if the layer slides.
+  SelfAttentionOptions attention_of(int layer) const;
+  std::unique_ptr<CausalLm> build() const;
+  /// With blocks of the relative's own.
+  std::unique_ptr<CausalLm> build(const MakeBlock& make_block) const;
+
+  const ModelConfig& config;
+  JsonFields fields;
+  DecoderOptions decoder;
+  SelfAttentionOptions attention;
+  std::vector<RowSegment> projections;  ///< As for SelfAttention.
+  GatedMlpOptions mlp;
+  PreNormOptions block;
+  std::int64_t window = 0;
+  std::vector<bool> slides;  ///< For each layer; true at first.
 };
-
-std::unique_ptr<CausalLm> make_llama(const ModelConfig& config, const LlamaHyperparameters& hyper);
 
 }  // namespace fp8train

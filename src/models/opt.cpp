@@ -147,7 +147,11 @@ class Opt : public CausalLm {
   std::string architecture() const override { return "OPTForCausalLM"; }
 
   StoredWeight stored_weight(const std::string& parameter) const override {
-    StoredWeight stored{.names = stored_names(parameter, head_.weight() == tokens_.weight())};
+    constexpr std::string_view kPrefix = "model.";  // Files saved without the head lack it.
+    StoredWeight stored{.names = {parameter}};
+    if (parameter.starts_with(kPrefix)) stored.names.push_back(parameter.substr(kPrefix.size()));
+    if (head_.weight() == tokens_.weight() && parameter.ends_with(".embed_tokens.weight"))
+      stored.names.emplace_back("lm_head.weight");
     if (parameter.find(".qkv_proj.") != std::string::npos)
       stored.segments = {{"q_proj", width_}, {"k_proj", width_}, {"v_proj", width_}};
     return stored;
@@ -158,7 +162,7 @@ class Opt : public CausalLm {
   }
 
  private:
-  Tensor decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
+  Decoded decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override {
     Residual x{.branch = tokens_(tokens)};
     if (project_in_) x.branch = (*project_in_)(x.branch, sequences);
     x.branch = add(x.branch, positions_(sequences.positions(), kFirstPosition));
@@ -168,7 +172,7 @@ class Opt : public CausalLm {
     } else if (x.stream.defined()) {
       x.branch = add(x.stream, x.branch);
     }
-    return project_out_ ? (*project_out_)(x.branch, outputs) : x.branch;
+    return {project_out_ ? (*project_out_)(x.branch, outputs) : x.branch};
   }
 
   Linear& head() override { return head_; }

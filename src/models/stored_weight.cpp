@@ -17,6 +17,12 @@ std::string with_module(std::string name, const std::string& module) {
 
 }  // namespace
 
+Shape StoredPart::file_shape() const {
+  Shape whole = transposed ? Shape(shape.rbegin(), shape.rend()) : shape;
+  if (stack) whole.insert(whole.begin(), stack->count);
+  return whole;
+}
+
 std::int64_t StoredPart::first_element() const {
   return first_row == 0 ? 0 : first_row * numel_of(Shape(shape.begin() + 1, shape.end()));
 }
@@ -29,7 +35,7 @@ std::pair<std::int64_t, std::span<float>> StoredPart::share_of(std::int64_t firs
 }
 
 std::vector<StoredPart> StoredWeight::parts(const Shape& shape) const {
-  if (segments.empty()) return {{.names = names, .shape = shape, .transposed = transposed}};
+  if (segments.empty()) return {{.names = names, .shape = shape, .transposed = transposed, .stack = stack}};
   std::vector<StoredPart> parts;
   std::int64_t rows = 0;
   for (const RowSegment& segment : segments) {

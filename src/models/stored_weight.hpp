@@ -2,11 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -42,14 +45,36 @@ struct RowSegment {
   std::int64_t rows = 0;
 };
 
+/// Which of the matrices of a tensor [count, rows, columns] a parameter is. Files may hold experts so.
+struct StackPlace {
+  std::int64_t index = 0;
+  std::int64_t count = 0;
+};
+
+/// What the names of a text model's weights start with: alone, in a model with towers, and in Gemma 3's files.
+inline constexpr std::array<std::string_view, 3> kTextPrefixes = {"model.", "model.language_model.",
+                                                                  "language_model.model."};
+
+/// What differs among the files of one family. A model is saved as it came.
+struct FileLayout {
+  std::string_view text_prefix = kTextPrefixes[0];
+  bool stacks_experts = false;  ///< Or else each expert has modules of its own.
+
+  std::string head_weight() const {
+    return text_prefix == kTextPrefixes[2] ? "language_model.lm_head.weight" : "lm_head.weight";
+  }
+};
+
 /// One tensor of the files: a parameter, or a run of its rows.
 struct StoredPart {
   std::vector<std::string> names;  ///< As for StoredWeight.
   std::int64_t first_row = 0;
   Shape shape;  ///< As the parameter has it.
   bool transposed = false;
+  std::optional<StackPlace> stack;
 
-  Shape file_shape() const { return transposed ? Shape(shape.rbegin(), shape.rend()) : shape; }
+  /// Of the entire tensor.
+  Shape file_shape() const;
   /// The part's row-major index in the parameter.
   std::int64_t first_element() const;
   /// What lies in this part of some of the parameter's elements, from index `first` on, and its index in the part.
@@ -66,9 +91,19 @@ struct StoredWeight {
   /// For the weight or bias of a merged layer, in the order of its rows. Each segment's module takes the place of the
   /// layer's own in `names`: "attn.qkv_proj.bias" is stored as "attn.q_proj.bias", "attn.k_proj.bias" and so on.
   std::vector<RowSegment> segments;
+  std::optional<StackPlace> stack;  ///< The parameters of a stack follow each other, and have no segments.
 
   /// The tensors of a parameter of this shape, in the order of its rows.
   std::vector<StoredPart> parts(const Shape& shape) const;
+};
+
+/// A module whose parameters the files do not hold under their own names.
+class StoredApart {
+ public:
+  virtual ~StoredApart() = default;
+
+  /// For the parameter "`module`.`member`". It gives one name.
+  virtual StoredWeight stored(const std::string& module, const std::string& member, const FileLayout& layout) const = 0;
 };
 
 /// Gives a parameter the values of its parts, each from a reader of its own.

@@ -57,13 +57,6 @@ ModelFiles open_model(const RunConfig& config, Observer& observer, const std::st
 constexpr double kMinRowDistance = 0.03;
 constexpr double kMinRowNorm = 1e-6;
 
-Parameter head_weight(const CausalLm& model) {
-  for (const NamedParameter& named : model.parameters()) {
-    if (std::ranges::count(model.stored_weight(named.name).names, "lm_head.weight") > 0) return named.parameter;
-  }
-  fail<UsageError>("{} has no weight that is stored as lm_head.weight", model.architecture());
-}
-
 std::vector<float> initial_row(const Parameter& matrix, std::int64_t row) {
   std::vector<float> values(matrix.shape()[1]);
   matrix.impl().initializer({.seed = 0, .first = row * std::ssize(values), .values = values});
@@ -214,6 +207,7 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
   options.from_scratch = config_.from_scratch;
   options.merge_adapter = true;
   if (config_.dropout) options.dropout = static_cast<float>(*config_.dropout);
+  options.router_aux_loss_coef = config_.router_aux_loss_coef;
   if (config_.lora_r > 0) {
     options.lora = {.rank = config_.lora_r,
                     .alpha = config_.lora_alpha,
@@ -225,7 +219,7 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
   return model;
 }
 
-void Inputs::require_trained_endings(const CausalLm& model) const {
+void Inputs::require_trained_endings(CausalLm& model) const {
   if (config_.lora_r == 0 || config_.task.joins_rows || !trains_on_text()) return;
   const Tokenizer tokenizer = tokenizer_ ? *tokenizer_ : Tokenizer(fetch_tokenizer_files(files_));
   for (const std::optional<TokenId> end : {trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt,
@@ -245,8 +239,8 @@ std::unique_ptr<CausalLm> Inputs::frozen_model() const {
   return model;
 }
 
-bool is_untrained_token(const CausalLm& model, const Tokenizer& tokenizer, TokenId token) {
-  const Parameter head = head_weight(model);
+bool is_untrained_token(CausalLm& model, const Tokenizer& tokenizer, TokenId token) {
+  const Parameter head = model.head_weight();
   const std::int64_t rows = model.config().vocab_size;
   if (token >= rows) return false;  // No example has it, or the data would have been refused.
   const std::vector<float> own = initial_row(head, token);

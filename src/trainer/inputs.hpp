@@ -52,7 +52,7 @@ class Inputs {
   /// Ready for an Engine to train. It has passed require_trained_endings().
   std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {}) const;
   /// Under LoRA, refuses a model that cannot end the answers of the data asked for so far.
-  void require_trained_endings(const CausalLm& model) const;
+  void require_trained_endings(CausalLm& model) const;
   /// With the files' weights and every parameter frozen, so that an Engine makes no optimizer state.
   std::unique_ptr<CausalLm> frozen_model() const;
 
@@ -81,6 +81,6 @@ class Inputs {
 /// Whether the head's row for `token` is zero, or almost equal to that of another special or unused token. Pretraining
 /// moves the rows of all tokens that it never sees alike, so no hidden state tells those apart. A copy of the row of
 /// EOS is fine: either token stops a reply. Call it before an Engine takes the model.
-bool is_untrained_token(const CausalLm& model, const Tokenizer& tokenizer, TokenId token);
+bool is_untrained_token(CausalLm& model, const Tokenizer& tokenizer, TokenId token);
 
 }  // namespace fp8train::trainer

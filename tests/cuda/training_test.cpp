@@ -130,6 +130,37 @@ TEST_CASE("a Llama takes a micro-batch without tokens and generates the CPU's te
   CHECK(text_on(make_cuda_device()) == text_on(make_cpu_device({.threads = 1})));
 }
 
+TEST_CASE("each later kind of layer tracks the CPU, in training and from the cache") {
+  const Machine machine({.timing = Timing::Random});
+  const auto [name, options] = GENERATE(table<std::string, EngineOptions>({
+      {"phi3", {.precision = Precision::FP32}},
+      {"gemma4", {.precision = Precision::FP32, .gradient_checkpointing = true}},
+      {"qwen3_5_moe", {.precision = Precision::FP32}},
+      {"qwen3_5_moe", {.fp8 = {.recipe = Recipe::Blockwise}}},
+      {"gemma4_moe", {}},
+  }));
+  CAPTURE(name, options.precision);
+  const ModelFiles files((test::source_path("tests/fixtures/families") / name).string());
+  const auto outcome_on = [&, &options = options](const Device& device) {
+    Run run(device, options, load_model(files, {.router_aux_loss_coef = 0.1}));
+    std::vector<float> logits;
+    {
+      const Engine::Evaluation evaluation(run.engine);
+      detail::KvCache cache;
+      run.model->next_logits(device, std::vector{1, 2, 3, 4, 5, 6}, cache);
+      logits = run.model->next_logits(device, std::vector{7}, cache);
+    }
+    return std::pair(logits, run.train(2));
+  };
+  const auto cpu = outcome_on(make_cpu_device({.threads = 1}));
+  const auto gpu = outcome_on(make_cuda_device());
+  const double tolerance = options.precision == Precision::FP32 ? 1e-5 : 0.01;
+  for (std::size_t i = 0; i < cpu.first.size(); ++i) CHECK(gpu.first[i] == Approx(cpu.first[i]).margin(20 * tolerance));
+  for (const std::size_t step : {0, 1})
+    CHECK(gpu.second[step].loss == Approx(cpu.second[step].loss).epsilon(tolerance));
+  CHECK(gpu.second[0].grad_norm == Approx(cpu.second[0].grad_norm).epsilon(10 * tolerance));
+}
+
 TEST_CASE("a last block on some rows, or on none, tracks the CPU") {
   const Machine machine({.timing = Timing::Random});
   const std::string config = GENERATE(kGpt2, kQwen3);

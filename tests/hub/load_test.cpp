@@ -43,7 +43,7 @@ TEST_CASE("a config that is wrong or not supported is refused by name") {
   const auto [changes, word] = GENERATE(table<std::string, std::string>({
       {R"({"model_type": "mamba"})", "mamba"},
       {R"({"model_type": null})", "'model_type' is missing"},
-      {R"({"activation_function": "swish"})", "swish"},
+      {R"({"activation_function": "mish"})", "mish"},
       {R"({"add_cross_attention": true})", "add_cross_attention"},
       {R"({"pruned_heads": {"0": [1]}})", "pruned_heads"},
       {R"({"quantization_config": {"quant_method": "gptq"}})", "quantization_config"},

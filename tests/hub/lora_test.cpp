@@ -49,6 +49,11 @@ TEST_CASE("an adapter starts as its base and merges into what it has become") {
       {"qwen2", {"v_proj", "q_proj"}, {"q_proj", "v_proj"}, 4},
       {"qwen3", {"k_proj", "up_proj"}, {"k_proj", "up_proj"}, 4},
       {"llama", {"1.mlp.gate_proj"}, {"model.layers.1.mlp.gate_proj"}, 1},
+      {"phi3", {}, {"down_proj", "gate_up_proj", "o_proj", "qkv_proj"}, 8},
+      {"qwen3_moe", {}, {"k_proj", "o_proj", "q_proj", "v_proj"}, 8},
+      {"gemma4", {"k_proj", "per_layer_projection"}, {"k_proj", "per_layer_projection"}, 6},
+      {"gemma3_vision", {"0.self_attn.q_proj"}, {"model.language_model.layers.0.self_attn.q_proj"}, 1},
+      {"qwen3_5", {"in_proj_a", "in_proj_qkv", "q_proj"}, {"in_proj_a", "in_proj_qkv", "q_proj"}, 3},
   }));
   CAPTURE(name, targets);
   const std::vector<float> base = Loaded(model_path(name)).logits();
@@ -181,13 +186,7 @@ TEST_CASE("a checkpoint exports as the run would have") {
   convert(run.folder, {.folder = dir.path() / "expected", .dtype = DType::F32});
   if (!with_lora) fs::remove_all(base.path());
 
-  const MasterWeights weights(dir.path() / "checkpoint");
-  CheckpointContents checkpoint{.name = "checkpoint", .attachments = read_attachments(dir.path() / "checkpoint")};
-  for (const auto& entry : weights.shapes())
-    checkpoint.weights[entry.first] = {entry.second,
-                                       [&weights, name = entry.first](std::int64_t first, std::span<float> values) {
-                                         weights.read(name, first, values);
-                                       }};
+  CheckpointContents checkpoint = open_checkpoint(dir.path() / "checkpoint");
   const ExportOptions options{.folder = dir.path() / "actual", .dtype = DType::F32};
   convert_checkpoint(checkpoint, {}, options);
   CHECK(files_in(options.folder) == files_in(dir.path() / "expected"));

@@ -1,6 +1,7 @@
 // What the tests of export and LoRA share.
 #pragma once
 
+#include "engine/checkpoint/checkpoint.hpp"
 #include "hub/export.hpp"
 #include "io/files.hpp"
 #include "models/fixture.hpp"
@@ -40,6 +41,18 @@ inline void write_llama(const TempDir& folder, int width, int mlp_width) {
 
 inline void convert(const std::filesystem::path& from, const ExportOptions& options) {
   convert_model(ModelFiles(from.string()), options);
+}
+
+inline CheckpointContents open_checkpoint(const std::filesystem::path& folder) {
+  const auto weights = std::make_shared<MasterWeights>(folder);
+  CheckpointContents checkpoint{.name = "checkpoint", .attachments = read_attachments(folder)};
+  for (const auto& entry : weights->shapes()) {
+    const auto read = [weights, name = entry.first](std::int64_t first, std::span<float> values) {
+      weights->read(name, first, values);
+    };
+    checkpoint.weights[entry.first] = {entry.second, read};
+  }
+  return checkpoint;
 }
 
 /// Every file below a folder, hidden ones too, with its contents.

@@ -1,9 +1,11 @@
-// OPT and the Llama family, on the models that tests/reference/make_family_fixtures.py writes.
+// All families but GPT-2, on the models that tests/reference/make_family_fixtures.py writes.
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
 
 #include "fp8train/error.hpp"
+#include "fp8train/math.hpp"
+#include "generate/generate.hpp"
 #include "hub/export.hpp"
 #include "models/pytorch_steps.hpp"
 #include "ops/kv_cache.hpp"
@@ -16,15 +18,21 @@ std::string family_path(const std::string& name) { return (source_path("tests/fi
 
 Json pytorch_results() { return read_json(family_path("expected.json")); }
 
+std::vector<std::string> first_families() {
+  return {"opt", "opt_post_norm", "opt_bare", "llama", "mistral", "qwen2", "qwen3"};
+}
+
 auto each_family() {
-  return Catch::Generators::values<std::string>(
-      {"opt", "opt_post_norm", "opt_bare", "llama", "mistral", "qwen2", "qwen3"});
+  std::vector<std::string> names = first_families();
+  names.insert(names.end(), kLaterFamilies.begin(), kLaterFamilies.end());
+  return Catch::Generators::from_range(names);
 }
 
 /// Also GPT-2.
 std::vector<std::string> one_of_each_kind() {
-  return {fixture_path("tied").string(), family_path("opt"), family_path("opt_post_norm"), family_path("llama"),
-          family_path("qwen3")};
+  return {fixture_path("tied").string(), family_path("opt"),        family_path("opt_post_norm"),
+          family_path("llama"),          family_path("qwen3"),      family_path("olmo3"),
+          family_path("gemma4"),         family_path("gemma4_moe"), family_path("qwen3_5_moe")};
 }
 
 TEST_CASE("each family gives PyTorch's logits under each option and spelling of its config") {
@@ -101,6 +109,24 @@ TEST_CASE("logits from the KV cache equal those from the full text") {
   }
 }
 
+TEST_CASE("generation starts a new cache where LongRoPE changes its frequencies") {
+  Loaded loaded(family_path("phi3"));
+  Tokens text = {5, 17, 3, 40, 9, 21};
+  const Tokens reply =
+      generate(*loaded.model, loaded.engine, loaded.runtime.device(), text, {.max_new_tokens = 8}).tokens;
+  REQUIRE(reply.size() == 8);
+  for (const std::int32_t token : reply) {
+    const std::vector<float> logits = loaded.logits(text);
+    CHECK(token == std::ranges::max_element(logits) - logits.begin());
+    text.push_back(token);
+  }
+
+  const Engine::Evaluation evaluation(loaded.engine);
+  detail::KvCache cache;
+  loaded.model->next_logits(loaded.runtime.device(), Tokens(8), cache);
+  CHECK_THROWS_WITH(loaded.model->next_logits(loaded.runtime.device(), Tokens(1), cache), mentions("new cache"));
+}
+
 TEST_CASE("the cache keeps its rows as it grows") {
   const ModelCopy copy(family_path("qwen2"));
   copy.change_config(R"({"max_position_embeddings": 300})");
@@ -127,8 +153,10 @@ TEST_CASE("weights load without their prefix and beside buffers that have no use
 }
 
 TEST_CASE("each family's dropout takes effect and yields to the override") {
-  const auto [name, key] = GENERATE(table<std::string, std::string>(
-      {{"opt", "dropout"}, {"opt_post_norm", "attention_dropout"}, {"qwen2", "attention_dropout"}}));
+  const auto [name, key] = GENERATE(table<std::string, std::string>({{"opt", "dropout"},
+                                                                     {"opt_post_norm", "attention_dropout"},
+                                                                     {"qwen2", "attention_dropout"},
+                                                                     {"phi3", "resid_pdrop"}}));
   const Json expected = pytorch_results();
   const ModelCopy copy(family_path(name));
   copy.change_config(R"({"dropout": 0})");
@@ -143,7 +171,7 @@ TEST_CASE("each family's dropout takes effect and yields to the override") {
 }
 
 TEST_CASE("each family starts from scratch as in transformers") {
-  const ModelCopy copy(family_path(GENERATE(each_family())));
+  const ModelCopy copy(family_path(GENERATE(from_range(first_families()))));
   copy.change_config(R"({"init_std": 0.1, "initializer_range": 0.1, "hidden_size": 64})");
   const Loaded loaded(copy.path(), {.from_scratch = true});
   for (const NamedParameter& named : loaded.model->parameters()) {
@@ -156,20 +184,41 @@ TEST_CASE("each family starts from scratch as in transformers") {
   }
 }
 
-TEST_CASE("a sliding window shortens sequences only where a layer has it") {
+TEST_CASE("each later family starts from scratch with norms that keep the scale, and learns") {
+  const std::string name = GENERATE(from_range(kLaterFamilies));
+  CAPTURE(name);
+  Loaded loaded(family_path(name), {.from_scratch = true}, {.learning_rate = 0.01});
+  const Json rows = pytorch_results().at("batches").at(0);
+  const double first = train_step(loaded, rows, 3).loss;
+  CHECK(first == Approx(std::log(53)).epsilon(0.02));
+  for (int step = 0; step < 8; ++step) train_step(loaded, rows, 3);
+  CHECK(train_step(loaded, rows, 3).loss < 0.95 * first);
+
+  if (name.ends_with("vision")) return;  // Its config has the keys below elsewhere.
+  const ModelCopy copy(family_path(name));
+  copy.change_config(R"({"rms_norm_eps": 1e-6, "logits_scaling": 1})");
+  Loaded fresh(copy.path(), {.from_scratch = true});
+  const Engine::Evaluation evaluation(fresh.engine);
+  const Tensor hidden =
+      fresh.model->hidden_states(fresh.runtime.device(), {.tokens = Tokens{5, 17}, .lengths = Tokens{2}});
+  CHECK(mean(hidden * hidden).item() == Approx(1).epsilon(0.05));
+}
+
+TEST_CASE("a window leaves a model its positions, and YaRN adds to them") {
   const auto [config, positions] = GENERATE(table<std::string, std::int64_t>({
-      {R"("model_type": "mistral")", 4096},
-      {R"("model_type": "mistral", "sliding_window": null)", 131072},
-      {R"("model_type": "mistral", "max_position_embeddings": 100)", 100},
-      {R"("model_type": "qwen2", "sliding_window": 100)", 32768},
-      {R"("model_type": "qwen2", "use_sliding_window": true)", 4096},
-      {R"("model_type": "qwen2", "use_sliding_window": true, "sliding_window": null)", 32768},
-      {R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 32)", 32768},
-      {R"("model_type": "qwen3", "use_sliding_window": true, "layer_types": ["full_attention"])", 32768},
-      {R"("model_type": "qwen3", "use_sliding_window": true, "layer_types": ["sliding_attention"])", 4096},
+      {R"("model_type": "mistral")", 131072},
+      {R"("model_type": "qwen2", "use_sliding_window": true)", 32768},
+      {R"("model_type": "qwen2", "rope_scaling": {"type": "yarn", "factor": 4})", 131072},
+      {R"("model_type": "gemma3", "text_config": {"max_position_embeddings": 99})", 99},
   }));
   INFO(config);
   CHECK(parse_model_config("{" + config + "}", "config.json").max_positions == positions);
+}
+
+TEST_CASE("Phi-3's copy of transformers' code is no code of its own, and is not named in what is saved") {
+  const ModelCopy copy(family_path("phi3"));
+  copy.change_config(R"({"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}})");
+  CHECK_FALSE(Loaded(copy.path()).model->config().json->contains("auto_map"));
 }
 
 TEST_CASE("a feature that a family cannot honour is refused by name") {
@@ -179,7 +228,7 @@ TEST_CASE("a feature that a family cannot honour is refused by name") {
       {"opt", R"({"num_attention_heads": 3})", "'num_attention_heads'"},
       {"llama", R"({"is_causal": false})", "'is_causal'"},
       {"llama", R"({"hidden_act": "gelu"})", "'hidden_act' is \"gelu\""},
-      {"llama", R"({"rope_parameters": {"rope_type": "yarn"}})", "'rope_parameters.rope_type' is \"yarn\""},
+      {"llama", R"({"rope_parameters": {"rope_type": "axial"}})", "'rope_parameters.rope_type' is \"axial\""},
       {"llama", R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", "'rope_scaling.type' is \"dynamic\""},
       {"llama", R"({"rope_scaling": {"type": "linear"}})", "'rope_scaling.factor'"},
       {"llama", R"({"rope_scaling": "linear"})", "'rope_scaling'"},
@@ -192,6 +241,28 @@ TEST_CASE("a feature that a family cannot honour is refused by name") {
       {"mistral", R"({"sliding_window": 0})", "'sliding_window'"},
       {"qwen2", R"({"num_key_value_heads": 3})", "'num_key_value_heads'"},
       {"qwen3", R"({"layer_types": ["linear_attention"]})", "linear_attention"},
+      {"qwen3", R"({"layer_types": ["full_attention"]})", "lists 1 layers"},
+      {"qwen3", R"({"per_layer_config": {"0": {"head_dim": 4}}})", "'per_layer_config'"},
+      {"smollm3", R"({"no_rope_layers": [1]})", "'no_rope_layers'"},
+      {"phi3", R"({"auto_map": {"AutoModelForCausalLM": "other.Model"}})", "'auto_map'"},
+      {"phi3", R"({"rope_parameters": {"partial_rotary_factor": 0.4}})", "'rope_parameters.partial_rotary_factor'"},
+      {"phi3", R"({"rope_scaling": {"type": "su", "long_factor": [1], "short_factor": [1]}})", "long_factor' must"},
+      {"granite4", R"({"layer_types": ["attention", "mamba"]})", "mamba"},
+      {"granite4", R"({"layer_types": null})", "Mamba"},
+      {"granite4", R"({"num_local_experts": 2})", "'num_local_experts'"},
+      {"olmo3", R"({"rope_parameters": {"rope_theta": 9}})", "'rope_parameters.full_attention'"},
+      {"gemma3", R"({"attn_logit_softcapping": 50})", "'attn_logit_softcapping'"},
+      {"gemma3", R"({"use_bidirectional_attention": true})", "'use_bidirectional_attention'"},
+      {"gemma3", R"({"hidden_activation": "silu"})", "'hidden_activation'"},
+      {"gemma3_vision", R"({"text_config": null})", "'text_config'"},
+      {"gemma4", R"({"use_bidirectional_attention": "all"})", "'use_bidirectional_attention'"},
+      {"gemma4", R"({"num_kv_shared_layers": 3})", "'num_kv_shared_layers'"},
+      {"gemma4", R"({"per_layer_config": {"1": {"skip": ["mlp"]}}})", "'per_layer_config.1.skip'"},
+      {"gemma4", R"({"vocab_size_per_layer_input": 9})", "'vocab_size_per_layer_input'"},
+      {"qwen3_moe", R"({"num_experts_per_tok": 5})", "'num_experts_per_tok'"},
+      {"qwen3_moe", R"({"num_local_experts": 1000000})", "'num_local_experts'"},
+      {"qwen3_5", R"({"linear_num_key_heads": 3})", "'linear_num_key_heads'"},
+      {"qwen3_5", R"({"attn_output_gate": false})", "'attn_output_gate'"},
   }));
   INFO(changes);
   const ModelCopy copy(family_path(name));

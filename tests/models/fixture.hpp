@@ -20,6 +20,11 @@ inline const EngineOptions kFp32{.precision = Precision::FP32};
 
 std::filesystem::path fixture_path(const std::filesystem::path& name);
 
+/// The models in tests/fixtures/families that are built on Decoder, but for the plainest.
+inline const std::vector<std::string> kLaterFamilies = {
+    "smollm3", "phi3",       "granite",        "granite4",  "olmo2",   "olmo3",       "gemma3",        "gemma3_vision",
+    "gemma4",  "gemma4_moe", "gemma4_unified", "qwen3_moe", "qwen3_5", "qwen3_5_moe", "qwen3_5_vision"};
+
 struct HostTensor {
   Shape shape;
   std::vector<float> values;

@@ -46,5 +46,24 @@ TEST_CASE("ranks that skip different rows train the same FP8 weights at every st
   }
 }
 
+TEST_CASE("experts, DeltaNet and shared keys train the same FP8 weights at every stage") {
+  const Runtime runtime = cpu_ranks();
+  for (const char* fixture : {"families/qwen3_5_moe", "families/gemma4", "families/gemma4_moe"}) {
+    for (const bool lora : {false, true}) {
+      const auto weights_at = [&](int stage) {
+        PromptRun run(runtime, fixture, {.zero_stage = stage, .gradient_checkpointing = stage % 2 == 1}, lora);
+        for (int step = 0; step < 2; ++step) {
+          run.engine.backward(run.loss(batch_of(runtime)));
+          CHECK_FALSE(run.engine.step().skipped);
+        }
+        return values_of(run.engine, *run.model);
+      };
+      CAPTURE(fixture, lora);
+      const std::vector<float> expected = weights_at(0);
+      for (const int stage : {1, 2, 3}) CHECK((weights_at(stage) == expected));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace fp8train::test

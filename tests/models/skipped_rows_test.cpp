@@ -12,6 +12,13 @@ auto each_block_kind() {
       {"gpt2/tied", "families/opt", "families/opt_post_norm", "families/opt_bare", "families/qwen3"});
 }
 
+/// Also those whose blocks have other matmuls.
+auto each_decoder_kind() {
+  return Catch::Generators::values<std::string>(
+      {"gpt2/tied", "families/opt", "families/opt_post_norm", "families/opt_bare", "families/qwen3", "families/phi3",
+       "families/olmo3", "families/gemma3", "families/gemma4", "families/gemma4_moe", "families/qwen3_5_moe"});
+}
+
 /// 29 tokens and 7 targets, with several turns, an empty example and one without targets.
 Prompts mostly_prompt() { return {".......aa.", "", "....", "..a...aaa.....a"}; }
 
@@ -61,7 +68,7 @@ TEST_CASE("the last block's later matmuls have only the rows that are read") {
 }
 
 TEST_CASE("skipping rows changes neither the loss nor a gradient") {
-  const std::string fixture = GENERATE(each_block_kind());
+  const std::string fixture = GENERATE(each_decoder_kind());
   const bool lora = GENERATE(false, true);
   Prompts batch = mostly_prompt();
   if (GENERATE(false, true)) batch.first_example.reset();  // Dropout then goes by row.
@@ -87,7 +94,7 @@ TEST_CASE("skipping rows changes neither the loss nor a gradient") {
 }
 
 TEST_CASE("with skipped rows, gradient checkpointing is bitwise identical") {
-  const std::string fixture = GENERATE(each_block_kind());
+  const std::string fixture = GENERATE(each_decoder_kind());
   const bool lora = GENERATE(false, true);
   const Precision precision = GENERATE(Precision::FP32, Precision::FP8);
   CAPTURE(fixture, lora, precision);

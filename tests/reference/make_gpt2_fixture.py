@@ -88,7 +88,7 @@ def mean_loss(model, rows):
 
 def train(model):
     """AdamW with clipping, decay on matrices only, and no dropout."""
-    matrices = [parameter for parameter in model.parameters() if parameter.dim() == 2]
+    matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
     vectors = [parameter for parameter in model.parameters() if parameter.dim() == 1]
     optimizer = torch.optim.AdamW(
         [{"params": matrices, "weight_decay": TRAINING["weight_decay"]}, {"params": vectors, "weight_decay": 0}],
