@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Speed and peak resident memory on the CPU, beside PyTorch. It prints Markdown tables, and needs GNU time.
 #
-#     benchmarks/speed.sh [steps] [avx2] [attention] [growth] [generation]    (all by default)
+#     benchmarks/speed.sh [steps] [avx2] [families] [attention] [growth] [generation]    (all by default)
 #
 # PYTHON names a Python that has torch and transformers. Without BF16 instructions, set PEER_PRECISION=fp32.
 # The two sides take ROUNDS turns, so that a drift in the machine's speed meets both.
@@ -74,6 +74,19 @@ avx2() {
   FP8TRAIN_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 compare_steps fp32
 }
 
+families() {
+  local round model precision=${PEER_PRECISION:-bf16}
+  rm -f "$scratch"/*.speed "$scratch"/*.memory
+  header "PyTorch $precision"
+  for model in qwen3.5-4-layers small-mixture; do
+    for ((round = 0; round < rounds; ++round)); do
+      ours "$model" "$model" 4 256
+      theirs "torch_$model" "$model" "$precision"
+    done
+    compare "$model" "$model" "torch_$model"
+  done
+}
+
 attention() {
   local shape batch length ours
   echo '| Attention, forward and backward | Milliseconds | PyTorch | Speed |'
@@ -121,5 +134,5 @@ generation() {
   done
 }
 
-tables=(steps avx2 attention growth generation)
+tables=(steps avx2 families attention growth generation)
 print_tables "$@"
