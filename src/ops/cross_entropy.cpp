@@ -13,6 +13,8 @@ namespace {
 
 /// Logits held at once. Each chunk passes over the head's weight and its gradient, so a backend may ask for more.
 constexpr std::int64_t kChunkLogits = std::int64_t{18} << 20;
+/// The least for a head that trains, whose FP32 gradient takes about as much as these rows' logits, or more.
+constexpr std::int64_t kTrainedChunkRows = 512;
 
 void require_labels(std::string_view name, const Tensor& logits, const Tensor& labels) {
   require_plain(name, logits);
@@ -70,6 +72,14 @@ LabelledRows labelled_rows(const Tape& tape, const Tensor& x, std::span<const st
           .to_input = Edge(tape.recording() ? x : Tensor())};
 }
 
+std::int64_t chunk_rows(const Head& head, const Backend& backend) {
+  const std::int64_t least = backend.rows_per_weight_pass();
+  if (head.small_chunks) return least;
+  const Projection& layer = head.layer;
+  const std::int64_t of_logits = kChunkLogits / std::max<std::int64_t>(layer.out_features(), 1);
+  return std::max({least, of_logits, layer.trainable() ? kTrainedChunkRows : 0});
+}
+
 /// Runs the head and then `all_rows`, which lacks logits and labels, in equal chunks. With a seed it runs the head's
 /// backward pass too.
 void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossEntropy& all_rows, Tape::Mode mode) {
@@ -77,8 +87,7 @@ void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossE
   const Tensor& x = input.x;
   const Tensor in_grad = all_rows.seed.defined() && input.to_input ? empty_like(x) : Tensor();
   const std::int64_t rows = x.size(0);
-  const std::int64_t roomy = head.small_chunks ? 0 : kChunkLogits / std::max<std::int64_t>(layer.out_features(), 1);
-  const std::int64_t chunks = ceil_div(rows, std::max(roomy, backend_of(x).rows_per_weight_pass()));
+  const std::int64_t chunks = ceil_div(rows, chunk_rows(head, backend_of(x)));
   for (std::int64_t chunk = 0; chunk < chunks; ++chunk) {
     const std::int64_t begin = rows * chunk / chunks;
     const std::int64_t end = rows * (chunk + 1) / chunks;

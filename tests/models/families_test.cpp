@@ -7,6 +7,7 @@
 #include "fp8train/math.hpp"
 #include "generate/generate.hpp"
 #include "hub/export.hpp"
+#include "models/family.hpp"
 #include "models/pytorch_steps.hpp"
 #include "ops/kv_cache.hpp"
 #include "support/catch.hpp"
@@ -292,6 +293,29 @@ TEST_CASE("published configs give the published numbers of parameters") {
   INFO(name);
   CHECK(count == expected);
   CHECK(model->architecture() == model->config().json->at("architectures").at(0).get<std::string>());
+}
+
+TEST_CASE("the shapes of published models give transformers' numbers of parameters") {
+  const auto [shape, expected] = GENERATE(table<std::string, std::int64_t>({
+      {R"("model_type": "smollm3")", 3'075'098'624},
+      {R"("model_type": "phi3")", 3'821'079'552},
+      {R"("model_type": "qwen3_moe", "num_hidden_layers": 48, "head_dim": 128, "num_experts": 128)", 30'532'122'624},
+      {R"("model_type": "qwen3_5_moe", "text_config": {})", 34'660'610'688},
+      {R"("model_type": "gemma3", "text_config": {"hidden_size": 2560, "intermediate_size": 10240,
+          "num_hidden_layers": 34})",
+       3'880'263'168},
+      {R"("model_type": "gemma4_text", "hidden_size": 2816, "intermediate_size": 2112, "num_attention_heads": 16,
+          "num_key_value_heads": 8, "num_global_key_value_heads": 2, "attention_k_eq_v": true, "num_experts": 128,
+          "enable_moe_block": true, "top_k_experts": 8, "moe_intermediate_size": 704,
+          "hidden_size_per_layer_input": 0)",
+       25'233'141'760},
+  }));
+  INFO(shape);
+  const std::unique_ptr<CausalLm> model = build_model(parse_model_config("{" + shape + "}", "config.json"));
+  std::int64_t count = 0;
+  for (const NamedParameter& named : model->parameters())
+    if (!named.name.ends_with("layer_scalar")) count += named.parameter.numel();
+  CHECK(count == expected);
 }
 
 }  // namespace

@@ -100,6 +100,10 @@ TEST_CASE("layers refuse settings that make no sense") {
   CHECK_THROWS_AS(Rotary({}), UsageError);
   CHECK_THROWS_AS(Rotary({.frequencies = std::vector<double>(257)}), UsageError);
   CHECK_THROWS_AS(Rotary({.frequencies = {1, -1}}), UsageError);
+  CHECK_THROWS_AS(Rotary({.frequencies = {1, 1}, .head_size = 3}), UsageError);
+  CHECK_THROWS_AS(Rotary({.frequencies = {1, 1}, .long_frequencies = {1}}), UsageError);
+  CHECK_THROWS_AS(CausalAttention({.window = -1}), UsageError);
+  CHECK_THROWS_AS(BidirectionalAttention({.window = 4}), UsageError);
   CHECK_THROWS_AS(swiglu(Tensor::zeros(Runtime().device(), {2, 3}, DType::F32)), UsageError);
   CHECK_THROWS_AS(Sequences(Runtime().device(), Lengths{2, -1}), UsageError);
 }

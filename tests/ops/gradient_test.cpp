@@ -200,20 +200,21 @@ std::vector<Case> fused_cases() {
       {"linear_cross_entropy",
        {{5, 3}, {7, 3}, {7}},
        [](Scene& s) {
-         return linear_cross_entropy(*s.tape, {.weight = &s.in[1], .bias = &s.in[2]}, s.in[0].tensor,
+         return linear_cross_entropy(*s.tape, {.layer = {.weight = &s.in[1], .bias = &s.in[2]}}, s.in[0].tensor,
                                      Indices{-100, 6, 0, -100, 3});
        }},
       {"linear_log_probabilities",
        {{5, 3}, {7, 3}, {7}},
        [](Scene& s) {
-         return s.score(linear_log_probabilities(*s.tape, {.weight = &s.in[1], .bias = &s.in[2]}, s.in[0].tensor,
-                                                 Indices{-100, 6, 0, -100, 3}));
+         return s.score(linear_log_probabilities(*s.tape,
+                                                 {.layer = {.weight = &s.in[1], .bias = &s.in[2]}, .softcap = 2},
+                                                 s.in[0].tensor, Indices{-100, 6, 0, -100, 3}));
        }},
       {"a tied head",
        {{6, 4}},
        [](Scene& s) {
          const Tensor x = embedding(*s.tape, s.in[0], s.indices({1, 5, 1}));
-         return linear_cross_entropy(*s.tape, {.weight = &s.in[0]}, x, Indices{5, 1, 2});
+         return linear_cross_entropy(*s.tape, {.layer = {.weight = &s.in[0]}}, x, Indices{5, 1, 2});
        }},
       {"convolution",
        {{2, 5, 4, 2}, {3, 3, 3, 2}, {3}},
@@ -297,7 +298,7 @@ TEST_CASE("a head that takes several chunks equals the plain loss of its logits"
 
   Scene chunked = stage(device, shapes, values);
   Scene plain = stage(device, shapes, values);
-  const Projection head{.weight = &chunked.in[1]};
+  const Head head{.layer = {.weight = &chunked.in[1]}, .small_chunks = true};
   const Tensor logits = linear(*plain.tape, {.weight = &plain.in[1]}, {plain.in[0].tensor});
   const Tensor row_weights = test::normal_tensor(device, {270}, 3);
   const bool weighs_rows = GENERATE(false, true);
