@@ -12,7 +12,15 @@ import shutil
 from pathlib import Path
 
 import torch
-from make_gpt2_fixture import IGNORE, POSITIONS, TRAINING, VOCABULARY, last_logits, short, train
+from make_gpt2_fixture import (
+    IGNORE,
+    POSITIONS,
+    TRAINING,
+    VOCABULARY,
+    last_logits,
+    short,
+    train,
+)
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 FOLDER = Path(__file__).resolve().parent.parent / "fixtures" / "families"
