@@ -52,7 +52,7 @@ struct StepReport {
 struct ModelSummary {
   std::int64_t parameters = 0;          ///< Elements; tied ones count once.
   std::int64_t state_bytes = 0;         ///< Weights, gradients, moments and scales that this rank keeps between steps.
-  std::vector<std::string> fp8_layers;  ///< The linear layers that multiply in FP8.
+  std::vector<std::string> fp8_layers;  ///< The linear layers that multiply in FP8. A block's experts count as one.
   std::vector<std::string> other_layers;  ///< Those that do not.
 };
 

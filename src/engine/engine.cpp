@@ -110,7 +110,11 @@ std::string first_non_finite(const StepMeasurements& seen, const Fp8Casts& casts
 }
 
 /// Fills the report's fields on what the casts at these sites clamped or flushed to zero.
-void add_cast_losses(StepReport& report, std::span<const CastStats> sites) {
+void add_cast_losses(StepReport& report, std::span<const CastStats> of_each_layer, const ModelPlan& plan) {
+  std::vector<CastStats> pooled(2 * plan.reported_layers.size());
+  for (std::size_t i = 0; i < of_each_layer.size(); ++i)
+    add(pooled[2 * plan.reported_as[i / 2] + i % 2], of_each_layer[i]);
+  const std::span<const CastStats> sites = pooled;
   const CastLosses overall = losses_of(sites);
   report.fp8_saturation = overall.saturation;
   report.fp8_underflow = overall.underflow;
@@ -196,7 +200,7 @@ class Engine::Impl {
     report.loss = loss.mean;
     report.loss_terms = loss.terms;
     report.targets = measured.loss_terms.front().targets;
-    add_cast_losses(report, measured.casts);
+    add_cast_losses(report, measured.casts, plan_);
     report.sent_bytes = ranks_.sent_bytes() - sent_before_;
     report.warnings = backend_of(context_->device).take_warnings();
     begin_step();
@@ -212,7 +216,7 @@ class Engine::Impl {
 
   ModelSummary summary() const {
     ModelSummary summary{
-        .state_bytes = store_.bytes(), .fp8_layers = plan_.fp8_layers, .other_layers = plan_.other_layers};
+        .state_bytes = store_.bytes(), .fp8_layers = plan_.reported_layers, .other_layers = plan_.other_layers};
     for (const PlannedParameter& planned : plan_.parameters) summary.parameters += planned.parameter.numel();
     return summary;
   }

@@ -33,10 +33,12 @@ void set_template(SmallFiles& files, const std::string& text) {
   std::erase_if(
       files, [](const auto& file) { return file.first == kToolTemplateFile || file.first == kChatTemplateJsonFile; });
   files[std::string(kChatTemplateFile)] = text;
-  // Older readers look only here.
-  if (Json config = parse_object(files, kTokenizerConfigFile); config.contains(kTemplateKey)) {
-    config[kTemplateKey] = text;
-    files[std::string(kTokenizerConfigFile)] = json_file_text(config);
+  // Older readers, and a processor, look here first.
+  for (const std::string_view name : {kTokenizerConfigFile, kProcessorFiles.front()}) {
+    if (Json config = parse_object(files, name); config.contains(kTemplateKey)) {
+      config[kTemplateKey] = text;
+      files[std::string(name)] = json_file_text(config);
+    }
   }
 }
 

@@ -98,15 +98,23 @@ std::unique_ptr<CausalLm> untrained_model(const CheckpointContents& checkpoint, 
   if (found == checkpoint.attachments.end()) return build_model(config);
   const Json json = parse_json(found->second, checkpoint.name);
   const JsonFields source(json, checkpoint.name);
-  const ModelFiles base = ModelFiles::base_of(source, hub);
-  std::unique_ptr<CausalLm> model = load_model(base);
+  const auto name = source.get<std::string>("name");
+  HubOptions pinned = hub;
+  pinned.revision = source.get_or<std::string>("revision", HubOptions().revision);
+  const auto refuse = [&](std::string_view cause) {
+    fail<InputError>(
+        "{}: the weights that do not train, such as a vision tower's, must come from {}; put that back: {}",
+        checkpoint.name, name, cause);
+  };
+  std::unique_ptr<CausalLm> model;
+  try {
+    model = load_model(ModelFiles(name, pinned));
+  } catch (const InputError& error) {
+    refuse(error.what());
+  }
   if (untrained_fingerprint(*model) != source.get<std::string>("fingerprint") ||
       defining_keys(model->config()) != defining_keys(config))
-    fail<InputError>(
-        "{}: the weights that do not train, such as a vision tower's, must come from {}, but that is no longer the "
-        "model that the "
-        "run started from; put it back",
-        checkpoint.name, base.name());
+    refuse("it is no longer the model that the run started from");
   return model;
 }
 
@@ -185,7 +193,7 @@ Attachments export_attachments(const CausalLm& model, const ExportSource& source
   Attachments attachments = to_attachments(files);
   attachments.insert(source.fingerprint.begin(), source.fingerprint.end());
   if (!source.untrained_fingerprint.empty()) {
-    attachments[kUntrainedSourceFile] = json_file_text({{"base_model_name_or_path", source.name},
+    attachments[kUntrainedSourceFile] = json_file_text({{"name", source.name},
                                                         {"revision", source.commit ? Json(*source.commit) : Json()},
                                                         {"fingerprint", source.untrained_fingerprint}});
   }

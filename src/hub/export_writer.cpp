@@ -29,8 +29,11 @@ const StoredPart* misfit_of(const LinearLayer& layer) {
 
 /// The weights that get the block format. Servers merge the same layers as we do, so a layer's segments are converted
 /// all or none, and so are a block's experts.
-std::set<const void*> convertible_weights(const CausalLm& model, const ExportOptions& options) {
-  std::vector<LinearLayer> layers = all_linear_layers(model);
+std::set<const void*> convertible_weights(const CausalLm& model, std::vector<LinearLayer> layers,
+                                          const ExportOptions& options) {
+  const auto is_stacked = [](const LinearLayer& layer) { return layer.parts.front().stack.has_value(); };
+  if (std::erase_if(layers, is_stacked) > 0 && options.on_warning)
+    options.on_warning("the experts stay in 16 bits: transformers passes over the scales of stacked experts");
   std::erase_if(layers, [](const LinearLayer& layer) { return !layer.allows_fp8; });
   const StoredPart* first_misfit = nullptr;
   std::set<std::string> misfit_experts;
@@ -58,9 +61,10 @@ std::set<const void*> convertible_weights(const CausalLm& model, const ExportOpt
 }
 
 /// Gives E4M3 to the linear layers that can have it, and returns the modules with a matrix that stays as it is.
-std::vector<std::string> convert_linear_layers(const CausalLm& model, std::vector<OutputTensor>& tensors,
-                                               const ExportOptions& options) {
-  const std::set<const void*> converted = convertible_weights(model, options);
+std::vector<std::string> convert_linear_layers(const CausalLm& model, const FileLayout& layout,
+                                               std::vector<OutputTensor>& tensors, const ExportOptions& options) {
+  const std::vector<LinearLayer> layers = stored_linear_layers(model, layout);
+  const std::set<const void*> converted = convertible_weights(model, layers, options);
   std::vector<std::string> others = {"lm_head"};  // Even if it is tied, and so has no tensor.
   std::set<std::string> listed = {others.front()};
   const auto list = [&](const std::string& module) {
@@ -73,12 +77,12 @@ std::vector<std::string> convert_linear_layers(const CausalLm& model, std::vecto
       list(tensor.part.module());
     }
   }
-  for (const LinearLayer& layer : all_linear_layers(model))
+  for (const LinearLayer& layer : layers)
     if (!layer.experts.empty() && !converted.contains(&layer.weight.impl())) list(layer.experts);
   return others;
 }
 
-/// A config.json with towers stays as it came, but for the dtypes.
+/// A config.json with towers stays as it came, but for the dtypes and a tie that only its text model states.
 Json exported_config(const CausalLm& model, DType dtype) {
   const auto as_saved = [&](Json& config) {
     config["dtype"] = config["torch_dtype"] = torch_name(dtype);  // For transformers 5 and 4.
@@ -90,6 +94,7 @@ Json exported_config(const CausalLm& model, DType dtype) {
   as_saved(config);
   if (has_towers) {
     as_saved(config[kTextConfigKey]);
+    config["tie_word_embeddings"] = model.config().json->at("tie_word_embeddings");
   } else {
     config["architectures"] = Json::array({model.architecture()});
   }
@@ -128,9 +133,9 @@ std::vector<TensorDescription> descriptions_of(const WeightFile& file) {
     if (!tensor.starts_tensor()) continue;
     const std::string& name = tensor.part.names.front();
     descriptions.push_back({.name = name, .shape = tensor.part.file_shape(), .dtype = tensor.dtype});
-    if (tensor.dtype != DType::E4M3) continue;
-    const StoredPart scales{.shape = block_fp8::scales_shape(tensor.part.shape), .stack = tensor.part.stack};
-    descriptions.push_back({.name = block_fp8::scales_name(name), .shape = scales.file_shape()});
+    if (tensor.dtype == DType::E4M3)
+      descriptions.push_back(
+          {.name = block_fp8::scales_name(name), .shape = block_fp8::scales_shape(tensor.part.shape)});
   }
   return descriptions;
 }
@@ -217,17 +222,17 @@ class FileWriter {
 
   void write_blocks(const OutputTensor& tensor) {
     const std::int64_t columns = tensor.part.shape[1];
+    std::vector<float> scales;
     for_each_piece(tensor, block_fp8::kSide * columns, [&](std::int64_t first, std::span<float> rows) {
-      block_fp8::quantize(tensor.first_in_file() + first, rows, columns, tensor.rounding(), scales_);
+      block_fp8::quantize(first, rows, columns, tensor.rounding(), scales);
       out().write(rows);
     });
-    if (tensor.ends_tensor()) source_.on_writer([&] { out().write(std::exchange(scales_, {})); });
+    source_.on_writer([&] { out().write(scales); });
   }
 
   const ValueReader& source_;
   std::optional<SafetensorsWriter> out_;
   std::vector<float> piece_;
-  std::vector<float> scales_;  ///< Of the tensor in hand, after which they are written.
 };
 
 }  // namespace
@@ -242,17 +247,24 @@ ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options
   const DType half = source == DType::F16 ? DType::F16 : DType::BF16;
   const DType dtype = is_fp8 ? half : options.dtype.value_or(source);
 
+  FileLayout layout = model.config().layout;
+  if (is_fp8 && layout.experts == ExpertLayout::Stacked)
+    layout.experts = ExpertLayout::Separate;  // As they are published.
+
   ExportPlan plan;
-  for (const NamedParameter& named : model.parameters())
-    for (const StoredPart& part : model.stored_weight(named.name).parts(named.parameter.shape()))
-      plan.tensors.push_back({.parameter = named.parameter, .part = part, .dtype = dtype});
+  for (const NamedParameter& named : model.parameters()) {
+    const StoredWeight stored = model.stored_weight(named.name, layout);
+    for (const StoredPart& part : stored.parts(named.parameter.shape()))
+      plan.tensors.push_back(
+          {.parameter = named.parameter, .part = part, .dtype = stored.stays_fp32 ? DType::F32 : dtype});
+  }
   for (const KeptTensor& kept : model.kept_tensors())
     plan.tensors.push_back({.read_kept = kept.values.read,
                             .part = {.names = {kept.name}, .shape = kept.values.shape},
                             .dtype = kept.dtype});
 
   Json config = exported_config(model, dtype);
-  if (is_fp8) config[kQuantizationKey] = block_fp8::config(convert_linear_layers(model, plan.tensors, options));
+  if (is_fp8) config[kQuantizationKey] = block_fp8::config(convert_linear_layers(model, layout, plan.tensors, options));
   plan.files.emplace(kConfigFile, json_file_text(config));
   return plan;
 }

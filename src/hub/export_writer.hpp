@@ -36,7 +36,6 @@ struct OutputTensor {
   /// The row-major index of its first element in the file's tensor.
   std::int64_t first_in_file() const;
   bool starts_tensor() const { return !part.stack || part.stack->index == 0; }
-  bool ends_tensor() const { return !part.stack || part.stack->index + 1 == part.stack->count; }
 };
 
 struct ExportPlan {

@@ -90,7 +90,8 @@ ModelFiles ModelFiles::base_of(const JsonFields& adapter_config, const HubOption
   try {
     return ModelFiles(name, pinned);
   } catch (const InputError& error) {
-    adapter_config.reject(kKey, fmt::format("must lead to the model that was trained from: {}", error.what()));
+    adapter_config.reject(kKey,
+                          fmt::format("must lead to the model that the adapter was trained on: {}", error.what()));
   }
 }
 

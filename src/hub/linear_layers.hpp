@@ -17,13 +17,10 @@ struct LinearLayer {
   std::string experts;  ///< For an expert's, Hugging Face's name for the module that holds all experts.
 };
 
-/// All but the head.
-std::vector<LinearLayer> all_linear_layers(const CausalLm& model);
-/// Those that can have an adapter: not routers or experts. Their parts have the names of the modules in a loaded model,
-/// which PEFT goes by, rather than those in its files.
-std::vector<LinearLayer> linear_layers(const CausalLm& model);
-
-/// For a name in the files, or in any of transformers' classes for the model, that in the class which its config names.
-std::string loaded_name(const ModelConfig& config, const std::string& name);
+/// All but the head, as files of that layout have them.
+std::vector<LinearLayer> stored_linear_layers(const CausalLm& model, const FileLayout& layout);
+/// Those that can have an adapter: not routers or experts. Their parts have the names that PEFT goes by, which are
+/// those of the modules in the class that the model's config names.
+std::vector<LinearLayer> adaptable_layers(const CausalLm& model);
 
 }  // namespace fp8train

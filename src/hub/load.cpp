@@ -115,7 +115,8 @@ void attach_weights(CausalLm& model, const ModelFiles& files) {
   std::map<DType, std::int64_t> elements;
   for (const NamedParameter& named : model.parameters()) {
     std::vector<std::pair<StoredPart, ReadValues>> sources;
-    for (const StoredPart& part : model.stored_weight(named.name).parts(named.parameter.shape())) {
+    for (const StoredPart& part :
+         model.stored_weight(named.name, model.config().layout).parts(named.parameter.shape())) {
       const StoredTensor& tensor = weights.claim(part);
       if (tensor.dtype() != DType::E4M3) elements[tensor.dtype()] += numel_of(part.shape);
       sources.emplace_back(part, weights.reader_of(tensor, part));

@@ -22,14 +22,16 @@ bool names(const std::string& target, const LinearLayer& layer, const StoredPart
   return target == kAllLinear ? layer.in_block : ("." + part.module()).ends_with("." + target);
 }
 
-[[noreturn]] void fail_unknown_target(const std::string& target, const std::vector<LinearLayer>& layers) {
+[[noreturn]] void fail_unknown_target(const std::string& target, const CausalLm& model) {
   std::set<std::string> known;
   std::string choices;
-  for (const LinearLayer& layer : layers)
+  for (const LinearLayer& layer : adaptable_layers(model))
     for (const StoredPart& part : layer.parts)
       if (const auto [name, is_new] = known.insert(last_name(part.module())); is_new) choices += *name + ", ";
-  fail<InputError>("lora_target_modules: '{}' names no layer that can have an adapter; the choices are: {}{}", target,
-                   choices, kAllLinear);
+  const auto is_expert = [](const LinearLayer& layer) { return !layer.experts.empty(); };
+  const bool has_experts = std::ranges::any_of(stored_linear_layers(model, {}), is_expert);
+  fail<InputError>("lora_target_modules: '{}' names no layer that can have an adapter{}; the choices are: {}{}", target,
+                   has_experts ? ", since routers and experts stay frozen" : "", choices, kAllLinear);
 }
 
 bool is_adapted(const LinearLayer& layer, const StoredPart& part) {
@@ -60,7 +62,7 @@ auto first_adapted(const std::vector<LinearLayer>& layers) {
 }  // namespace
 
 void add_adapters(CausalLm& model, const LoraOptions& options) {
-  const std::vector<LinearLayer> layers = linear_layers(model);
+  const std::vector<LinearLayer> layers = adaptable_layers(model);
   const std::vector<std::string> targets =
       options.targets.empty() ? std::vector{std::string(kAllLinear)} : options.targets;
   const AdapterSettings settings{.rank = options.rank,
@@ -78,11 +80,11 @@ void add_adapters(CausalLm& model, const LoraOptions& options) {
     }
     if (!outputs.empty()) layer.module->adapt(std::move(outputs), settings);
   }
-  if (!unused.empty()) fail_unknown_target(*unused.begin(), layers);
+  if (!unused.empty()) fail_unknown_target(*unused.begin(), model);
 }
 
 bool has_adapters(const CausalLm& model) {
-  const std::vector<LinearLayer> layers = linear_layers(model);
+  const std::vector<LinearLayer> layers = adaptable_layers(model);
   return first_adapted(layers) != layers.end();
 }
 
@@ -92,7 +94,7 @@ std::string adapter_tensor_name(const std::string& module, char matrix) {
 
 std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
   std::vector<AdapterTensor> tensors;
-  for (const LinearLayer& layer : linear_layers(model)) {
+  for (const LinearLayer& layer : adaptable_layers(model)) {
     std::int64_t a_row = 0;
     std::int64_t b_row = 0;
     for (const StoredPart& part : layer.parts) {
@@ -113,7 +115,7 @@ std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
 }
 
 Json adapter_config(const CausalLm& model, const std::string& base, const std::optional<std::string>& revision) {
-  const std::vector<LinearLayer> layers = linear_layers(model);
+  const std::vector<LinearLayer> layers = adaptable_layers(model);
   const LinearLayer& first = *first_adapted(layers);
   const AdapterSettings& settings = first.module->adapter()->settings();
   const bool is_integer = settings.alpha == std::round(settings.alpha) && settings.alpha < kMaxModelSize;
@@ -129,7 +131,7 @@ Json adapter_config(const CausalLm& model, const std::string& base, const std::o
                  {"bias", "none"},
                  {"inference_mode", true}};
   // The towers have layers of the same names.
-  if (model.config().with_towers != nullptr) config["exclude_modules"] = R"((?!model\.language_model\.).*)";
+  if (model.config().with_towers != nullptr) config["exclude_modules"] = fmt::format("(?!{}).*", kPrefixBesideTowers);
   return config;
 }
 

@@ -1,4 +1,5 @@
 // A trained adapter's matrices: checked against a model, and then put beside its weights or added into them.
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -76,33 +77,51 @@ struct TrainedAdapter {
   std::vector<std::pair<LinearLayer, std::vector<Update>>> layers;  ///< Only those that have an update.
 };
 
-/// An adapter may have been trained on a model with towers, or on its text model alone.
-TensorSources with_loaded_names(const ModelConfig& model, TensorSources tensors) {
-  TensorSources renamed;
-  for (auto& [name, tensor] : tensors) {
-    const std::string loaded =
-        name.starts_with(kAdapterPrefix)
-            ? std::string(kAdapterPrefix) + loaded_name(model, name.substr(kAdapterPrefix.size()))
-            : name;
-    renamed[loaded] = std::move(tensor);
+/// The adapter's name for a module. It was trained on a model with towers, or on its text model alone.
+std::string name_in(const TensorSources& tensors, const std::string& module) {
+  for (const std::string_view own : {kPrefixBesideTowers, kPlainPrefix}) {
+    if (!module.starts_with(own)) continue;
+    for (const std::string_view prefix : kTextPrefixes) {
+      std::string other = std::string(prefix) + module.substr(own.size());
+      if (tensors.contains(adapter_tensor_name(other, 'A'))) return other;
+    }
+    break;
   }
-  return renamed;
+  return module;
+}
+
+/// PEFT also gives the towers adapters. Training on text leaves their B at zero, so that they change nothing.
+void drop_idle_tower_adapters(TensorSources& tensors, const JsonFields& config) {
+  constexpr std::string_view kOfB = ".lora_B.weight";
+  for (const auto& [name, b] : TensorSources(tensors)) {
+    const bool is_of_tower =
+        name.find("language_model.") == std::string::npos && name.find("model.layers.") == std::string::npos;
+    if (!is_of_tower || !name.starts_with(kAdapterPrefix) || !name.ends_with(kOfB)) continue;
+    std::vector<float> values(numel_of(b.shape));
+    b.read(0, values);
+    const std::string module = name.substr(kAdapterPrefix.size(), name.size() - kAdapterPrefix.size() - kOfB.size());
+    if (std::ranges::any_of(values, [](float value) { return value != 0; }))
+      fail<InputError>("{}: the adapter changes '{}', which is outside the text model's blocks; merge it with PEFT",
+                       config.where(), module);
+    tensors.erase(name);
+    tensors.erase(adapter_tensor_name(module, 'A'));
+  }
 }
 
 TrainedAdapter match_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors) {
   refuse_variants(config);
-  tensors = with_loaded_names(model.config(), std::move(tensors));
   if (tensors.empty()) fail<InputError>("{}: the adapter has no weights", config.where());
   const std::int64_t rank = read_size(config, "r");
   // Rank-stabilised LoRA divides by the root of the rank.
   const double factor = config.get_or("use_rslora", false) ? std::sqrt(rank) : 1;
   TrainedAdapter adapter{.settings = {.rank = rank, .alpha = config.get<double>("lora_alpha") * factor}};
 
-  for (const LinearLayer& layer : linear_layers(model)) {
+  for (const LinearLayer& layer : adaptable_layers(model)) {
     std::vector<Update> updates;
     for (const StoredPart& part : layer.parts) {
-      const std::string a = adapter_tensor_name(part.module(), 'A');
-      const std::string b = adapter_tensor_name(part.module(), 'B');
+      const std::string module = name_in(tensors, part.module());
+      const std::string a = adapter_tensor_name(module, 'A');
+      const std::string b = adapter_tensor_name(module, 'B');
       if (!tensors.contains(a) && !tensors.contains(b)) continue;
       updates.push_back({.part = part,
                          .a = claim(tensors, a, {rank, part.shape[1]}, config),
@@ -110,11 +129,11 @@ TrainedAdapter match_adapter(const CausalLm& model, const JsonFields& config, Te
     }
     if (!updates.empty()) adapter.layers.emplace_back(layer, std::move(updates));
   }
+  if (model.config().with_towers != nullptr) drop_idle_tower_adapters(tensors, config);
   if (!tensors.empty())
     fail<InputError>(
         "{}: the adapter's weight '{}' is not LoRA on one of the base model's linear layers, the head, routers and "
-        "experts aside; check "
-        "the base, or merge this adapter with PEFT",
+        "experts aside; check the base, or merge this adapter with PEFT",
         config.where(), tensors.begin()->first);
   return adapter;
 }

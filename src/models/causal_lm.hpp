@@ -71,18 +71,19 @@ class CausalLm : public ModuleBase {
   /// Whether that many more tokens would outdate what `cache` holds, so that they need a new one.
   bool outdates(const detail::KvCache& cache, std::int64_t tokens) const;
 
+  double balancing_weight() const { return lm_options_.balancing_weight; }
   const Parameter& head_weight() { return head().weight(); }
   /// The features that the head reads.
   std::int64_t hidden_size() { return head_weight().shape()[1]; }
 
   /// The class that transformers loads the model with.
   virtual std::string architecture() const = 0;
-  virtual StoredWeight stored_weight(const std::string& parameter) const = 0;
+  virtual StoredWeight stored_weight(const std::string& parameter, const FileLayout& layout) const = 0;
   /// Whether files may hold a tensor of this name that nothing has a use for.
   virtual bool ignores_stored(const std::string& tensor) const = 0;
   /// Whether one that the model has no use for is a KeptTensor. Any other surplus is an error.
   virtual bool keeps_stored(const std::string& /*tensor*/) const { return false; }
-  /// Lets stored_weight() follow these files.
+  /// Sets the config's layout to that of these files.
   virtual void match_layout(const StoredTensors& /*tensors*/) {}
 
  protected:

@@ -13,8 +13,6 @@
 namespace fp8train {
 namespace {
 
-constexpr std::string_view kOwnPrefix = "model.";
-
 Tensor times(const Tensor& x, float factor) { return factor == 1 ? x : x * factor; }
 
 }  // namespace
@@ -103,9 +101,8 @@ void Decoder::find_stored_apart(const detail::ModuleImpl& parent, const std::str
   }
 }
 
-StoredWeight Decoder::stored_weight(const std::string& parameter) const {
-  const FileLayout& layout = config().layout;
-  if (!parameter.starts_with(kOwnPrefix)) return {.names = {layout.head_weight()}};
+StoredWeight Decoder::stored_weight(const std::string& parameter, const FileLayout& layout) const {
+  if (!parameter.starts_with(kPlainPrefix)) return {.names = {layout.head_weight()}};
 
   constexpr std::string_view kRotary = ".rotary";  // In the files its norms belong to the attention.
   std::string name = parameter;
@@ -115,7 +112,7 @@ StoredWeight Decoder::stored_weight(const std::string& parameter) const {
     if (const auto found = stored_apart_.find(name.substr(0, dot)); found != stored_apart_.end())
       stored = found->second->stored(found->first, name.substr(dot + 1), layout);
   }
-  const std::string bare = stored.names.front().substr(kOwnPrefix.size());
+  const std::string bare = stored.names.front().substr(kPlainPrefix.size());
   stored.names = {std::string(layout.text_prefix) + bare, bare};  // Files saved without the head have no prefix.
   if (options_.tied_head && bare == "embed_tokens.weight") stored.names.push_back(layout.head_weight());
   return stored;
@@ -137,7 +134,8 @@ void Decoder::match_layout(const StoredTensors& tensors) {
   const auto is_stack = [](const auto& tensor) {
     return tensor.first.ends_with(".experts.down_proj") && !tensor.first.starts_with("mtp.");
   };
-  layout.stacks_experts = std::ranges::any_of(tensors, is_stack);
+  if (layout.experts != ExpertLayout::AlwaysStacked)
+    layout.experts = std::ranges::any_of(tensors, is_stack) ? ExpertLayout::Stacked : ExpertLayout::Separate;
   set_layout(layout);
 }
 

@@ -44,7 +44,7 @@ class Decoder : public CausalLm {
   Decoder(const ModelConfig& config, const DecoderOptions& options, const MakeBlock& make_block);
 
   std::string architecture() const override { return std::string(options_.architecture); }
-  StoredWeight stored_weight(const std::string& parameter) const override;
+  StoredWeight stored_weight(const std::string& parameter, const FileLayout& layout) const override;
   bool ignores_stored(const std::string& tensor) const override;
   bool keeps_stored(const std::string& tensor) const override;
   void match_layout(const StoredTensors& tensors) override;

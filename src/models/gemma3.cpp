@@ -35,6 +35,8 @@ std::unique_ptr<CausalLm> build_gemma3(const ModelConfig& config, const ModelOpt
   constexpr RopeDefaults kGlobal{.theta = 1e6, .layer_type = "full_attention"};
   constexpr RopeDefaults kLocal{.theta_key = "rope_local_base_freq", .layer_type = "sliding_attention"};
   GemmaDesign design(config, options, "Gemma3ForCausalLM");
+  if (config.with_towers != nullptr && design.decoder.logits.softcap > 0)
+    design.fields.reject("final_logit_softcapping", "is not supported beside towers, where transformers ignores it");
   design.decoder.hyper.norm_weight = NormWeight::ZeroCentred;
   design.attention.scale = 1 / std::sqrt(read_positive(design.fields, "query_pre_attn_scalar"));
   return std::make_unique<Decoder>(config, design.decoder, [&](int layer) {
@@ -65,7 +67,7 @@ GemmaDesign::GemmaDesign(const ModelConfig& config, const ModelOptions& options,
     decoder.logits.softcap = read_positive(fields, "final_logit_softcapping");
   decoder.embedding_scale = std::sqrt(static_cast<float>(decoder.hyper.width));
   attention.head_norms = true;
-  attention.qkv_bias = attention.out_bias = fields.get_or("attention_bias", false);
+  attention.read_bias(fields);
 }
 
 SandwichBlock::SandwichBlock(const Hyperparameters& hyper)

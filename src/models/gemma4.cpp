@@ -192,7 +192,7 @@ class Gemma4 final : public Decoder {
       initialize(embeddings_->projection, hyper.initial_deviation);
     }
     add_blocks([&](int layer) { return std::make_unique<Gemma4Block>(hyper, layers[layer]); });
-    set_layout({.stacks_experts = true});
+    set_layout({.experts = ExpertLayout::AlwaysStacked});
     for (const Gemma4Layer& layer : layers)
       if (layer.keys == KeySource::Earlier) without_keys_.push_back(fmt::format("layers.{}.self_attn.", layer.index));
   }
@@ -234,10 +234,11 @@ class Gemma4 final : public Decoder {
 SelfAttentionOptions read_gemma4_attention(const GemmaDesign& design, int layer) {
   const JsonFields& fields = design.fields;
   SelfAttentionOptions attention = design.attention;
-  const auto change = [&](const JsonFields& from, std::string_view size_key, std::string_view heads_key) {
-    if (from.find(size_key) != nullptr) attention.head_size = read_head_size(from, size_key, attention.heads);
-    if (from.find(heads_key) != nullptr)
-      attention.key_value_heads = read_shared_heads(from, heads_key, attention.heads);
+  const auto resize = [&](const JsonFields& from, std::string_view key) {
+    if (from.find(key) != nullptr) attention.head_size = read_head_size(from, key, attention.heads);
+  };
+  const auto regroup = [&](const JsonFields& from, std::string_view key) {
+    if (from.find(key) != nullptr) attention.key_value_heads = read_shared_heads(from, key, attention.heads);
   };
   if (fields.find(kPerLayerKey) != nullptr) {
     const JsonFields all = fields.object(kPerLayerKey);
@@ -247,11 +248,13 @@ SelfAttentionOptions read_gemma4_attention(const GemmaDesign& design, int layer)
       for (const auto& field : own.json().items())
         if (field.key() != "head_dim" && field.key() != "num_key_value_heads")
           own.reject(field.key(), "is not supported");
-      change(own, "head_dim", "num_key_value_heads");
+      resize(own, "head_dim");
+      regroup(own, "num_key_value_heads");
     }
   } else if (!design.slides[layer]) {
     attention.head_size = 512;
-    change(fields, "global_head_dim", fields.get_or("attention_k_eq_v", false) ? "num_global_key_value_heads" : "");
+    resize(fields, "global_head_dim");
+    if (fields.get_or("attention_k_eq_v", false)) regroup(fields, "num_global_key_value_heads");
   }
 
   constexpr RopeDefaults kGlobal{.theta = 1e6, .type = "proportional", .share = 0.25, .layer_type = "full_attention"};

@@ -168,7 +168,7 @@ class Gpt2 : public CausalLm {
 
   std::string architecture() const override { return "GPT2LMHeadModel"; }
 
-  StoredWeight stored_weight(const std::string& parameter) const override {
+  StoredWeight stored_weight(const std::string& parameter, const FileLayout& /*layout*/) const override {
     if (parameter == "lm_head.weight") return {.names = {parameter}};
     // The original files were saved from the model without its head, and so have no prefix.
     StoredWeight stored{.names = {"transformer." + parameter, parameter},

@@ -7,7 +7,7 @@ namespace fp8train {
 namespace {
 
 void read_biases(LlamaDesign& design) {
-  design.attention.qkv_bias = design.attention.out_bias = design.fields.get_or("attention_bias", false);
+  design.attention.read_bias(design.fields);
   design.mlp.bias = design.fields.get_or("mlp_bias", false);
 }
 

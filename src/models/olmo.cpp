@@ -69,7 +69,7 @@ Family olmo2_family() {
           .defaults = kOlmoDefaults,
           .build = [](const ModelConfig& config, const ModelOptions& options) {
             LlamaDesign design(config, options, "Olmo2ForCausalLM");
-            design.attention.qkv_bias = design.attention.out_bias = design.fields.get_or("attention_bias", false);
+            design.attention.read_bias(design.fields);
             return design.build([&](int /*layer*/) {
               return std::make_unique<OlmoBlock>(design.decoder.hyper, design.attention, design.mlp);
             });
@@ -83,14 +83,14 @@ Family olmo3_family() {
             constexpr double kTheta = 5e5;
             LlamaDesign design(config, options, "Olmo3ForCausalLM", {.theta = kTheta, .layer_type = "full_attention"});
             const JsonFields& fields = design.fields;
-            design.attention.qkv_bias = design.attention.out_bias = fields.get_or("attention_bias", false);
+            design.attention.read_bias(fields);
             design.window = read_size_or(fields, "sliding_window", 4096);
             design.slides = read_layer_types(fields, "sliding_attention", [](int layer) { return layer % 4 != 3; });
             return design.build([&](int layer) {
               SelfAttentionOptions attention = design.attention_of(layer);
               if (design.slides[layer])
-                attention.rope =
-                    read_rope(fields, attention.head_size, {.theta = kTheta, .layer_type = "sliding_attention"});
+                attention.rope = read_rope(fields, attention.head_size,
+                                           {.theta = kTheta, .theta_key = {}, .layer_type = "sliding_attention"});
               return std::make_unique<OlmoBlock>(design.decoder.hyper, attention, design.mlp);
             });
           }};

@@ -146,7 +146,7 @@ class Opt : public CausalLm {
 
   std::string architecture() const override { return "OPTForCausalLM"; }
 
-  StoredWeight stored_weight(const std::string& parameter) const override {
+  StoredWeight stored_weight(const std::string& parameter, const FileLayout& /*layout*/) const override {
     constexpr std::string_view kPrefix = "model.";  // Files saved without the head lack it.
     StoredWeight stored{.names = {parameter}};
     if (parameter.starts_with(kPrefix)) stored.names.push_back(parameter.substr(kPrefix.size()));

@@ -24,7 +24,7 @@ LlamaDesign qwen_design(const ModelConfig& config, const ModelOptions& options, 
 
 LlamaDesign qwen3_design(const ModelConfig& config, const ModelOptions& options, std::string_view architecture) {
   LlamaDesign design = qwen_design(config, options, architecture);
-  design.attention.qkv_bias = design.attention.out_bias = design.fields.get_or("attention_bias", false);
+  design.attention.read_bias(design.fields);
   design.attention.head_norms = true;
   return design;
 }
@@ -38,6 +38,8 @@ std::unique_ptr<CausalLm> build_qwen3_moe(const ModelConfig& config, const Model
   const SparseMlpOptions sparse{.experts = read_experts(fields, "num_experts_per_tok"),
                                 .normalises = fields.get_or("norm_topk_prob", false)};
   const Json dense_layers = fields.find("mlp_only_layers") != nullptr ? fields.array("mlp_only_layers") : Json::array();
+  for (const Json& layer : dense_layers)
+    if (!layer.is_number_integer()) fields.reject("mlp_only_layers", "must list the numbers of layers");
   const auto make_mlp = [&](int layer) -> std::unique_ptr<FeedForward> {
     const bool is_listed = std::find(dense_layers.begin(), dense_layers.end(), layer) != dense_layers.end();
     if (is_listed || (layer + 1) % read_size(fields, "decoder_sparse_step") != 0)

@@ -45,7 +45,7 @@ std::unique_ptr<CausalLm> build_qwen3_5(const ModelConfig& config, const ModelOp
   SelfAttentionOptions attention = read_attention(fields, options);
   attention.rope = read_rope(fields, attention.head_size, {.share = 0.25});
   attention.head_norms = true;
-  attention.qkv_bias = attention.out_bias = fields.get_or("attention_bias", false);
+  attention.read_bias(fields);
   decoder.hyper.norm_weight = NormWeight::ZeroCentred;
   decoder.short_length = attention.rope->short_length;
   const Hyperparameters& hyper = decoder.hyper;

@@ -51,17 +51,26 @@ struct StackPlace {
   std::int64_t count = 0;
 };
 
-/// What the names of a text model's weights start with: alone, in a model with towers, and in Gemma 3's files.
-inline constexpr std::array<std::string_view, 3> kTextPrefixes = {"model.", "model.language_model.",
-                                                                  "language_model.model."};
+// What the names of a text model's weights start with.
+inline constexpr std::string_view kPlainPrefix = "model.";
+inline constexpr std::string_view kPrefixBesideTowers = "model.language_model.";
+inline constexpr std::string_view kGemma3FilePrefix = "language_model.model.";
+/// The first is the start of the second.
+inline constexpr std::array kTextPrefixes = {kPlainPrefix, kPrefixBesideTowers, kGemma3FilePrefix};
+
+enum class ExpertLayout : std::uint8_t {
+  Separate,  ///< Each expert has modules of its own.
+  Stacked,
+  AlwaysStacked,  ///< transformers reads the family's experts in no other way.
+};
 
 /// What differs among the files of one family. A model is saved as it came.
 struct FileLayout {
-  std::string_view text_prefix = kTextPrefixes[0];
-  bool stacks_experts = false;  ///< Or else each expert has modules of its own.
+  std::string_view text_prefix = kPlainPrefix;
+  ExpertLayout experts = ExpertLayout::Separate;
 
   std::string head_weight() const {
-    return text_prefix == kTextPrefixes[2] ? "language_model.lm_head.weight" : "lm_head.weight";
+    return text_prefix == kGemma3FilePrefix ? "language_model.lm_head.weight" : "lm_head.weight";
   }
 };
 
@@ -92,12 +101,13 @@ struct StoredWeight {
   /// layer's own in `names`: "attn.qkv_proj.bias" is stored as "attn.q_proj.bias", "attn.k_proj.bias" and so on.
   std::vector<RowSegment> segments;
   std::optional<StackPlace> stack;  ///< The parameters of a stack follow each other, and have no segments.
+  bool stays_fp32 = false;          ///< Whatever the dtype of the others.
 
   /// The tensors of a parameter of this shape, in the order of its rows.
   std::vector<StoredPart> parts(const Shape& shape) const;
 };
 
-/// A module whose parameters the files do not hold under their own names.
+/// A module whose parameters the files hold under other names, or in another form.
 class StoredApart {
  public:
   virtual ~StoredApart() = default;

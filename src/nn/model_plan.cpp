@@ -69,8 +69,14 @@ class Planner {
           precision_ == Precision::FP8 && module.allows_fp8 && std::ranges::none_of(fp8_.exclude, names_it);
       if (is_fp8) first.fp8_layer = static_cast<int>(plan_.fp8_layers.size());
       (is_fp8 ? plan_.fp8_layers : plan_.other_layers).push_back(first.name);
+      if (is_fp8) report_as(module.is_expert ? first.name.substr(0, first.name.rfind('.')) : first.name);
     }
     plan_.modules.emplace_back(&module, std::move(first));
+  }
+
+  void report_as(const std::string& name) {
+    if (plan_.reported_layers.empty() || plan_.reported_layers.back() != name) plan_.reported_layers.push_back(name);
+    plan_.reported_as.push_back(plan_.reported_layers.size() - 1);
   }
 
   void number_units() {

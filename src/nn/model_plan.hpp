@@ -26,6 +26,10 @@ struct ModelPlan {
   std::vector<std::pair<detail::ModuleImpl*, ModulePlace>> modules;
   std::vector<std::string> fp8_layers;
   std::vector<std::string> other_layers;
+  /// The FP8 layers as reports have them, in which a block's experts count as one; and for each FP8 layer its index
+  /// here.
+  std::vector<std::string> reported_layers;
+  std::vector<std::size_t> reported_as;
 };
 
 /// Throws InputError for a pattern of `fp8.exclude` that names no linear layer.

@@ -74,6 +74,7 @@ struct detail::ModuleImpl {
   ModuleBase* self = nullptr;
   Kind kind = Kind::Other;
   bool allows_fp8 = true;  ///< For a Linear.
+  bool is_expert = false;  ///< A Linear whose name ends in its number among others of its kind.
   std::vector<std::pair<std::string, ModuleImpl*>> children;
   std::vector<NamedParameter> parameters;
 

@@ -215,6 +215,9 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
                     .targets = config_.lora_target_modules};
   }
   std::unique_ptr<CausalLm> model = load_model(files_, options);
+  if (config_.router_aux_loss_coef > model->balancing_weight())
+    observer_.on_warning(
+        fmt::format("{} has no effect: the model has no experts", config_.where("router_aux_loss_coef")));
   if (!options.shapes_only) require_trained_endings(*model);
   return model;
 }

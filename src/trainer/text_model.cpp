@@ -48,6 +48,8 @@ void ModelSaver::save(const Runtime& runtime, const Engine& engine, const std::f
     dtype_ = dtype;
     observer_.on_info(fmt::format("saved the {} in {} to {}", config_.lora_r > 0 ? "adapter" : "model",
                                   to_string(dtype), chosen.folder.string()));
+    if (config_.lora_r > 0 && model_.config().with_towers != nullptr)
+      observer_.on_info("to use it in PEFT, load its base with AutoModelForImageTextToText");
   };
   try {
     write(dtype_);

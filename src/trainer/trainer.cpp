@@ -28,9 +28,13 @@ namespace {
 
 std::string describe_precision(const RunConfig& config, const ModelSummary& model) {
   if (config.engine.precision != Precision::FP8) return config::value_of(config, "precision");
+  constexpr std::size_t kMostNamed = 8;
+  const std::span<const std::string> others = model.other_layers;
+  std::string left_out = fmt::format("{}", fmt::join(others.first(std::min(others.size(), kMostNamed)), ", "));
+  if (others.size() > kMostNamed) left_out += fmt::format(" and {} more", others.size() - kMostNamed);
   return fmt::format("{} linear layers in FP8 at {} with {} scaling; left out: {}", model.fp8_layers.size(),
                      config::value_of(config, "fp8.opt_level"), config::value_of(config, "fp8.recipe"),
-                     model.other_layers.empty() ? "none" : fmt::format("{}", fmt::join(model.other_layers, ", ")));
+                     others.empty() ? "none" : left_out);
 }
 
 /// What a rank's share of the job took.

@@ -20,7 +20,7 @@ std::map<std::string, Shape> shapes_of(const HostTensors& tensors) {
 }
 
 /// Qwen's fixtures have modules for each of four experts.
-HostTensors with_stacked_experts(HostTensors tensors) {
+HostTensors with_stacked_experts(HostTensors tensors, std::int64_t inner = 8) {
   for (const std::string prefix : {"model.layers.0.mlp.experts.", "model.layers.1.mlp.experts."}) {
     const auto stack = [&](const std::string& name, const Shape& shape, const std::vector<std::string>& modules) {
       HostTensor& stacked = tensors[prefix + name] = {.shape = shape};
@@ -31,8 +31,8 @@ HostTensors with_stacked_experts(HostTensors tensors) {
         }
       }
     };
-    stack("gate_up_proj", {4, 16, 16}, {"gate_proj", "up_proj"});
-    stack("down_proj", {4, 16, 8}, {"down_proj"});
+    stack("gate_up_proj", {4, 2 * inner, 16}, {"gate_proj", "up_proj"});
+    stack("down_proj", {4, 16, inner}, {"down_proj"});
   }
   return tensors;
 }
@@ -52,28 +52,31 @@ TEST_CASE("stacked experts load as separate ones do, and are saved stacked, in o
   CHECK(Loaded(several.path()).logits() == stacked.logits());
 }
 
-TEST_CASE("experts are exported in FP8 in either layout, and their router is not") {
-  const auto [name, scales, shape, router] = GENERATE(table<std::string, std::string, Shape, std::string>({
-      {"qwen3_moe", "mlp.experts.3.up_proj.weight_scale_inv", {1, 1}, "model.layers.1.mlp.gate"},
-      {"gemma4_moe", "experts.gate_up_proj_scale_inv", {4, 2, 1}, "model.layers.1.router.proj"},
-  }));
+TEST_CASE("FP8 goes to experts with modules of their own, and not to stacked ones or routers") {
+  const std::string name = GENERATE("qwen3_moe", "gemma4_moe");
+  const bool is_qwen = name == "qwen3_moe";
   const ModelCopy copy(model_path(name));
-  const std::filesystem::path& source = copy.path();
   copy.change_config(R"({"moe_intermediate_size": 128})");
-  save(Loaded(source, {.from_scratch = true}), {.folder = source, .dtype = DType::F32});
+  save(Loaded(copy.path(), {.from_scratch = true}), {.folder = copy.path(), .dtype = DType::F32});
+  const HostTensors original = copy.weights();
+  if (is_qwen) copy.set_weights(with_stacked_experts(original, 128));
 
   const TempDir output;
-  convert(source, {.folder = output.path(), .dtype = DType::E4M3});
+  convert(copy.path(), {.folder = output.path(), .dtype = DType::E4M3});
   const HostTensors saved = weights_in(output.path());
-  CHECK(saved.at("model.layers.1." + scales).shape == shape);
-  CHECK_FALSE(saved.contains(router + ".weight_scale_inv"));
   const Json skipped = read_json(output.path() / kConfigFile).at(kQuantizationKey).at("modules_to_not_convert");
-  CHECK(std::count(skipped.begin(), skipped.end(), router) == 1);
+  const auto is_skipped = [&](const std::string& module) {
+    return std::count(skipped.begin(), skipped.end(), "model.layers.1." + module) == 1;
+  };
+  CHECK(saved.contains("model.layers.1.mlp.experts.3.up_proj.weight_scale_inv") == is_qwen);
+  CHECK_FALSE(saved.contains("model.layers.1.experts.down_proj_scale_inv"));
+  CHECK(is_skipped(is_qwen ? "mlp.gate" : "router.proj"));
+  CHECK(is_skipped(is_qwen ? "mlp.experts" : "experts") == !is_qwen);
 
   const TempDir decoded;
   convert(output.path(), {.folder = decoded.path(), .dtype = DType::F32});
   const HostTensors after = weights_in(decoded.path());
-  for (const auto& entry : weights_in(source)) {
+  for (const auto& entry : original) {
     const std::vector<float>& before = entry.second.values;
     CHECK(largest_gap(after.at(entry.first).values, before) <=
           largest_gap(before, std::vector<float>(before.size())) / 8);
@@ -129,6 +132,17 @@ TEST_CASE("what does not train is saved untouched, by a run, a merge and a check
   before[surplus].values[1] = 2;
   base.set_weights(before);
   CHECK_THROWS_WITH(convert_checkpoint(checkpoint, {}, from_checkpoint), mentions("no longer the model"));
+  std::filesystem::remove_all(base.path());
+  CHECK_THROWS_WITH(convert_checkpoint(checkpoint, {}, from_checkpoint), mentions("put that back"));
+}
+
+TEST_CASE("DeltaNet's decay rates and output norm are saved in FP32") {
+  const TempDir folder;
+  convert(model_path("qwen3_5"), {.folder = folder.path(), .dtype = DType::BF16});
+  const StoredTensors saved = open_safetensors(folder.path() / kWeightsFile);
+  CHECK(saved.at("model.layers.0.linear_attn.A_log").dtype() == DType::F32);
+  CHECK(saved.at("model.layers.0.linear_attn.norm.weight").dtype() == DType::F32);
+  CHECK(saved.at("model.layers.0.linear_attn.in_proj_a.weight").dtype() == DType::BF16);
 }
 
 TEST_CASE("a text model has no place for a stray weight, even beside towers") {
@@ -139,7 +153,7 @@ TEST_CASE("a text model has no place for a stray weight, even beside towers") {
   CHECK_THROWS_WITH(Loaded(copy.path()), mentions("no place for the weight"));
 }
 
-TEST_CASE("an adapter of the text model alone loads onto the model with towers") {
+TEST_CASE("an adapter of the text model alone loads onto the model with towers, unless it changes those") {
   Loaded adapted(model_path("qwen3_5_vision"), {.lora = LoraOptions()},
                  {.precision = Precision::FP32, .learning_rate = 0.02});
   step_on_examples(adapted);
@@ -151,10 +165,16 @@ TEST_CASE("an adapter of the text model alone loads onto the model with towers")
     REQUIRE(entry.first.starts_with(kPrefix));
     renamed["base_model.model.model." + entry.first.substr(kPrefix.size())] = entry.second;
   }
-  const ModelCopy scratch;
-  scratch.set_weights(renamed);
-  rename_path(scratch.path() / kWeightsFile, folder.path() / kAdapterWeightsFile);
-  CHECK(Loaded(folder.path()).logits() == adapted.logits());
+  const auto logits_with_tower = [&](float b) {
+    renamed["base_model.model.model.visual.merger.linear_fc1.lora_A.weight"] = {{1, 1}, {1}};
+    renamed["base_model.model.model.visual.merger.linear_fc1.lora_B.weight"] = {{1, 1}, {b}};
+    const ModelCopy scratch;
+    scratch.set_weights(renamed);
+    rename_path(scratch.path() / kWeightsFile, folder.path() / kAdapterWeightsFile);
+    return Loaded(folder.path()).logits();
+  };
+  CHECK(logits_with_tower(0) == adapted.logits());
+  CHECK_THROWS_WITH(logits_with_tower(0.5F), mentions("changes 'model.visual.merger.linear_fc1'"));
 }
 
 TEST_CASE("from scratch, a model with towers is its text model alone") {

@@ -93,7 +93,11 @@ TEST_CASE("experts multiply only their own tokens, in FP8, and the router does n
   CHECK(expert_matmuls <= kLayers * std::min(kExperts, kChosen * std::ssize(batch.tokens)));
 
   run.engine.backward(cross_entropy(logits, run.upload(batch.tokens)));
-  CHECK_FALSE(run.engine.step().skipped);
+  const StepReport report = run.engine.step();
+  CHECK_FALSE(report.skipped);
+  const std::vector<std::string> reported = run.engine.summary().fp8_layers;
+  CHECK(reported.at(3) == "model.layers.0.mlp.experts.down_proj");
+  CHECK(report.layer_losses.size() == reported.size());
 }
 
 }  // namespace

@@ -262,6 +262,8 @@ TEST_CASE("a feature that a family cannot honour is refused by name") {
       {"gemma4", R"({"vocab_size_per_layer_input": 9})", "'vocab_size_per_layer_input'"},
       {"qwen3_moe", R"({"num_experts_per_tok": 5})", "'num_experts_per_tok'"},
       {"qwen3_moe", R"({"num_local_experts": 1000000})", "'num_local_experts'"},
+      {"qwen3_moe", R"({"mlp_only_layers": ["a"]})", "'mlp_only_layers'"},
+      {"gemma3_vision", R"({"text_config": {"final_logit_softcapping": 2}})", "'final_logit_softcapping'"},
       {"qwen3_5", R"({"linear_num_key_heads": 3})", "'linear_num_key_heads'"},
       {"qwen3_5", R"({"attn_output_gate": false})", "'attn_output_gate'"},
   }));

@@ -21,6 +21,10 @@ std::vector<RowSegment> separate_projections(const SelfAttentionOptions& options
 
 }  // namespace
 
+void SelfAttentionOptions::read_bias(const JsonFields& config) {
+  qkv_bias = out_bias = config.get_or("attention_bias", false);
+}
+
 std::int64_t read_head_size(const JsonFields& config, std::string_view key, int heads) {
   return checked_head_size(config, key, read_size(config, key, kMaxModelSize / heads));
 }

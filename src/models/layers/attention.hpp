@@ -26,6 +26,9 @@ struct SelfAttentionOptions {
   bool qkv_bias = false;
   bool out_bias = false;
 
+  /// For a family in which `attention_bias` counts.
+  void read_bias(const JsonFields& config);
+
   std::int64_t query_width() const { return heads * head_size; }
   std::int64_t key_width() const { return key_value_heads * head_size; }
 };

@@ -70,4 +70,10 @@ Tensor GatedDeltaNet::operator()(const LayerInput& x, const Sequences& sequences
   return out_(normed * activate(gate_(outputs.gather(input), outputs), Activation::Silu), outputs);
 }
 
+// As in the published files. A step of BF16 in A_log would change a head's rate of decay by a percent or more.
+StoredWeight GatedDeltaNet::stored(const std::string& module, const std::string& member,
+                                   const FileLayout& /*layout*/) const {
+  return {.names = {module + "." + member}, .stays_fp32 = member == "A_log" || member == "norm.weight"};
+}
+
 }  // namespace fp8train

@@ -22,11 +22,13 @@ struct DeltaNetOptions {
 
 DeltaNetOptions read_delta_net(const JsonFields& config);
 
-class GatedDeltaNet final : public TokenMixer {
+class GatedDeltaNet final : public TokenMixer, public StoredApart {
  public:
   GatedDeltaNet(const Hyperparameters& hyper, const DeltaNetOptions& options);
 
   Tensor operator()(const LayerInput& x, const Sequences& sequences, const Sequences& outputs) override;
+
+  StoredWeight stored(const std::string& module, const std::string& member, const FileLayout& layout) const override;
 
  private:
   DeltaRuleSettings heads_;

@@ -6,6 +6,7 @@
 #include "io/json.hpp"
 #include "models/family.hpp"
 #include "nn/layer_support.hpp"
+#include "nn/module_impl.hpp"
 
 namespace fp8train {
 namespace {
@@ -46,6 +47,7 @@ Experts::Experts(const Hyperparameters& hyper, const ExpertsOptions& options) : 
   const auto add = [&](const std::string& kind, std::deque<Linear>& layers, std::int64_t in, std::int64_t out) {
     for (std::int64_t expert = 0; expert < options.count; ++expert) {
       register_module(kind + "." + std::to_string(expert), layers.emplace_back(in, out, LinearOptions{.bias = false}));
+      layers.back().impl().is_expert = true;
       initialize(layers.back(), hyper.initial_deviation);
     }
   };
@@ -73,7 +75,8 @@ Tensor Experts::apply(const std::deque<Linear>& layers, const Tensor& slots, con
 StoredWeight Experts::stored(const std::string& module, const std::string& member, const FileLayout& layout) const {
   const std::string kind = member.substr(0, member.find('.'));
   const std::int64_t expert = std::stoll(member.substr(kind.size() + 1));
-  if (layout.stacks_experts) return {.names = {module + "." + kind}, .stack = StackPlace{expert, options_.count}};
+  if (layout.experts != ExpertLayout::Separate)
+    return {.names = {module + "." + kind}, .stack = StackPlace{expert, options_.count}};
   StoredWeight stored{.names = {module + "." + std::to_string(expert) + "." + kind + ".weight"}};
   if (kind == "gate_up_proj")
     stored.segments = {{"gate_proj", options_.inner_width}, {"up_proj", options_.inner_width}};

@@ -14,7 +14,7 @@ class JsonFields;
 /// What a family assumes where its config is silent.
 struct RopeDefaults {
   double theta = 1e4;
-  std::string_view theta_key = "rope_theta";  ///< Where transformers 4 has it.
+  std::string_view theta_key = "rope_theta";  ///< Where transformers 4 has it, if anywhere.
   std::string_view type = "default";
   /// The share of a head that is turned. Without it the family turns all, and refuses a partial_rotary_factor.
   std::optional<double> share;
