@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Speed and peak resident memory on the CPU, beside PyTorch. It prints Markdown tables, and needs GNU time.
 #
-#     benchmarks/speed.sh [steps] [avx2] [families] [attention] [growth] [generation]    (all by default)
+#     benchmarks/speed.sh [steps] [avx2] [families] [scaling] [attention] [growth] [generation]    (all by default)
 #
 # PYTHON names a Python that has torch and transformers. Without BF16 instructions, set PEER_PRECISION=fp32.
 # The two sides take ROUNDS turns, so that a drift in the machine's speed meets both.
@@ -87,6 +87,30 @@ families() {
   done
 }
 
+# variant NAME MODEL SED_SCRIPT BATCH LENGTH prints a row for a model with a changed config.
+variant() {
+  mkdir -p "$scratch/variant"
+  sed "$3" "$here/models/$2/config.json" >"$scratch/variant/config.json"
+  random_rows $(($4 * 3)) "$5" >"$scratch/rows.jsonl"
+  launch 1 --model_name_or_path "$scratch/variant" --from_scratch true --train_file "$scratch/rows.jsonl" \
+    --save_dtype bf16 --device cpu --per_device_train_batch_size "$4" --max_length "$5"
+  echo "$(warm_speeds | median) $(megabytes peak_memory_bytes) $(megabytes state_bytes)" |
+    awk -v name="$1" '{printf "| %s | %.0f | %d |\n", name, $1, $2 - $3}'
+}
+
+# The first two rows have equal batches, of sequences that differ in length. The experts' batch is large, so that the
+# optimizer, which passes over all of them, is a small part of a step.
+scaling() {
+  local delta_net='s/248320/40960/; s/"num_hidden_layers": 4/"num_hidden_layers": 2/'
+  echo '| Work | Tokens a second | MB beyond the state |'
+  echo '|---|---|---|'
+  variant 'DeltaNet, 10 × 1,024 tokens' qwen3.5-4-layers "$delta_net" 10 1024
+  variant 'DeltaNet, 1 × 10,240 tokens' qwen3.5-4-layers "$delta_net" 1 10240
+  variant '4 of 32 experts' small-mixture '' 32 256
+  variant '4 of 64 experts' small-mixture 's/"num_experts": 32/"num_experts": 64/' 32 256
+  variant '8 of 32 experts' small-mixture 's/"num_experts_per_tok": 4/"num_experts_per_tok": 8/' 32 256
+}
+
 attention() {
   local shape batch length ours
   echo '| Attention, forward and backward | Milliseconds | PyTorch | Speed |'
@@ -134,5 +158,5 @@ generation() {
   done
 }
 
-tables=(steps avx2 families attention growth generation)
+tables=(steps avx2 families scaling attention growth generation)
 print_tables "$@"

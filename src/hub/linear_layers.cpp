@@ -1,5 +1,7 @@
 #include "hub/linear_layers.hpp"
 
+#include <fmt/core.h>
+
 #include "nn/module_impl.hpp"
 
 namespace fp8train {
@@ -10,7 +12,7 @@ using Kind = detail::ModuleImpl::Kind;
 struct LayerCollector {
   void collect(const detail::ModuleImpl& parent, const std::string& path, bool in_block) {
     for (const auto& [member, module] : parent.children) {
-      const std::string name = path.empty() ? member : path + "." + member;
+      const std::string name = path.empty() ? member : fmt::format("{}.{}", path, member);
       const auto* layer = dynamic_cast<const Linear*>(module->self);
       if (layer == nullptr) {
         collect(*module, name, in_block || module->kind == Kind::List);

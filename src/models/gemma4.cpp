@@ -103,6 +103,16 @@ class Gemma4Block final : public SandwichBlock {
 
  private:
   struct Mixture {
+    Mixture(const Hyperparameters& hyper, const ExpertsOptions& options)
+        : router_norm(hyper.width, hyper.norm_epsilon, NormWeight::None),
+          feature_scales({hyper.width}, init::constant(1)),
+          router(hyper.width, options.count, {.bias = false, .fp8 = false}),
+          expert_scales({options.count}, init::constant(1)),
+          before(hyper.norm()),
+          experts(hyper, options),
+          after(hyper.norm()),
+          after_dense(hyper.norm()) {}
+
     RmsNorm router_norm;
     Parameter feature_scales;
     Linear router;
@@ -114,17 +124,16 @@ class Gemma4Block final : public SandwichBlock {
   };
 
   struct LayerEmbedding {
+    LayerEmbedding(const Hyperparameters& hyper, std::int64_t width)
+        : gate(hyper.width, width, {.bias = false}), out(width, hyper.width, {.bias = false}), norm(hyper.norm()) {}
+
     LoraLinear gate;
     LoraLinear out;
     RmsNorm norm;
   };
 
   void add_mixture(const Hyperparameters& hyper, const ExpertsOptions& experts) {
-    mixture_.reset(new Mixture{RmsNorm(hyper.width, hyper.norm_epsilon, NormWeight::None),
-                               Parameter({hyper.width}, init::constant(1)),
-                               Linear(hyper.width, experts.count, {.bias = false, .fp8 = false}),
-                               Parameter({experts.count}, init::constant(1)), hyper.norm(), Experts(hyper, experts),
-                               hyper.norm(), hyper.norm()});
+    mixture_ = std::make_unique<Mixture>(hyper, experts);
     register_module("router.norm", mixture_->router_norm);
     register_parameter("router.scale", mixture_->feature_scales);
     register_module("router.proj", mixture_->router);
@@ -148,9 +157,7 @@ class Gemma4Block final : public SandwichBlock {
   }
 
   void add_embedding(const Hyperparameters& hyper) {
-    embedding_.reset(new LayerEmbedding{LoraLinear(hyper.width, layer_.embedding_width, {.bias = false}),
-                                        LoraLinear(layer_.embedding_width, hyper.width, {.bias = false}),
-                                        hyper.norm()});
+    embedding_ = std::make_unique<LayerEmbedding>(hyper, layer_.embedding_width);
     register_module("per_layer_input_gate", embedding_->gate);
     register_module("per_layer_projection", embedding_->out);
     register_module("post_per_layer_input_norm", embedding_->norm);
@@ -182,9 +189,7 @@ class Gemma4 final : public Decoder {
       constexpr std::string_view kRowsKey = "vocab_size_per_layer_input";
       const std::int64_t rows = read_size(design.fields, kRowsKey);
       if (rows < config.vocab_size) design.fields.reject(kRowsKey, "must not be below vocab_size");
-      const std::int64_t width = hyper.layers * embedding_width_;
-      embeddings_.reset(new Embeddings{Embedding(rows, width), LoraLinear(hyper.width, width, {.bias = false}),
-                                       RmsNorm(embedding_width_, hyper.norm_epsilon)});
+      embeddings_ = std::make_unique<Embeddings>(hyper, rows, embedding_width_);
       register_module("model.embed_tokens_per_layer", embeddings_->table);
       register_module("model.per_layer_model_projection", embeddings_->projection);
       register_module("model.per_layer_projection_norm", embeddings_->norm);
@@ -207,6 +212,11 @@ class Gemma4 final : public Decoder {
 
  private:
   struct Embeddings {
+    Embeddings(const Hyperparameters& hyper, std::int64_t rows, std::int64_t width)
+        : table(rows, hyper.layers * width),
+          projection(hyper.width, hyper.layers * width, {.bias = false}),
+          norm(width, hyper.norm_epsilon) {}
+
     Embedding table;
     LoraLinear projection;
     RmsNorm norm;

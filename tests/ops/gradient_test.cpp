@@ -77,11 +77,16 @@ Loss normalise(Scene& s, Weight* bias, const Tensor& stream) {
 
 Loss turn(Scene& s, Weight* query_weight, Weight* key_weight) {
   return s.score(rotate(*s.tape, s.in[0].tensor, Sequences(s.device, Indices{4, 0, 7}),
-                        {.frequencies = rotary_frequencies(s.device, std::vector{1.0, 0.3, 0.01}),
+                        {.frequencies = rotary_frequencies(s.device, std::vector{1.0, 0.3}),
+                         .long_frequencies = rotary_frequencies(s.device, std::vector{0.5, 0.01}),
+                         .short_length = 5,
+                         .amplitude = 1.25F,
+                         .head_size = 6,
                          .heads = 2,
                          .query_weight = query_weight,
                          .key_weight = key_weight,
-                         .epsilon = 1e-6F}));
+                         .epsilon = 1e-6F,
+                         .adds_one = true}));
 }
 
 /// With four outputs.

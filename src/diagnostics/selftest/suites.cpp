@@ -105,7 +105,7 @@ std::vector<Probe> graph_probes(const Device& device, bool short_form) {
 
 /// Parts of the names of the short form's cases. Every kernel gets each of its dtypes, with a shape that takes its
 /// aligned path and one that does not.
-constexpr std::array<std::string_view, 32> kShortForm{
+constexpr std::array<std::string_view, 37> kShortForm{
     // Matrices, of which one tests that NaN is kept.
     "[4, 256] normal", "[10, 17] normal", "[5, 150] nan-inside", "[130, 133] wide", "[144, 136] wide",
     // Fused casts, whose transposed copies are aligned too.
@@ -116,6 +116,8 @@ constexpr std::array<std::string_view, 32> kShortForm{
     "[32, 144, 272]", "[32, 48, 80]", "[10, 17, 712]", "1029",
     // Attention.
     "[70, 3, 33]", "[70, 0, 9, 65]", "[131, 13]", "[75, 5]", "[198, 10]", "[35, 2]", "[70, 9, 129]", "after 37 ",
+    // DeltaNet and routing.
+    "lengths 3,0,1 ", "lengths 70,1 ", "lengths 2,0,1,30,40 ", "lengths 1 after 3 ", "[11, 60]",
     // Convolution and pooling.
     "[2, 6, 6, 16]", "[2, 9, 7, 5]",
     // Parameter state.
