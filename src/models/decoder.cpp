@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/check.hpp"
-#include "fp8train/math.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
 #include "models/layers/experts.hpp"
@@ -11,11 +10,6 @@
 #include "nn/module_impl.hpp"
 
 namespace fp8train {
-namespace {
-
-Tensor times(const Tensor& x, float factor) { return factor == 1 ? x : x * factor; }
-
-}  // namespace
 
 // pretraining_tp asks for matmuls in slices, which changes only their rounding.
 DecoderOptions read_decoder(const JsonFields& config, std::string_view architecture) {

@@ -13,6 +13,8 @@ std::vector<Tensor*> BlockState::tensors() {
   return all;
 }
 
+Tensor times(const Tensor& x, float factor) { return factor == 1 ? x : x * factor; }
+
 PreNormBlock::PreNormBlock(const Hyperparameters& hyper, std::unique_ptr<TokenMixer> mixer,
                            std::unique_ptr<FeedForward> mlp, const PreNormOptions& options)
     : mixer_norm_(hyper.norm()),
@@ -32,14 +34,12 @@ PreNormBlock::PreNormBlock(const Hyperparameters& hyper, std::unique_ptr<TokenMi
 
 BlockState PreNormBlock::forward(BlockState state, const Sequences& sequences, const Sequences& outputs) {
   PendingResidual normed = pending_norm(mixer_norm_, state.x);
-  Tensor branch = scaled((*mixer_)(normed.branch, sequences, outputs));  // Only this writes the stream.
+  Tensor branch = times((*mixer_)(normed.branch, sequences, outputs), branch_scale_);  // Only this writes the stream.
   normed =
       pending_norm(mlp_norm_, {.stream = outputs.gather(normed.stream), .branch = mixer_dropout_(branch, outputs)});
-  branch = scaled((*mlp_)(normed.branch, outputs, state.load));
+  branch = times((*mlp_)(normed.branch, outputs, state.load), branch_scale_);
   state.x = {.stream = normed.stream, .branch = mlp_dropout_(branch, outputs)};
   return state;
 }
-
-Tensor PreNormBlock::scaled(const Tensor& branch) const { return branch_scale_ == 1 ? branch : branch * branch_scale_; }
 
 }  // namespace fp8train

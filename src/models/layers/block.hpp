@@ -40,6 +40,9 @@ struct BlockState {
   std::vector<Tensor*> tensors();
 };
 
+/// x · factor, which costs nothing in the many families whose factor is 1.
+Tensor times(const Tensor& x, float factor);
+
 class Block : public Module<Block> {
  public:
   /// Takes the rows of `sequences`, and gives those of `outputs`.
@@ -74,8 +77,6 @@ class PreNormBlock final : public Block {
   BlockState forward(BlockState state, const Sequences& sequences, const Sequences& outputs) override;
 
  private:
-  Tensor scaled(const Tensor& branch) const;
-
   RmsNorm mixer_norm_;
   std::unique_ptr<TokenMixer> mixer_;
   Dropout mixer_dropout_;
