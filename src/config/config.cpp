@@ -200,15 +200,41 @@ class ConfigBuilder {
 
   /// Checks what depends on several keys. Throws ConfigError.
   void finish() {
-    if (config_.validation_split > 0 && !config_.validation_file.empty())
-      errors_.add(config_.origins.at("validation_split"),
-                  fmt::format("validation_split and validation_file ({}) are both set; keep one",
-                              config_.origins.at("validation_file")));
+    check_combinations();
     check_other_keys();
     errors_.throw_if_any();
   }
 
  private:
+  /// Adds an error that opens with the key, at the place where it was set.
+  void refuse(const std::string& key, std::string_view problem) {
+    errors_.add(config_.origins.at(key), fmt::format("{} {}", key, problem));
+  }
+
+  void refuse_both(const std::string& key, const std::string& other) {
+    refuse(key, fmt::format("and {} ({}) are both set; keep one", other, config_.origins.at(other)));
+  }
+
+  void check_combinations() {
+    const RunConfig& c = config_;
+    const bool has_test_split = c.dataset_name && c.dataset_test_split;
+    if (c.validation_split > 0 && !c.validation_file.empty()) refuse_both("validation_split", "validation_file");
+    if (c.validation_split > 0 && has_test_split) refuse_both("validation_split", "dataset_test_split");
+    if (has_test_split && !c.validation_file.empty()) refuse_both("dataset_test_split", "validation_file");
+    if (c.dataset_name && !c.train_file.empty()) refuse_both("dataset_name", "train_file");
+    if (c.chat_template != NamedTemplate::OfModel && c.chat_template_path)
+      refuse_both("chat_template", "chat_template_path");
+    if (!c.train_file_weights.empty() && c.train_file_weights.size() != c.train_file.size())
+      refuse("train_file_weights", fmt::format("needs a weight for each item of train_file, but has {} for {}",
+                                               c.train_file_weights.size(), c.train_file.size()));
+    if (c.loss_type && (c.loss_type != LossType::Nll) != c.task.reads_pairs)
+      refuse("loss_type", fmt::format("cannot be {} when task is {}", value_of(c, "loss_type"), c.task.name));
+    constexpr std::string_view kNeedsEvaluation =
+        "needs data to evaluate on; set validation_file, dataset_test_split or validation_split";
+    if (c.load_best_model_at_end && !c.evaluates()) refuse("load_best_model_at_end", kNeedsEvaluation);
+    if (c.early_stopping_patience && !c.evaluates()) refuse("early_stopping_patience", kNeedsEvaluation);
+  }
+
   /// Stores the settings of one source, over those of earlier sources.
   void store(const std::vector<Setting>& settings) {
     for (const Setting& setting : settings)

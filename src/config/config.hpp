@@ -26,6 +26,12 @@ struct Resume {
   std::optional<std::filesystem::path> path;  ///< Without one, the newest intact checkpoint in `output_dir`, if any.
 };
 
+/// The key `chat_template`.
+enum class NamedTemplate : std::uint8_t { OfModel, ChatMl };
+
+/// The key `loss_type`: the cross-entropy, or one of DPO's losses.
+enum class LossType : std::uint8_t { Nll, Sigmoid, Ipo };
+
 /// What a DeepSpeed file says beyond the values of keys.
 struct DeepSpeedRest {
   std::optional<std::int64_t> train_batch_size;  ///< Over all ranks and micro-batches.
@@ -54,12 +60,24 @@ struct RunConfig {
   std::optional<double> lora_alpha;  ///< Twice the rank if absent.
   double lora_dropout = 0;
   std::vector<std::string> lora_target_modules;  ///< Every linear layer of the blocks if empty.
+  std::vector<std::string> lora_modules_to_save;
+  std::vector<std::string> additional_special_tokens;
 
+  double beta = 0.1;
+  std::optional<LossType> loss_type;  ///< Sigmoid for DPO, and Nll for the other tasks, if absent.
+
+  std::optional<std::string> dataset_name;  ///< Never beside a `train_file`.
+  std::optional<std::string> dataset_config;
+  std::string dataset_revision = "main";
+  std::string dataset_train_split = "train";
+  std::optional<std::string> dataset_test_split;  ///< Never beside a `validation_file`.
   std::vector<std::filesystem::path> train_file;
+  std::vector<double> train_file_weights;  ///< Empty, or one for each item of `train_file`.
   std::vector<std::filesystem::path> validation_file;
   std::optional<std::string> encoding;  ///< Of those files, as iconv names it.
-  double validation_split = 0;          ///< Never beside a `validation_file`.
+  double validation_split = 0;          ///< Never beside other validation data.
   std::optional<std::filesystem::path> data_dir;
+  NamedTemplate chat_template = NamedTemplate::OfModel;  ///< OfModel beside a `chat_template_path`.
   std::optional<std::filesystem::path> chat_template_path;
   std::string chat_template_kwargs;  ///< The text of a JSON object, or empty.
   std::optional<std::string> prompt_column;
@@ -85,6 +103,9 @@ struct RunConfig {
   std::optional<DType> save_dtype;
   std::int64_t logging_steps = 1;
   std::optional<std::int64_t> eval_steps;
+  bool eval_on_start = true;
+  bool load_best_model_at_end = false;
+  std::optional<std::int64_t> early_stopping_patience;
   std::optional<std::int64_t> console_steps;  ///< `logging_steps` if absent; 0 prints no steps.
   std::int64_t save_steps = 500;
   double save_minutes = 15;           ///< 0 never saves by the clock.
@@ -99,6 +120,11 @@ struct RunConfig {
   std::map<std::string, std::string, std::less<>> origins;
   /// About the files that were read. config_warnings() includes them.
   std::vector<std::string> file_warnings;
+
+  /// Whether there is validation data apart from the training data.
+  bool names_validation_data() const { return !validation_file.empty() || (dataset_name && dataset_test_split); }
+  /// Whether a run has anything to evaluate on.
+  bool evaluates() const { return names_validation_data() || validation_split > 0 || !task.is_language_model; }
 
   /// Opens a message about a key: "sft.yaml:7: max_length", or the bare key if it was not set.
   std::string where(std::string_view key) const;

@@ -133,6 +133,21 @@ Field number(double& variable, Interval interval) {
   return scalar(describe(interval), parse, print);
 }
 
+Field numbers(std::vector<double>& variable, Interval interval) {
+  const auto read = [&variable, interval](const FieldText& text) {
+    std::vector<double> values;
+    for (const std::string& item : text.items) number(values.emplace_back(), interval).read({.items = {item}});
+    variable = std::move(values);
+  };
+  const auto write = [&variable, interval] {
+    std::vector<std::string> items;
+    items.reserve(variable.size());
+    for (double value : variable) items.push_back(number(value, interval).write().front());
+    return items;
+  };
+  return {.accepts = "a list, each item " + describe(interval), .read = read, .write = write, .is_list = true};
+}
+
 Field integer(int& variable, int min, int max) { return bounded_integer(variable, min, max); }
 
 Field integer(std::int64_t& variable, std::int64_t min, std::int64_t max) {

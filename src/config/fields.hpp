@@ -44,6 +44,7 @@ namespace field {
 
 Field flag(bool& variable);
 Field number(double& variable, Interval interval);
+Field numbers(std::vector<double>& variable, Interval interval);
 Field integer(int& variable, int min, int max = std::numeric_limits<int>::max());
 Field integer(std::int64_t& variable, std::int64_t min, std::int64_t max = std::numeric_limits<int>::max());
 Field integer(std::uint64_t& variable);

@@ -25,6 +25,7 @@ constexpr Interval kNotNegative = {};
 constexpr Interval kBelowOne = {.max = 1, .excludes_max = true};
 constexpr Interval kUpToOne = {.max = 1};
 constexpr Interval kEpochs = {.max = 1e6, .excludes_min = true};
+constexpr Interval kFileWeight = {.max = 1000, .excludes_min = true};
 constexpr Interval kMinutes = {.max = 1e6};
 /// Kernels hold these in FP32, where they must stay normal numbers.
 constexpr Interval kEpsilon = {.min = 1e-30, .max = 1};
@@ -65,7 +66,8 @@ std::vector<Key> model_keys(RunConfig& c) {
   const auto no_lora = when(c.lora_r == 0, "lora_r is 0", no_text);
   return {
       {"task", task_kind(c.task),
-       "sft trains on examples, pretrain on text joined and cut into pieces of max_length, mnist on digits."},
+       "sft trains on examples, pretrain on text joined and cut into pieces of max_length, dpo on pairs of a chosen "
+       "and a rejected answer, mnist on digits."},
       {.name = "model_name_or_path",
        .field = folder_or_name(c.model_name_or_path),
        .help = "The model. A hub name is fetched into the Hugging Face cache.",
@@ -89,20 +91,59 @@ std::vector<Key> model_keys(RunConfig& c) {
       {"lora_dropout", number(c.lora_dropout, kBelowOne), "Dropout on the adapters' inputs.", no_lora},
       {"lora_target_modules", with_synonyms(names_or_all(c.lora_target_modules, "all-linear"), "all-linear", {"all"}),
        "The layers that get adapters, such as q_proj.", no_lora, "every linear layer of the blocks"},
+      {"lora_modules_to_save", names_or_all(c.lora_modules_to_save, "none"),
+       "Layers that train in full beside the adapters, such as lm_head.", no_lora, "none"},
+      {"additional_special_tokens", texts(c.additional_special_tokens),
+       "New tokens, which get the next free ids. Their rows of the embeddings and the head train, also under LoRA.",
+       no_text, "none"},
+  };
+}
+
+Field loss_type(LossType& variable) {
+  return with_synonyms(
+      choice(variable, {{"nll", LossType::Nll}, {"sigmoid", LossType::Sigmoid}, {"ipo", LossType::Ipo}}), "nll",
+      {"chunked_nll"});
+}
+
+std::vector<Key> loss_keys(RunConfig& c) {
+  return {
+      {.name = "loss_type",
+       .field = nullable(c.loss_type, loss_type),
+       .help = "nll is the cross-entropy. sigmoid and ipo are for dpo, and are as in TRL.",
+       .unset = "sigmoid for dpo, else nll"},
+      {"beta", number(c.beta, kPositive), "The higher, the closer DPO keeps the model to the one that it starts from.",
+       when(!c.task.reads_pairs, task_is(c))},
   };
 }
 
 std::vector<Key> data_keys(RunConfig& c) {
   const auto no_text = for_text_only(c);
+  const auto no_dataset = when(!c.dataset_name, "dataset_name is not set", no_text);
   return {
-      changeable({"train_file", paths(c.train_file), "The data to train on.", no_text, "required, but not for mnist"}),
+      changeable({"train_file", paths(c.train_file), "The data to train on: files, folders or globs.", no_text,
+                  "required, unless dataset_name is set or the task is mnist"}),
+      changeable({"train_file_weights", numbers(c.train_file_weights, kFileWeight),
+                  "For each item of train_file, how often its examples come in an epoch; may be a fraction.", no_text,
+                  "1 each"}),
       changeable({"validation_file", paths(c.validation_file), "The data to evaluate on.", no_text, "none"}),
+      changeable({"dataset_name", nullable(c.dataset_name, text),
+                  "A data set on the hub, in place of train_file. It is fetched into the Hugging Face cache.", no_text,
+                  "none"}),
+      changeable({"dataset_config", nullable(c.dataset_config, text), "Which of its configs to read.", no_dataset,
+                  "its default one"}),
+      changeable({"dataset_revision", text(c.dataset_revision), "Its branch, tag or commit.", no_dataset}),
+      changeable({"dataset_train_split", text(c.dataset_train_split), "Its split to train on.", no_dataset}),
+      changeable({"dataset_test_split", nullable(c.dataset_test_split, text), "Its split to evaluate on.", no_dataset,
+                  "none"}),
       changeable({"encoding", nullable(c.encoding, encoding_name),
                   "The encoding of the data files that have no byte order mark.", no_text, "UTF-8"}),
-      {"validation_split", number(c.validation_split, kBelowOne), "The share of train_file to evaluate on instead.",
-       no_text},
+      {"validation_split", number(c.validation_split, kBelowOne),
+       "The share of the training data to evaluate on instead.", no_text},
       changeable({"data_dir", nullable(c.data_dir, path), "The folder of MNIST's IDX files, plain or gzipped.",
                   when(c.task.data_key != "data_dir", task_is(c)), "downloads them"}),
+      {"chat_template",
+       choice(c.chat_template, {{"tokenizer_default", NamedTemplate::OfModel}, {"chatml", NamedTemplate::ChatMl}}),
+       "chatml is for a base model, and adds its two tokens if the tokenizer lacks them.", no_text},
       changeable({"chat_template_path", nullable(c.chat_template_path, path), "A Jinja file that formats chats.",
                   no_text, "the model's"}),
       changeable({"chat_template_kwargs", mapping(c.chat_template_kwargs),
@@ -138,7 +179,7 @@ std::vector<Key> schedule_keys(RunConfig& c) {
   const auto not_deepspeed = when(!is_deepspeed_schedule(schedule.type), "lr_scheduler_type is not one of DeepSpeed's");
   return {
       changeable({"per_device_train_batch_size", count_from_one(c.per_device_train_batch_size),
-                  "Examples in a micro-batch, also in evaluation. A short last batch is used."}),
+                  "Examples in a micro-batch, or pairs for dpo, also in evaluation. A short last batch is used."}),
       changeable({"gradient_accumulation_steps", integer(c.engine.gradient_accumulation_steps, 1),
                   "Micro-batches in a step."}),
       changeable({"num_train_epochs", number(c.num_train_epochs, kEpochs), "Passes over the data; may be a fraction.",
@@ -284,7 +325,8 @@ std::vector<Key> machine_keys(RunConfig& c) {
 }
 
 std::vector<Key> output_keys(RunConfig& c) {
-  const bool evaluates = !c.validation_file.empty() || c.validation_split > 0 || !c.task.is_language_model;
+  const auto no_evaluation =
+      when(!c.evaluates(), "there is no validation_file, dataset_test_split or validation_split");
   return {
       {"output_dir", output_path(c.output_dir), "Gets the model and the reports. Relative to the working directory."},
       {"overwrite_output_dir", flag(c.overwrite_output_dir),
@@ -302,8 +344,15 @@ std::vector<Key> output_keys(RunConfig& c) {
       {.name = "eval_steps",
        .field = nullable(c.eval_steps, [&c](std::int64_t& steps) { return count_or_share(steps, c.step_shares.eval); }),
        .help = "Steps between evaluations. The last step is always evaluated, and with 0 no other.",
-       .unused_because = when(!evaluates && c.eval_steps > 0, "there is no validation_file or validation_split"),
+       .unused_because = when(c.eval_steps > 0, no_evaluation),
        .unset = "each epoch"},
+      {"eval_on_start", flag(c.eval_on_start), "Also evaluates before the first step, as step 0."},
+      {"load_best_model_at_end", flag(c.load_best_model_at_end),
+       "Saves the model of the evaluation with the lowest loss, rather than that of the last step."},
+      {.name = "early_stopping_patience",
+       .field = nullable(c.early_stopping_patience, count_from_one),
+       .help = "Ends the run after this many evaluations in a row without a lower loss.",
+       .unset = "none"},
       {"save_steps", count_or_share(c.save_steps, c.step_shares.save),
        "Steps between checkpoints. The last step is a checkpoint too, unless this is 0, which turns them off."},
       {"save_minutes", number(c.save_minutes, kMinutes),
@@ -327,6 +376,7 @@ std::vector<Key> output_keys(RunConfig& c) {
 
 std::vector<KeyGroup> key_groups(RunConfig& config) {
   return {{"Model", model_keys(config)},
+          {"Loss", loss_keys(config)},
           {"Data", data_keys(config)},
           {"Steps and learning rate", schedule_keys(config)},
           {"Optimizer", optimizer_keys(config.engine)},

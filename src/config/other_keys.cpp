@@ -17,16 +17,22 @@ namespace {
 using Pair = std::pair<std::string_view, std::string_view>;
 
 constexpr auto kAliases = std::to_array<Pair>({
+    {"additional_target", "lora_modules_to_save"},
     {"base_model", "model_name_or_path"},
     {"cutoff_len", "max_length"},
+    {"dpo_beta", "beta"},
+    {"early_stopping_steps", "early_stopping_patience"},
     {"lora_rank", "lora_r"},
     {"lora_target", "lora_target_modules"},
     {"lr_scheduler", "lr_scheduler_type"},
     {"max_seq_length", "max_length"},
     {"micro_batch_size", "per_device_train_batch_size"},
+    {"modules_to_save", "lora_modules_to_save"},
     {"num_epochs", "num_train_epochs"},
     {"optimizer", "optim"},
+    {"pref_beta", "beta"},
     {"revision_of_model", "model_revision"},
+    {"rl_beta", "beta"},
     {"sample_packing", "packing"},
     {"sequence_len", "max_length"},
     {"target_modules", "lora_target_modules"},
@@ -36,13 +42,16 @@ constexpr auto kAliases = std::to_array<Pair>({
 });
 
 constexpr std::string_view kMayBeBlank =
-    "adam_beta1 adam_beta2 adam_epsilon ddp_timeout device eval_steps gradient_checkpointing logging_steps lora_alpha "
+    "adam_beta1 adam_beta2 adam_epsilon beta chat_template dataset_revision dataset_train_split ddp_timeout device "
+    "eval_on_start eval_steps gradient_checkpointing load_best_model_at_end logging_steps lora_alpha "
     "lora_dropout lora_r lora_target_modules lr_scheduler_type max_grad_norm model_revision optim packing "
     "resume_from_checkpoint save_steps save_total_limit seed validation_split warmup_ratio warmup_steps weight_decay";
 
 constexpr auto kNotesOnValues = std::to_array<Pair>({
     {"optim", "other optimizers are not supported; adamw keeps low-precision moments already, as fp8.opt_level says"},
     {"lr_scheduler_type", "other schedules are not supported"},
+    {"loss_type", "other losses are not supported"},
+    {"chat_template", "remove it to use the model's own, or name a Jinja file in 'chat_template_path'"},
     {"gradient_checkpointing", "offloading activations is not supported"},
 });
 
@@ -52,7 +61,7 @@ constexpr std::string_view kOn = "true yes on 1";
 constexpr std::string_view kWithoutEffect =
     // Reports and evaluation.
     "comet_* compute_accuracy debug disable_tqdm do_eval eval_accumulation_steps eval_batch_size eval_delay "
-    "eval_max_new_tokens eval_on_each_dataset eval_on_start eval_packing eval_sample_packing eval_table_* "
+    "eval_max_new_tokens eval_on_each_dataset eval_packing eval_sample_packing eval_table_* "
     "bf16_full_eval fp16_full_eval gradio_* hf_mlflow_log_artifacts include_effective_tokens_per_second "
     "include_num_input_tokens_seen include_tkps include_tokens_per_second log_level log_level_replica log_on_each_node "
     "logging_dir logging_first_step logging_nan_inf_filter logging_strategy mlflow_* otel_* per_device_eval_batch_size "
@@ -73,10 +82,16 @@ constexpr std::string_view kWithoutEffect =
     "fused_attn_kernel gc_steps gradient_checkpointing_kwargs liger_* local_rank lora_fan_in_fan_out lora_mlp_kernel "
     "lora_o_kernel lora_qkv_kernel sdp_attention tf32 tiled_mlp* torch_compile* torch_empty_cache_steps use_kernels "
     "use_liger use_liger_kernel use_reentrant_gc use_unsloth use_unsloth_gc use_v1_kernels xformers_attention "
+    // DPO's reference is always computed beforehand.
+    "precompute_ref_batch_size precompute_ref_log_probs "
     // Details of what another key turns on, and is refused for.
     "apollo_* badam_* bnb_4bit_* bnb_config_kwargs double_quantization freeze_trainable_* fsdp_version galore_* "
-    "greater_is_better hub_private_repo hub_revision hub_strategy loss_watchdog_patience metric_for_best_model oft_* "
-    "pissa_convert pissa_iter pref_* quantization_method quantization_type use_bnb_nested_quant";
+    "hub_private_repo hub_revision hub_strategy loss_watchdog_patience oft_* "
+    "pissa_convert pissa_iter quantization_method quantization_type use_bnb_nested_quant";
+
+/// These have no effect either, unless the run compares its evaluations, or trains on preferences.
+constexpr std::string_view kAboutTheBestModel = "greater_is_better metric_for_best_model";
+constexpr std::string_view kAboutPreferences = "pref_*";
 
 /// At these values a key asks for what ours say. It passes if they agree.
 struct Equivalent {
@@ -119,6 +134,14 @@ constexpr auto kEquivalents = std::to_array<Equivalent>({
      "remove it: the loss is the cross-entropy"},
     {"stage", "sft", [](const RunConfig& c) { return c.task.name == "sft"; }, "write 'task: sft'"},
     {"stage", "pt", [](const RunConfig& c) { return c.task.name == "pretrain"; }, "write 'task: pretrain'"},
+    {"rl stage", "dpo", [](const RunConfig& c) { return c.task.reads_pairs; }, "write 'task: dpo'"},
+    {"rl", "ipo", [](const RunConfig& c) { return c.loss_type == LossType::Ipo; },
+     "write 'task: dpo' and 'loss_type: ipo'"},
+    {"pref_loss", "sigmoid", [](const RunConfig& c) { return c.loss_type != LossType::Ipo; }, "remove 'loss_type'"},
+    {"pref_loss", "ipo", [](const RunConfig& c) { return !c.task.reads_pairs || c.loss_type == LossType::Ipo; },
+     "write 'loss_type: ipo'"},
+    {"template", "chatml", [](const RunConfig& c) { return c.chat_template == NamedTemplate::ChatMl; },
+     "write 'chat_template: chatml'"},
     {"no_cuda use_cpu", kOn, [](const RunConfig& c) { return c.runtime.device == "cpu"; }, "write 'device: cpu'"},
     {"disable_shuffling", kOn, [](const RunConfig& c) { return !c.shuffle; }, "write 'shuffle: false'"},
     {"shuffle_merged_datasets", "false no off 0", [](const RunConfig& c) { return !c.shuffle; },
@@ -132,7 +155,7 @@ constexpr auto kEquivalents = std::to_array<Equivalent>({
     {"eval_strategy evaluation_strategy", "epoch", [](const RunConfig& c) { return !c.eval_steps; },
      "remove 'eval_steps', and each epoch is evaluated"},
     {"eval_strategy evaluation_strategy", "no false",
-     [](const RunConfig& c) { return c.eval_steps == 0 || (c.validation_file.empty() && c.validation_split == 0); },
+     [](const RunConfig& c) { return c.eval_steps == 0 || !c.evaluates(); },
      "write 'eval_steps: 0', which evaluates only the last step"},
     {"save_strategy", "steps", [](const RunConfig& c) { return c.save_steps > 0; }, "set 'save_steps' above 0"},
     {"save_strategy", "no false", [](const RunConfig& c) { return c.save_steps == 0; },
@@ -148,12 +171,11 @@ struct UnsupportedKey {
 
 constexpr auto kUnsupportedKeys = std::to_array<UnsupportedKey>({
     // Data.
-    {"dataset dataset_mixer dataset_mixture dataset_name datasets tokenized_path",
-     "name local files in 'train_file'; their format is told from their keys"},
-    {"pretraining_dataset", "name local files in 'train_file', with 'task: pretrain'"},
-    {"eval_dataset test_datasets", "name local files in 'validation_file'"},
-    {"dataset_config dataset_configs dataset_dir dataset_splits dataset_test_split dataset_train_split",
-     "'train_file' and 'validation_file' name the files themselves"},
+    {"dataset dataset_mixer dataset_mixture datasets tokenized_path",
+     "name a hub data set in 'dataset_name', or local files in 'train_file'; the format is told from the rows' keys"},
+    {"pretraining_dataset", "set 'dataset_name' or 'train_file', with 'task: pretrain'"},
+    {"eval_dataset test_datasets", "set 'dataset_test_split' or 'validation_file'"},
+    {"dataset_configs dataset_dir dataset_splits", "see 'dataset_config', 'dataset_train_split' and 'train_file'"},
     {"dataset_text_field text_column", "rows are read from 'text', or from 'prompt_column' and 'completion_column'",
      "text"},
     {"max_samples max_train_samples max_eval_samples", "shorten the file, or the run with 'max_steps'"},
@@ -164,12 +186,13 @@ constexpr auto kUnsupportedKeys = std::to_array<UnsupportedKey>({
      "remove it: completions and all assistant turns are trained, prompts not"},
     {"roles_to_train", "only assistant turns are trained", "assistant gpt"},
     {"train_on_eos train_on_eot", "the token that ends a trained turn is trained", "turn"},
-    {"chat_template chat_template_jinja template",
-     "remove it to use the model's own, or name a Jinja file in 'chat_template_path'", "tokenizer_default"},
+    {"chat_template_jinja template", "remove it to use the model's own, or name a Jinja file in 'chat_template_path'",
+     "tokenizer_default"},
     {"enable_thinking", "set it under 'chat_template_kwargs'", ""},
     {"default_system default_system_message", "give the rows a system turn"},
-    {"add_special_tokens add_tokens added_tokens_overrides eos_token eot_tokens resize_token_embeddings_to_32x "
-     "resize_vocab special_tokens special_tokens.* tokenizer_config tokenizer_name_or_path tokens",
+    {"add_special_tokens add_tokens tokens", "name new tokens in 'additional_special_tokens'"},
+    {"added_tokens_overrides eos_token eot_tokens resize_token_embeddings_to_32x "
+     "resize_vocab special_tokens special_tokens.* tokenizer_config tokenizer_name_or_path",
      "the tokenizer is used as the model's folder has it; change it there"},
     {"truncation_mode", "long examples are cut at the end", "keep_start"},
     {"packing_strategy", "remove it", "bfd"},
@@ -180,14 +203,17 @@ constexpr auto kUnsupportedKeys = std::to_array<UnsupportedKey>({
     {"freeze_mm_modules freeze_multi_modal_projector freeze_vision_tower image_* processor_* video_*",
      "only text is trained"},
     // What is trained, and how.
-    {"beta dpo_* kto_* max_prompt_length orpo_alpha process_reward_model reward_model rl rl_beta stage trl",
-     "only supervised fine-tuning and pre-training are", "null none false no off"},
-    {"loss_type", "the loss is the cross-entropy", "nll chunked_nll"},
+    {"kto_* orpo_alpha process_reward_model reward_model rl stage trl",
+     "only supervised fine-tuning, pre-training and DPO are", "null none false no off"},
+    {"dpo_* label_smoothing ld_alpha pref_* reference_free rpo_alpha sync_ref_model use_weighting",
+     "remove it: DPO has only 'beta' and 'loss_type'"},
+    {"ref_model ref_model_*", "DPO's reference is the model that the run starts from"},
+    {"max_completion_length max_prompt_length", "long examples are cut at the end, at 'max_length'"},
     {"gptq gptq_* load_in_4bit load_in_8bit quantization_bit",
      "remove it: 'fp8.opt_level' and 'lora_r' save memory instead"},
     {"adapter finetuning_type", "remove it: 'lora_r' above 0 trains plain LoRA, and 0 every weight"},
     {"adapter_name_or_path lora_model_dir", "merge the adapter with 'fp8train export', and train the result"},
-    {"additional_target lora_modules_to_save lora_target_parameters loraplus_* modules_to_save peft peft_* pissa_init "
+    {"lora_target_parameters loraplus_* peft peft_* pissa_init "
      "relora* use_dora use_rslora",
      "only plain LoRA on linear layers is"},
     {"create_new_adapter lora_bias predict_with_generate s2_attention shift_attn upcast_layernorm"},
@@ -216,7 +242,8 @@ constexpr auto kUnsupportedKeys = std::to_array<UnsupportedKey>({
     {"evals_per_epoch", "remove it to evaluate each epoch, or set 'eval_steps', which also takes a share of the run",
      "0 1"},
     {"save_strategy saves_per_epoch", "replace it by 'save_steps', which also takes a share of the run"},
-    {"early_stopping_patience early_stopping_steps load_best_model_at_end", "the model of the last step is saved"},
+    {"metric_for_best_model", "remove it: evaluations are compared by their loss", "loss eval_loss"},
+    {"greater_is_better", "remove it: evaluations are compared by their loss"},
     {"save_only_model", "remove it: a checkpoint holds all that a run needs to resume"},
     {"save_first_step save_on_each_node"},
     {"hub_always_push hub_model_id push_to_hub", "remove it, and upload 'output_dir' afterwards"},
@@ -303,7 +330,10 @@ KeyStatus check_other_key(std::string_view name, std::span<const std::string> it
     if (rule.is_met(config)) return {Met};
     return {Refused, fmt::format("'{}' is not what this run would do; {}", with_value(name, items), rule.advice)};
   }
-  if (is_listed(name, kWithoutEffect)) return {are_listed(items, kOff) ? Met : WithoutEffect};
+  const bool compares_evaluations = config.load_best_model_at_end || config.early_stopping_patience;
+  if (is_listed(name, kWithoutEffect) || (!compares_evaluations && is_listed(name, kAboutTheBestModel)) ||
+      (!config.task.reads_pairs && is_listed(name, kAboutPreferences)))
+    return {are_listed(items, kOff) ? Met : WithoutEffect};
   for (const UnsupportedKey& rule : kUnsupportedKeys) {
     if (!is_listed(name, rule.names)) continue;
     if (are_listed(items, "null") || are_listed(items, rule.neutral)) return {Met};

@@ -19,6 +19,7 @@ struct TaskKind {
   bool is_language_model = true;
   bool can_pack = false;                     ///< It reads the key `packing`.
   bool joins_rows = false;                   ///< Into one text, which is cut into examples of max_length.
+  bool reads_pairs = false;                  ///< Each row gives two examples: the chosen answer, then the rejected one.
   std::string_view data_key = "train_file";  ///< Names the training data.
   std::string_view unit = "tokens";          ///< What the reports count.
 

@@ -34,18 +34,18 @@ class ExampleSink {
   ExampleSink(const DatasetOptions& options, TokenFileWriter& writer) : options_(options), writer_(writer) {}
 
   void add(std::vector<Example>& row) {
+    if (options_.pairs) {
+      add_pair(row.at(0), row.at(1));
+      return;
+    }
     const std::int64_t used_before = counts_.used;
     for (Example& example : row) {
       if (options_.join_rows) {
         join(example);
-        continue;
+      } else {
+        const bool is_truncated = cut(example);
+        write(example, {.is_truncated = is_truncated, .continues_row = counts_.used > used_before});
       }
-      const bool is_truncated = std::ssize(example.input_ids) > options_.max_length;
-      if (is_truncated) {
-        example.input_ids.resize(options_.max_length);
-        example.labels.resize(options_.max_length);
-      }
-      write(example, {.is_truncated = is_truncated, .continues_row = counts_.used > used_before});
     }
   }
 
@@ -55,6 +55,23 @@ class ExampleSink {
   }
 
  private:
+  /// Returns whether the example was too long.
+  bool cut(Example& example) const {
+    if (std::ssize(example.input_ids) <= options_.max_length) return false;
+    example.input_ids.resize(options_.max_length);
+    example.labels.resize(options_.max_length);
+    return true;
+  }
+
+  /// Both sides are kept, or neither. Sides that do not differ within max_length state no preference.
+  void add_pair(Example& chosen, Example& rejected) {
+    const bool is_chosen_cut = cut(chosen);
+    const bool is_truncated = cut(rejected) || is_chosen_cut;
+    if (chosen.targets() == 0 || rejected.targets() == 0 || chosen == rejected) chosen = rejected = {};
+    write(chosen, {.is_truncated = is_truncated});
+    write(rejected, {.is_truncated = is_truncated, .continues_row = true});
+  }
+
   void join(const Example& row) {
     for (std::int64_t begin = 0, end = 0; begin < std::ssize(row.input_ids); begin = end) {
       end = std::min(std::ssize(row.input_ids), begin + options_.max_length - std::ssize(piece_.input_ids));
@@ -227,10 +244,10 @@ std::string stamp_of(const fs::path& path) {
 /// Covers all that decides the tokens and the warnings. Two builds of one version may differ, so the program counts.
 std::uint64_t cache_key(std::span<const fs::path> files, const DatasetOptions& options) {
   std::uint64_t key = 0;
-  for (const std::string& part :
-       {std::string(FP8TRAIN_VERSION), stamp_of("/proc/self/exe"), options.prompt_column, options.completion_column,
-        options.encoding,
-        fmt::format("{} {} {} {}", options.vocab_size, options.max_length, options.join_rows, files.size())})
+  for (const std::string& part : {std::string(FP8TRAIN_VERSION), stamp_of("/proc/self/exe"), options.prompt_column,
+                                  options.completion_column, options.encoding,
+                                  fmt::format("{} {} {} {} {}", options.vocab_size, options.max_length,
+                                              options.join_rows, options.pairs, files.size())})
     key = data::hash_after(key, part);
   for (const fs::path& file : files) key = hash_file_after(data::hash_after(key, file.string()), file);
   for (const fs::path& file : options.tokenizer_files)

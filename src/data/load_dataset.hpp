@@ -28,6 +28,8 @@ struct DatasetOptions {
   std::int64_t max_length = 0;
   /// Joins all rows, and cuts the result into examples of max_length.
   bool join_rows = false;
+  /// Rows are preference data. Each gives two examples, the chosen and then the rejected, which the counts count alike.
+  bool pairs = false;
   /// Other names for the `prompt` and `completion` keys. Empty keeps the usual name.
   std::string prompt_column;
   std::string completion_column;

@@ -175,6 +175,7 @@ LoadedDataset Inputs::load(Split split) {
        .vocab_size = model_config_.vocab_size,
        .max_length = max_length_,
        .join_rows = config_.task.joins_rows,
+       .pairs = config_.task.reads_pairs,
        .prompt_column = config_.prompt_column.value_or(""),
        .completion_column = config_.completion_column.value_or(""),
        .encoding = config_.encoding.value_or(""),
