@@ -48,6 +48,9 @@ std::string shown(const trainer::Answer& answer) {
 }  // namespace
 
 std::string scores(const trainer::EvaluationResult& result) {
+  if (const auto margin = result.metrics.find("rewards/margins"); margin != result.metrics.end())
+    return fmt::format("loss {:.4f}, reward accuracy {:.1f}%, reward margin {:.3f}", result.loss,
+                       100 * result.metrics.at("rewards/accuracies"), margin->second);
   if (const auto accuracy = result.accuracy())
     return fmt::format("loss {:.4f}, accuracy {:.2f}%", result.loss, 100 * *accuracy);
   return fmt::format("loss {:.4f}, perplexity {:.2f}", result.loss, result.perplexity());

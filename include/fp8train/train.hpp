@@ -15,7 +15,7 @@ namespace fp8train {
 struct EvaluationReport {
   std::int64_t step = 0;           ///< The steps before it.
   double loss = 0;                 ///< The mean over all targets of the validation data.
-  std::optional<double> accuracy;  ///< From 0 to 1, for `task: mnist`.
+  std::optional<double> accuracy;  ///< From 0 to 1, for `task: mnist`. For `task: dpo`, the reward accuracy.
 };
 
 /// How a job reports its progress. Any may be empty. All but the last are called on rank 0 alone. Each text

@@ -8,6 +8,7 @@
 #define FP8TRAIN_TASKS(TASK)                                         \
   TASK(open_next_token_task, .name = "sft", .can_pack = true)        \
   TASK(open_next_token_task, .name = "pretrain", .joins_rows = true) \
+  TASK(open_dpo_task, .name = "dpo", .reads_pairs = true)            \
   TASK(open_mnist_task, .name = "mnist", .is_language_model = false, .data_key = "data_dir", .unit = "images")
 
 namespace fp8train {

@@ -375,7 +375,7 @@ EncodedRow encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder)
 EncodedRow encode_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
   std::string request = row.text(keys.first);
   for (const std::string_view key : {"input", "context"}) {
-    if (row.is_filled(key)) request += "\n\n" + row.text(key);
+    if (key != keys.first && row.is_filled(key)) request += "\n\n" + row.text(key);
   }
   Chat chat(row);
   chat.add_history();

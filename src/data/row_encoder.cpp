@@ -39,8 +39,8 @@ void refuse_other_task(const Row& row, std::string_view answer_key) {
       (answer.empty() && row.has("chosen") && row.has("messages") && *row.peek("chosen") == *row.peek("messages"));
   if (!trains_chosen && row.has_items("chosen") && row.has_items("rejected"))
     row.reject(
-        "'chosen' and 'rejected' make this preference data (DPO), which is not supported; to train on the chosen "
-        "answers, set completion_column to chosen, and prompt_column to the key that holds the request");
+        "'chosen' and 'rejected' make this preference data (DPO); set task to dpo, or to train on the chosen "
+        "answers alone, set completion_column to chosen, and prompt_column to the key that holds the request");
 }
 
 struct Format {
@@ -122,6 +122,8 @@ void refuse_media(const Row& row) {
 
 EncodedRow RowEncoder::encode(Record record, std::string_view file) {
   const RowPlace place{.file = file, .line = record.line};
+  if (options_.pairs && std::holds_alternative<Passage>(record.content))
+    place.reject(fmt::format("this is plain text, but task dpo needs rows with {}", needed_keys()));
   EncodedRow encoded;
   if (const auto* passage = std::get_if<Passage>(&record.content)) encoded = encode_passage(*passage, place, *this);
   if (const auto* json = std::get_if<JsonText>(&record.content)) encoded = encode_by_format(Row(*json, place));
@@ -131,6 +133,7 @@ EncodedRow RowEncoder::encode(Record record, std::string_view file) {
 }
 
 EncodedRow RowEncoder::encode_by_format(const Row& row) {
+  if (options_.pairs) return encode_preference_row(row, *this);
   // Named columns bind every row. Otherwise a misspelt name would quietly train on some other key.
   const std::optional<FormatKeys> named = named_columns();
   const Format chosen_by_name{.keys = named.value_or(FormatKeys()), .encode = encode_completion_row};
@@ -162,12 +165,14 @@ bool RowEncoder::knows_columns(std::span<const std::string> names) const {
   const auto has = [&](std::string_view key) {
     return key.empty() || std::ranges::count(names, ascii::lower(key), ascii::lower) > 0;
   };
+  if (options_.pairs) return has("chosen") && has("rejected");
   if (const auto keys = named_columns()) return has(keys->first) && has(keys->second);
   return std::ranges::any_of(kFormats,
                              [&](const Format& format) { return has(format.keys.first) && has(format.keys.second); });
 }
 
 std::string RowEncoder::needed_keys() const {
+  if (options_.pairs) return describe({"chosen", "rejected"});
   if (const auto keys = named_columns()) return describe(*keys);
   std::string text;
   for (const Format& format : kFormats) text += (text.empty() ? "" : ", or ") + describe(format.keys);

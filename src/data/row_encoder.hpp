@@ -94,6 +94,8 @@ EncodedRow encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& en
 EncodedRow encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 /// Any `history`, then one turn of the user, with any `input` or `context`, and one of the assistant.
 EncodedRow encode_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+/// Two examples, of the chosen answer and of the rejected one, each as a prompt and its completion would give it.
+EncodedRow encode_preference_row(const Row& row, RowEncoder& encoder);
 
 /// Whether a prompt and a completion are a conversation: either holds messages, or the row has a key for what only a
 /// chat template can place, such as `system`. That may be empty, so that all rows of a table have one format.

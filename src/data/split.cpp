@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -38,6 +39,22 @@ Groups group_rows(const Dataset& examples) {
   return groups;
 }
 
+/// Pairs are in one group if they have the same prompt, whose hash then stands for both answers. Data sets often
+/// compare each answer to a prompt with several others.
+Groups group_pairs(const Dataset& examples) {
+  Groups groups;
+  std::unordered_map<std::uint64_t, std::int64_t> by_hash;
+  for (std::int64_t first = 0; first < examples.example_count(); first += 2) {
+    auto [prompt, labels] = examples.example(first);
+    prompt.resize(std::ranges::find_if(labels, [](TokenId label) { return label != kIgnoreLabel; }) - labels.begin());
+    const std::uint64_t hash = data::hash_after(0, prompt);
+    groups.hashes.resize(first + 2, hash);
+    groups.numbers.resize(first + 2, by_hash.try_emplace(hash, std::ssize(by_hash)).first->second);
+  }
+  groups.count = std::ssize(by_hash);
+  return groups;
+}
+
 /// Each is taken with the chance of those still needed among those still to come.
 std::vector<bool> choose(std::int64_t count, std::int64_t total, std::uint64_t seed) {
   const RandomKey key = RandomKey{seed}.with(RandomUse::DataOrder).with(kSplitStream);
@@ -51,8 +68,8 @@ std::vector<bool> choose(std::int64_t count, std::int64_t total, std::uint64_t s
 
 }  // namespace
 
-Datasets hold_out(const LoadedDataset& all, double fraction, std::uint64_t seed) {
-  const auto [hashes, groups, total] = group_rows(all.examples);
+Datasets hold_out(const LoadedDataset& all, double fraction, std::uint64_t seed, bool pairs) {
+  const auto [hashes, groups, total] = pairs ? group_pairs(all.examples) : group_rows(all.examples);
   if (total < 2) return {.train = all};
   const std::vector<bool> is_held =
       choose(std::clamp<std::int64_t>(std::llround(fraction * static_cast<double>(total)), 1, total - 1), total, seed);
@@ -78,6 +95,16 @@ Datasets hold_out(const LoadedDataset& all, double fraction, std::uint64_t seed)
   parts.validation->examples = all.examples.select(std::move(held));
   parts.validation->counts = {.read = count, .used = count, .truncated = truncated};
   return parts;
+}
+
+void group_into_pairs(LoadedDataset& data) {
+  std::vector<std::int64_t> examples(data.examples.example_count());
+  std::iota(examples.begin(), examples.end(), 0);
+  std::vector<std::int64_t> row_starts;
+  for (std::int64_t start = 0; start <= std::ssize(examples); start += 2) row_starts.push_back(start);
+  data.examples = data.examples.select(std::move(examples), std::move(row_starts));
+  for (std::int64_t* count : {&data.counts.read, &data.counts.used, &data.counts.dropped, &data.counts.truncated})
+    *count /= 2;
 }
 
 }  // namespace fp8train

@@ -128,6 +128,7 @@ std::string key_figures(const Page& page) {
   add_last("Last training loss", "loss", Notation::Plain);
   add_last("Validation loss", "eval_loss", Notation::Plain);
   add_last("Accuracy", "eval_accuracy", Notation::Percent);
+  add_last("Reward accuracy", "eval_rewards/accuracies", Notation::Percent);
   if (const Trace* speed = find(page.traces, "tokens_per_second"))
     html += term(fmt::format("Typical {}/s", page.run.unit), shown(typical(*speed), Notation::Plain, 3));
   if (const Trace* memory = find(page.traces, "memory_bytes"))
@@ -166,6 +167,12 @@ std::string training_section(const Page& page) {
        {.title = "Validation accuracy",
         .curves = {{.trace = trace("eval_accuracy"), .second_colour = true}},
         .notation = Notation::Percent,
+        .range = Range::Fitted},
+       {.title = "Reward accuracy",
+        .curves = {{"training", trace("rewards/accuracies")}, {"validation", trace("eval_rewards/accuracies"), true}},
+        .notation = Notation::Percent},
+       {.title = "Rewards",
+        .curves = {{"chosen", trace("rewards/chosen")}, {"rejected", trace("rewards/rejected"), true}},
         .range = Range::Fitted},
        {.title = "Learning rate", .curves = {{.trace = trace("learning_rate")}}},
        {.title = "Gradient norm, before clipping", .curves = {{.trace = trace("grad_norm")}}, .range = Range::Fitted},

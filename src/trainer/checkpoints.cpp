@@ -30,17 +30,24 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefix = "checkpoint-";
 
 Attachments to_attachments(const SavedRun& run) {
-  const Json state = {{"version", kVersion},
-                      {"step", run.progress.step},
-                      {"skipped_steps", run.progress.skipped_steps},
-                      {"num_tokens", run.progress.num_tokens},
-                      {"train_seconds", run.progress.seconds},
-                      {"date", run.identity.date},
-                      {"commit", run.identity.commit},
-                      {"data_rules", run.identity.data_rules},
-                      {"model_config", parse_json(run.identity.model_keys, kStateFile)},
-                      {"data_fingerprint", run.identity.data_fingerprint},
-                      {"global_batch_size", run.identity.global_batch_size}};
+  Json state = {{"version", kVersion},
+                {"step", run.progress.step},
+                {"skipped_steps", run.progress.skipped_steps},
+                {"num_tokens", run.progress.num_tokens},
+                {"train_seconds", run.progress.seconds},
+                {"date", run.identity.date},
+                {"commit", run.identity.commit},
+                {"data_rules", run.identity.data_rules},
+                {"model_config", parse_json(run.identity.model_keys, kStateFile)},
+                {"data_fingerprint", run.identity.data_fingerprint},
+                {"global_batch_size", run.identity.global_batch_size}};
+  if (const BestEvaluation& best = run.progress.best; best.last_step > 0) {
+    state["best"] = {{"step", best.step},
+                     {"eval_loss", best.loss},
+                     {"later_evaluations", best.later},
+                     {"last_step", best.last_step},
+                     {"data_fingerprint", run.identity.validation_fingerprint}};
+  }
   return {{kStateFile, state.dump(2) + '\n'}, {kConfigFile, run.identity.config}};
 }
 
@@ -79,18 +86,28 @@ SavedRun read_saved_run(const std::filesystem::path& checkpoint) {
   const JsonFields state(json, where);
   if (const auto version = state.get<std::int64_t>("version"); version != kVersion)
     fail<InputError>("{} has version {}, but this fp8train reads {}; use a newer one", where, version, kVersion);
-  return {.identity = {.config = attachments.at(kConfigFile),
-                       .model_keys = state.object("model_config").json().dump(),
-                       .data_fingerprint = state.get<std::string>("data_fingerprint"),
-                       .global_batch_size = count_in(state, "global_batch_size"),
-                       .date = state.get<std::string>("date"),
-                       .commit = state.get_or<std::string>("commit", ""),
-                       .data_rules = state.get_or<std::int64_t>("data_rules", 1)},
-          .progress = {.step = count_in(state, "step"),
-                       .skipped_steps = count_in(state, "skipped_steps"),
-                       .num_tokens = count_in(state, "num_tokens"),
-                       .seconds = state.get<double>("train_seconds")}};
+  SavedRun run = {.identity = {.config = attachments.at(kConfigFile),
+                               .model_keys = state.object("model_config").json().dump(),
+                               .data_fingerprint = state.get<std::string>("data_fingerprint"),
+                               .global_batch_size = count_in(state, "global_batch_size"),
+                               .date = state.get<std::string>("date"),
+                               .commit = state.get_or<std::string>("commit", ""),
+                               .data_rules = state.get_or<std::int64_t>("data_rules", 1)},
+                  .progress = {.step = count_in(state, "step"),
+                               .skipped_steps = count_in(state, "skipped_steps"),
+                               .num_tokens = count_in(state, "num_tokens"),
+                               .seconds = state.get<double>("train_seconds")}};
+  if (!json.contains("best")) return run;
+  const JsonFields best = state.object("best");
+  run.identity.validation_fingerprint = best.get<std::string>("data_fingerprint");
+  run.progress.best = {.step = count_in(best, "step"),
+                       .loss = best.get<double>("eval_loss"),
+                       .later = count_in(best, "later_evaluations"),
+                       .last_step = count_in(best, "last_step")};
+  return run;
 }
+
+fs::path checkpoint_folder(const fs::path& output_dir, std::int64_t step) { return output_dir / name_of(step); }
 
 std::vector<NumberedFolder> list_checkpoints(const fs::path& output_dir) {
   std::vector<NumberedFolder> folders;
@@ -133,7 +150,8 @@ void check_room_for_checkpoints(const RunConfig& config, const PendingSaves& pen
   // The oldest goes only once the newest is complete, and at the end the model too.
   const std::int64_t more = config.save_total_limit == 0
                                 ? pending.checkpoints
-                                : std::min(pending.checkpoints, config.save_total_limit + 1 - present);
+                                : std::min(pending.checkpoints, config.save_total_limit + 1 - present) +
+                                      (config.load_best_model_at_end ? 1 : 0);
   const double needed =
       static_cast<double>(more) * static_cast<double>(each) + static_cast<double>(pending.model_bytes);
   if (needed <= static_cast<double>(*room)) return;
@@ -151,18 +169,20 @@ std::optional<Seconds> time_until_next_save(const RunConfig& config, Seconds att
 }
 
 CheckpointWriter::CheckpointWriter(RunConfig config, RunIdentity identity, const Attachments& attachments,
-                                   std::int64_t saved_step, const Runtime& runtime, Observer& observer)
+                                   std::int64_t saved_step, const Runtime& runtime, Observer& observer,
+                                   Stopwatch unsaved_work)
     : config_(std::move(config)),
       identity_(std::move(identity)),
       attachments_(attachments),
       runtime_(runtime),
       observer_(observer),
       saved_step_(saved_step),
+      since_attempt_(unsaved_work),
       pause_(time_until_next_save(config_, {}, /*attempt_failed=*/false)) {}
 
 void CheckpointWriter::save(const Engine& engine, const RunProgress& progress, Retention retention) {
   if (progress.step != saved_step_) {
-    const fs::path folder = config_.output_dir / name_of(progress.step);
+    const fs::path folder = checkpoint_folder(config_.output_dir, progress.step);
     Attachments attachments = attachments_;
     attachments.merge(to_attachments({.identity = identity_, .progress = progress}));
     observer_.on_progress("saving a checkpoint", 0, 1);
@@ -185,14 +205,17 @@ void CheckpointWriter::save(const Engine& engine, const RunProgress& progress, R
 }
 
 void CheckpointWriter::remove_older() {
-  while (!interim_steps_.empty() && interim_steps_.front() < saved_step_) {
-    remove(interim_steps_.front());
-    interim_steps_.erase(interim_steps_.begin());
-  }
+  const auto is_needless = [this](std::int64_t step) { return step < saved_step_ && step != pinned_step_; };
+  for (const std::int64_t step : interim_steps_)
+    if (is_needless(step)) remove(step);
+  std::erase_if(interim_steps_, is_needless);
   if (config_.save_total_limit > 0) keep_newest(config_.save_total_limit);
 }
 
-void CheckpointWriter::remove_newest() { remove(std::exchange(saved_step_, 0)); }
+void CheckpointWriter::remove_interim() {
+  for (const std::int64_t step : std::exchange(interim_steps_, {})) remove(step);
+  remove_older();
+}
 
 void CheckpointWriter::make_room() {
   if (config_.save_total_limit > 0) keep_newest(std::max<std::int64_t>(config_.save_total_limit - 1, 1));
@@ -220,14 +243,17 @@ void CheckpointWriter::retry_on_full_disk(const std::function<void()>& save) {
 void CheckpointWriter::keep_newest(std::int64_t count) const try {
   if (runtime_.rank() != 0) return;
   for (const NumberedFolder& old : list_checkpoints(config_.output_dir)) {
-    if (old.step <= saved_step_ && is_ours(old.path) && --count < 0) remove(old.step);
+    // One that is there only as the best takes no other's place.
+    const bool is_extra = old.step == pinned_step_ && std::ranges::count(interim_steps_, old.step) > 0;
+    if (old.step > saved_step_ || !is_ours(old.path) || is_extra) continue;
+    if (--count < 0 && old.step != pinned_step_) remove(old.step);
   }
 } catch (const Error& error) {
   observer_.on_warning(error.what());
 }
 
 void CheckpointWriter::remove(std::int64_t step) const try {
-  if (runtime_.rank() == 0) remove_checkpoint(config_.output_dir / name_of(step));
+  if (runtime_.rank() == 0) remove_checkpoint(checkpoint_folder(config_.output_dir, step));
 } catch (const Error& error) {
   observer_.on_warning(error.what());  // One checkpoint too many is no reason to stop training.
 }

@@ -16,12 +16,22 @@
 
 namespace fp8train::trainer {
 
+/// The evaluation with the lowest loss so far, if the run compares them. That of step 0 is never among them.
+struct BestEvaluation {
+  std::int64_t step = 0;  ///< 0 if there is none.
+  double loss = 0;
+  std::int64_t later = 0;      ///< The evaluations since.
+  std::int64_t last_step = 0;  ///< Of the last one that was compared.
+};
+
 /// How far a run has got, over all ranks and all the processes that have worked on it.
 struct RunProgress {
   std::int64_t step = 0;
   std::int64_t skipped_steps = 0;
   std::int64_t num_tokens = 0;
   double seconds = 0;  ///< Spent in steps.
+  BestEvaluation best;
+  bool stopped_early = false;  ///< By early_stopping_patience. Only a summary records it.
 };
 
 /// Rises when a release makes other examples of the same rows, so that a checkpoint's fingerprint may no longer match.
@@ -36,6 +46,7 @@ struct RunIdentity {
   std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
   std::string commit;  ///< Of a model on the hub, whose branch may have moved since.
   std::int64_t data_rules = kDataRules;
+  std::string validation_fingerprint;  ///< Only losses on the same data can be compared.
 };
 
 struct SavedRun {
@@ -51,6 +62,8 @@ struct NumberedFolder {
   std::int64_t step = 0;
   std::filesystem::path path;
 };
+
+std::filesystem::path checkpoint_folder(const std::filesystem::path& output_dir, std::int64_t step);
 
 /// Newest first. It goes by their names alone, so they may be damaged or another program's.
 std::vector<NumberedFolder> list_checkpoints(const std::filesystem::path& output_dir);
@@ -83,21 +96,24 @@ enum class Retention : std::uint8_t {
 /// Saves a run's checkpoints, and removes the old ones. The members that are not const are collective.
 class CheckpointWriter {
  public:
-  /// `attachments` are the model's, and `saved_step` is that of the newest checkpoint in output_dir, or 0. What it is
-  /// given by reference must outlive it.
+  /// `attachments` are the task's, and `saved_step` is that of the newest checkpoint in output_dir, or 0. The clock
+  /// runs from `unsaved_work`. What it is given by reference must outlive it.
   CheckpointWriter(RunConfig config, RunIdentity identity, const Attachments& attachments, std::int64_t saved_step,
-                   const Runtime& runtime, Observer& observer);
+                   const Runtime& runtime, Observer& observer, Stopwatch unsaved_work = {});
 
   std::int64_t saved_step() const { return saved_step_; }
+  bool is_interim() const { return !interim_steps_.empty() && interim_steps_.back() == saved_step_; }
   /// Whether this rank's clock asks for a checkpoint.
   bool is_overdue() const { return pause_ && since_attempt_.elapsed() >= *pause_; }
 
   /// Does nothing if the step is saved already.
   void save(const Engine& engine, const RunProgress& progress, Retention retention);
+  /// Keeps this step's checkpoint whatever save_total_limit says, in place of the one that was kept so. 0 keeps none.
+  void pin(std::int64_t step) { pinned_step_ = step; }
   /// Removes the checkpoints that the newest one makes needless.
   void remove_older();
-  /// Removes the newest, whose weights are safe elsewhere.
-  void remove_newest();
+  /// The same, and all interim ones, even the newest and the pinned one: the weights that matter are safe elsewhere.
+  void remove_interim();
 
   /// Repeats a collective `save` while the disk is full, for ten minutes. For when the weights are about to be lost.
   void retry_on_full_disk(const std::function<void()>& save);
@@ -114,6 +130,7 @@ class CheckpointWriter {
   const Runtime& runtime_;
   Observer& observer_;
   std::int64_t saved_step_;
+  std::int64_t pinned_step_ = 0;
   std::vector<std::int64_t> interim_steps_;
   Stopwatch since_attempt_;
   std::optional<Seconds> pause_;

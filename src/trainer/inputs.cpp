@@ -146,7 +146,7 @@ LoadedDataset Inputs::dataset(Split split) {
 Datasets Inputs::load_train_file() {
   LoadedDataset all = load(Split::Train);
   if (!holds_out(config_)) return {.train = std::move(all)};
-  Datasets sets = hold_out(all, config_.validation_split, config_.engine.seed);
+  Datasets sets = hold_out(all, config_.validation_split, config_.engine.seed, config_.task.reads_pairs);
   if (!sets.validation)
     fail<InputError>("{} needs two examples or more from different rows, but train_file has one, or only repeats of it",
                      config_.where("validation_split"));

@@ -20,12 +20,19 @@ enum class Next : std::uint8_t { Train, Save, Stop };
 
 }  // namespace
 
-Loop::Loop(const LoopParts& parts, const RunProgress& start) : parts_(parts), progress_(start), logged_(start) {}
+Loop::Loop(const LoopParts& parts, const RunProgress& start) : parts_(parts), progress_(start), logged_(start) {
+  if (parts_.config.load_best_model_at_end) parts_.checkpoints.pin(progress_.best.step);
+}
 
-bool Loop::run() try {
+bool Loop::run(std::int64_t last_logged) try {
   const RunPlan& plan = parts_.plan;
+  if (progress_.step > 0) {
+    evaluate_if_due(/*is_logged=*/last_logged >= progress_.step);  // Its checkpoint came before it.
+  } else if (plan.evaluates_start && parts_.task.data->info().validation_rows > 0) {
+    parts_.log.add_evaluation(0, evaluate());
+  }
   parts_.observer.on_start();
-  while (progress_.step < plan.total_steps) {
+  while (progress_.step < plan.total_steps && !progress_.stopped_early) {
     const StepReport report = take_step();
     record(report);
     const Next mine = parts_.observer.should_stop()     ? Next::Stop
@@ -39,7 +46,7 @@ bool Loop::run() try {
       return false;
     }
     if (progress_.step < plan.total_steps) save_if_due(report, next == Next::Save);
-    if (plan.evaluates_midway(progress_.step)) evaluate();
+    evaluate_if_due(/*is_logged=*/false);
   }
   return true;
 } catch (const std::exception& error) {
@@ -122,19 +129,76 @@ void Loop::save_before_exit() {
 
 void Loop::save_after_failure(const std::exception& cause) try {
   const bool has_waited = dynamic_cast<const DiskFullError*>(&cause) != nullptr;
-  if (has_waited || progress_.step == progress_.skipped_steps) return;
+  if (has_waited || loaded_step_ || progress_.step == progress_.skipped_steps) return;
   parts_.engine.zero_grad();
   save_before_exit();
 } catch (const Error& error) {
   parts_.observer.on_warning(fmt::format("the weights of step {} are lost: {}", progress_.step, error.what()));
 }
 
-void Loop::evaluate() {
-  if (parts_.task.data->info().validation_rows == 0) return;
-  parts_.log.add_evaluation(progress_.step,
-                            trainer::evaluate(parts_.runtime, parts_.task, parts_.engine,
-                                              parts_.config.per_device_train_batch_size, parts_.observer));
-  has_evaluated_ = true;
+EvaluationResult Loop::evaluate() {
+  return trainer::evaluate(parts_.runtime, parts_.task, parts_.engine, parts_.config.per_device_train_batch_size,
+                           parts_.observer);
+}
+
+void Loop::evaluate_if_due(bool is_logged) {
+  const RunConfig& config = parts_.config;
+  const std::int64_t step = progress_.step;
+  const bool is_last = step == parts_.plan.total_steps;
+  const bool is_due = parts_.plan.evaluates_midway(step) || (is_last && config.load_best_model_at_end);
+  if (!is_due || parts_.task.data->info().validation_rows == 0) return;
+
+  const bool compares = config.load_best_model_at_end || config.early_stopping_patience;
+  const bool must_compare = compares && progress_.best.last_step < step;
+  std::optional<EvaluationResult> result;
+  if (must_compare || !is_logged) {
+    result = evaluate();
+    has_evaluated_ = true;
+  }
+  if (must_compare) compare(result->loss);
+  const BestEvaluation& best = progress_.best;
+  progress_.stopped_early = !is_last && config.early_stopping_patience && best.later >= *config.early_stopping_patience;
+
+  // The line of weights that become the result is that of the saved file.
+  const bool is_result =
+      (is_last || progress_.stopped_early) && (!config.load_best_model_at_end || best.step == step || best.step == 0);
+  if (!is_logged && !is_result) parts_.log.add_evaluation(step, *result);
+  if (progress_.stopped_early)
+    parts_.observer.on_info(fmt::format("stopping early, at step {}: no lower validation loss in {}", step,
+                                        counted(best.later, "evaluation")));
+}
+
+void Loop::compare(double loss) {
+  BestEvaluation& best = progress_.best;
+  best.last_step = progress_.step;
+  if (!std::isfinite(loss) || (best.step > 0 && loss >= best.loss)) {
+    ++best.later;
+    return;
+  }
+  best.later = 0;
+  const BestEvaluation earlier = best;
+  best.step = progress_.step;
+  best.loss = loss;
+  if (!parts_.config.load_best_model_at_end) return;
+  // The last step's weights stay in the Engine, and save_result() decides on their checkpoint.
+  const bool is_safe = progress_.step == parts_.plan.total_steps || parts_.checkpoints.saved_step() == progress_.step ||
+                       try_to_save(Retention::Interim);
+  if (!is_safe) best = earlier;
+  parts_.checkpoints.pin(best.step);
+  if (is_safe && progress_.step < parts_.plan.total_steps) parts_.checkpoints.remove_older();
+}
+
+void Loop::load_best_model() {
+  const BestEvaluation& best = progress_.best;
+  if (!parts_.config.load_best_model_at_end || best.step == 0 || best.step == progress_.step) return;
+  try {
+    parts_.engine.load(checkpoint_folder(parts_.config.output_dir, best.step));
+    loaded_step_ = best.step;
+    parts_.observer.on_info(
+        fmt::format("the best model is that of step {}, with validation loss {:.4f}", best.step, best.loss));
+  } catch (const InputError& error) {
+    parts_.observer.on_warning(fmt::format("{}; so the result is the last model and not the best", error.what()));
+  }
 }
 
 namespace {
@@ -142,10 +206,10 @@ namespace {
 constexpr std::string_view kSavingResult = "saving the model";
 
 /// The model matters more, so the checkpoint must leave room for it.
-void save_last_checkpoint(const LoopParts& parts, Loop& loop, std::int64_t needed) {
+void save_last_checkpoint(const LoopParts& parts, Loop& loop, std::int64_t needed, Retention retention) {
   const std::filesystem::path folder = std::filesystem::absolute(parts.config.output_dir);
   if (broadcast(parts.runtime, kSavingResult, free_bytes(folder).value_or(needed) >= needed ? 1 : 0) != 0) {
-    loop.try_to_save(Retention::Kept);
+    loop.try_to_save(retention);
   } else {
     parts.observer.on_warning(
         fmt::format("the last step gets no checkpoint: with the model it needs {} on the disk of {}", byte_size(needed),
@@ -206,19 +270,25 @@ void save_result(const LoopParts& parts, Loop& loop, const ResultOptions& option
   if (loop.progress().skipped_steps == loop.progress().step)
     fail<DivergenceError>("every step was skipped, so the model has learned nothing and is not saved");
 
-  const auto has_checkpoint = [&] { return parts.checkpoints.saved_step() == parts.plan.total_steps; };
-  const bool keeps_checkpoint = parts.plan.save_steps > 0 || options.replaces_source || has_checkpoint();
+  const auto has_checkpoint = [&] { return parts.checkpoints.saved_step() == loop.progress().step; };
+  const bool keeps_checkpoint =
+      parts.plan.save_steps > 0 || options.replaces_source || (has_checkpoint() && !parts.checkpoints.is_interim());
   // A process may be killed for the memory that an evaluation takes, so the weights must be on the disk before one.
   const bool wants_evaluation = options.replaces_model && parts.task.data->info().validation_rows > 0;
   if (options.replaces_source) {
     save_checkpoint_in_place(parts, loop);
   } else if (keeps_checkpoint || wants_evaluation) {
-    save_last_checkpoint(parts, loop, options.bytes_with_checkpoint);
+    save_last_checkpoint(parts, loop, options.bytes_with_checkpoint,
+                         keeps_checkpoint ? Retention::Kept : Retention::Interim);
   }
+  loop.load_best_model();
   require_usable_weights(parts, loop, wants_evaluation && has_checkpoint());
   save_model(parts, loop);
-  if (!keeps_checkpoint && has_checkpoint()) parts.checkpoints.remove_newest();
-  parts.checkpoints.remove_older();
+  if (keeps_checkpoint) {
+    parts.checkpoints.remove_older();
+  } else {
+    parts.checkpoints.remove_interim();
+  }
 }
 
 }  // namespace fp8train::trainer

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "trainer/checkpoints.hpp"
@@ -31,12 +32,15 @@ class Loop {
  public:
   Loop(const LoopParts& parts, const RunProgress& start);
 
-  /// Takes the remaining steps, and leaves the last one's checkpoint and evaluation to the caller. Returns false if an
+  /// Takes the remaining steps, or those up to an early stop, and leaves the last one's checkpoint and the evaluation
+  /// of the result to the caller. `last_logged` is the step of the last evaluation in the log. Returns false if an
   /// observer asked to stop, in which case it has saved a checkpoint.
-  bool run();
+  bool run(std::int64_t last_logged);
 
-  /// Evaluates and reports the model as it stands, if there is validation data.
-  void evaluate();
+  /// Under load_best_model_at_end, puts the best weights in the Engine. The run can then save no more checkpoints.
+  void load_best_model();
+  /// The step whose weights the Engine holds.
+  std::int64_t model_step() const { return loaded_step_.value_or(progress_.step); }
 
   /// Saves a checkpoint, or else warns: the weights are safer in a run that goes on than in one that ends.
   bool try_to_save(Retention retention);
@@ -53,11 +57,15 @@ class Loop {
   StepReport take_step();
   void record(const StepReport& report);
   void save_if_due(const StepReport& report, bool is_overdue);
+  EvaluationResult evaluate();
+  void evaluate_if_due(bool is_logged);
+  void compare(double loss);
 
   LoopParts parts_;
   RunProgress progress_;
   RunProgress logged_;                                  ///< As it stood at the last line of metrics.
   std::vector<std::function<Metrics()>> step_metrics_;  ///< Of the last step's micro-batches.
+  std::optional<std::int64_t> loaded_step_;             ///< Of the best weights, if they have replaced the last ones.
   std::int64_t sent_bytes_ = 0;
   bool is_updating_ = false;  ///< If so, an error may have left the weights half updated.
   bool has_evaluated_ = false;
@@ -70,8 +78,8 @@ struct ResultOptions {
   std::int64_t bytes_with_checkpoint = 0;
 };
 
-/// Collective, after the last step: saves its checkpoint, checks the weights, and saves the model. If they have
-/// diverged, it throws DivergenceError and leaves any model in output_dir as it is.
+/// Collective, after the last step: saves its checkpoint, checks the weights or the best ones, and saves them as the
+/// model. If they have diverged, it throws DivergenceError and leaves any model in output_dir as it is.
 void save_result(const LoopParts& parts, Loop& loop, const ResultOptions& options);
 
 }  // namespace fp8train::trainer

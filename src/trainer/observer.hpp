@@ -40,7 +40,9 @@ struct EvaluationResult {
 
   double perplexity() const { return std::exp(loss); }
   std::optional<double> accuracy() const {
-    return metrics.contains("accuracy") ? std::optional(metrics.at("accuracy")) : std::nullopt;
+    for (const char* name : {"accuracy", "rewards/accuracies"})
+      if (metrics.contains(name)) return metrics.at(name);
+    return std::nullopt;
   }
 };
 

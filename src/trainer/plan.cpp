@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/check.hpp"
+#include "trainer/format.hpp"
 
 namespace fp8train::trainer {
 namespace {
@@ -32,6 +33,7 @@ RunPlan make_plan(const RunConfig& config, std::int64_t steps_per_epoch) {
                   .logging_steps = steps(config.logging_steps, shares.logging),
                   .eval_steps = config.eval_steps ? steps(*config.eval_steps, shares.eval) : steps_per_epoch,
                   .save_steps = steps(config.save_steps, shares.save)};
+  plan.evaluates_start = config.eval_on_start && (plan.eval_steps > 0 || config.origins.contains("eval_on_start"));
   if (schedule.type != ScheduleType::Constant)
     plan.warmup_steps = steps(schedule.warmup_steps, schedule.warmup_steps > 0 ? shares.warmup : config.warmup_ratio);
   return plan;
@@ -55,6 +57,13 @@ std::vector<std::string> plan_warnings(const RunConfig& config, const RunPlan& p
   if (schedule.type == ScheduleType::Step && (schedule.gamma == 1 || plan.total_steps <= plan.steps_per_epoch))
     warnings.push_back(fmt::format("{} step never lowers the rate: {}", config.where("lr_scheduler_type"),
                                    schedule.gamma == 1 ? "lr_gamma is 1" : "the run ends with its first epoch"));
+  const std::int64_t midway = plan.eval_steps > 0 ? (plan.total_steps - 1) / plan.eval_steps : 0;
+  const auto warn_of_evaluations = [&](std::string_view key) {
+    warnings.push_back(fmt::format("{} has no effect: the run has {} before its last step; lower eval_steps",
+                                   config.where(key), counted(midway, "evaluation")));
+  };
+  if (config.load_best_model_at_end && midway == 0) warn_of_evaluations("load_best_model_at_end");
+  if (config.early_stopping_patience >= midway) warn_of_evaluations("early_stopping_patience");
   return warnings;
 }
 

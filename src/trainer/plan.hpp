@@ -16,6 +16,7 @@ struct RunPlan {
   std::int64_t logging_steps = 0;
   std::int64_t eval_steps = 0;
   std::int64_t save_steps = 0;  ///< 0 for no checkpoints.
+  bool evaluates_start = false;
 
   bool logs(std::int64_t step, bool skipped) const {
     return logging_steps > 0 && (step % logging_steps == 0 || step == total_steps || skipped);

@@ -86,6 +86,29 @@ Decision start_new_run(const Request& request) {
   return {.action = Action::Begin};
 }
 
+/// Empty if the run can go on comparing with the checkpoint's best evaluation.
+std::string_view why_best_is_lost(const FoundCheckpoint& checkpoint, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  const std::int64_t step = checkpoint.run.progress.best.step;
+  if (step == 0) return {};
+  if (checkpoint.run.identity.validation_fingerprint != identity.validation_fingerprint)
+    return "the validation data has changed";
+  if (!config.load_best_model_at_end) return {};
+  if (!checkpoint.is_in_output_dir) return "their checkpoints are not in output_dir";
+  const bool was_pinned = config::saved_config(checkpoint.run.identity.config).load_best_model_at_end;
+  return was_pinned ? "" : "load_best_model_at_end was off, so the best checkpoint was not kept";
+}
+
+/// Whether the folder holds the result that the run would reach from its newest checkpoint.
+bool is_finished(const FoundCheckpoint& checkpoint, const Request& request) {
+  const auto& [folder, config, identity, total_steps] = request;
+  if (!folder.finished) return false;
+  const RunConfig before = config::saved_config(checkpoint.run.identity.config);
+  if (before.load_best_model_at_end != config.load_best_model_at_end) return false;
+  return folder.finished->step == total_steps ||
+         (folder.finished->stopped_early && before.early_stopping_patience == config.early_stopping_patience);
+}
+
 Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
   const RunProgress& progress = checkpoint.run.progress;
@@ -97,9 +120,15 @@ Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) 
         "--overwrite_output_dir to replace it",
         config.where("output_dir"), folder.path.string(), folder.finished->step, total_steps);
   }
-  return {.action = Action::Resume,
-          .checkpoint = checkpoint.folder,
-          .start = {.progress = progress, .steps_in_folder = checkpoint.is_in_output_dir ? progress.step : 0}};
+  Decision decision = {
+      .action = Action::Resume,
+      .checkpoint = checkpoint.folder,
+      .start = {.progress = progress, .steps_in_folder = checkpoint.is_in_output_dir ? progress.step : 0}};
+  if (const std::string_view reason = why_best_is_lost(checkpoint, request); !reason.empty()) {
+    decision.start.progress.best = {};
+    decision.warnings.push_back(fmt::format("evaluations before step {} are not compared: {}", progress.step, reason));
+  }
+  return decision;
 }
 
 /// A scheduler repeats the command, which must not go back to the named checkpoint once it has saved its own.
@@ -152,10 +181,9 @@ Decision resume_newest(const FoundCheckpoint& checkpoint, const Request& request
   if (changes.empty() && may_be_same_rows(checkpoint.run, request))
     return refuse("{}; if the file is the same, go on with --resume_from_checkpoint {}; {}", other_rules(checkpoint),
                   checkpoint.folder.string(), kHowToForceStartOver);
-  if (changes.empty()) {
-    const bool is_finished = folder.finished && folder.finished->step == total_steps;
-    return is_finished ? decide_for_finished_run(checkpoint, request) : resume_from(checkpoint, request);
-  }
+  if (changes.empty())
+    return is_finished(checkpoint, request) ? decide_for_finished_run(checkpoint, request)
+                                            : resume_from(checkpoint, request);
   const std::string problem = cannot_resume(checkpoint, changes);
   // An upgrade may change a default under an unchanged command.
   const bool is_of_other_release = checkpoint.run.identity.data_rules != identity.data_rules;

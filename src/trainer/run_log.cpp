@@ -96,8 +96,12 @@ bool is_metrics_log(std::string_view start) {
   if (!line.starts_with(R"({"step":)")) return false;
   if (!read_metrics_line(line)) return line.size() == start.size();
   const Json fields = parse_json(line, "");
-  return fields.contains("fp8_underflow") ||
-         (fields.contains("eval_loss") && fields.size() == 2 + fields.count("eval_accuracy"));
+  if (fields.contains("fp8_underflow")) return true;
+  for (const auto& [name, value] : fields.items()) {
+    if (name != "step" && name != "eval_loss" && name != "eval_accuracy" && !name.starts_with("eval_rewards/"))
+      return false;
+  }
+  return fields.contains("eval_loss");
 }
 
 std::string summary_json(const RunConfig& config, const RunSummary& summary) {
@@ -116,6 +120,8 @@ std::string summary_json(const RunConfig& config, const RunSummary& summary) {
                    {"peak_memory_bytes", summary.peak_memory_bytes},
                    {"sent_bytes_per_step", summary.sent_bytes_per_step},
                    {"examples", object_of(summary.data.training)}};
+  if (config.early_stopping_patience) object["stopped_early"] = summary.progress.stopped_early;
+  if (config.load_best_model_at_end) object["best_step"] = summary.model_step;
   if (summary.data.validation) object["validation_examples"] = object_of(*summary.data.validation);
   if (const auto share = summary.data.packing_efficiency) object["packing_efficiency"] = *share;
   if (summary.evaluation) object.update(object_of(*summary.evaluation));
@@ -130,7 +136,8 @@ std::optional<RunProgress> read_summary(std::string_view text) try {
   return RunProgress{.step = fields.get<std::int64_t>("steps"),
                      .skipped_steps = fields.get<std::int64_t>("skipped_steps"),
                      .num_tokens = fields.get<std::int64_t>("num_tokens"),
-                     .seconds = fields.get<double>("train_seconds")};
+                     .seconds = fields.get<double>("train_seconds"),
+                     .stopped_early = fields.get_or<bool>("stopped_early", false)};
 } catch (const InputError&) {
   return std::nullopt;
 }

@@ -21,6 +21,7 @@ struct RunSummary {
   std::string device;
   int world_size = 1;
   RunProgress progress;
+  std::int64_t model_step = 0;  ///< Whose weights were saved.
   std::int64_t peak_memory_bytes = 0;
   std::int64_t sent_bytes_per_step = 0;
   ModelSummary model;

@@ -25,6 +25,7 @@ struct DataInfo {
   std::int64_t training_rows = 0;  ///< What a Sampler chooses from. A packed row holds several examples.
   std::int64_t validation_rows = 0;
   std::string fingerprint;  ///< Changes whenever the training rows or their order do.
+  std::string validation_fingerprint;
   std::string description;  ///< Such as "10 examples, 65 tokens".
   ExampleCounts training;
   std::optional<ExampleCounts> validation;
@@ -88,13 +89,21 @@ struct Score {
   std::function<Metrics()> metrics;
 };
 
+/// What a run is about to do.
+struct Preparation {
+  Engine& engine;
+  Sampler& sampler;
+  std::int64_t total_steps;
+  const Attachments& saved;  ///< Of the checkpoint that it resumes from, if any.
+};
+
 class Objective {
  public:
   virtual ~Objective() = default;
 
   /// Called while the model has its initial weights, even if the run then resumes: the place to compute what the loss
-  /// needs of a reference model. A dry run does not call it.
-  virtual void prepare(Engine& /*engine*/) {}
+  /// needs of a reference model. Checkpoints keep what it returns. A dry run does not call it.
+  virtual Attachments prepare(const Preparation& /*run*/) { return {}; }
   /// `rows` may be none. In training they are a part of `step`, which is empty otherwise.
   virtual Score score(Split split, const Selection& rows, const Selection& step) = 0;
 };

@@ -168,28 +168,33 @@ Answer TextModel::answer(std::size_t prompt) {
   return {.text = std::move(text), .cut_short = reason != StopReason::EndOfText};
 }
 
-TokenData::TokenData(const TaskContext& context, Inputs& inputs) {
+TokenData::TokenData(const TaskContext& context, Inputs& inputs) : reads_pairs_(context.config.task.reads_pairs) {
   std::optional<LoadedDataset> validation;
   if (context.options.training) {
     Datasets sets = inputs.datasets();
     validation = std::move(sets.validation);
+    if (reads_pairs_) group_into_pairs(sets.train);
     const Dataset& rows = training_.emplace(std::move(sets.train.examples));
     info_ = {.training_rows = rows.size(),
              .fingerprint = fmt::format("{:016x}", rows.fingerprint()),
-             .description = fmt::format("{}, {} tokens", counted(rows.example_count(), "example"), rows.tokens()),
+             .description = fmt::format(
+                 "{}, {} tokens",
+                 reads_pairs_ ? counted(rows.size(), "pair") : counted(rows.example_count(), "example"), rows.tokens()),
              .training = sets.train.counts};
     if (context.config.packing) info_.packing_efficiency = packing_efficiency(rows, inputs.max_length());
   } else {
     validation = inputs.dataset(Split::Validation);
   }
   if (!validation) return;
+  if (reads_pairs_) group_into_pairs(*validation);
   info_.validation = validation->counts;
+  info_.validation_fingerprint = fmt::format("{:016x}", validation->examples.fingerprint());
   info_.validation_rows = validation_.emplace(std::move(validation->examples)).size();
 }
 
 BatchSize TokenData::measure(Split split, const Selection& rows) const {
   return {.tokens = std::ssize(collate(dataset(split), rows).input_ids),
-          .targets = count_targets(dataset(split), rows)};
+          .targets = reads_pairs_ ? std::ssize(rows.examples) : count_targets(dataset(split), rows)};
 }
 
 }  // namespace fp8train::trainer

@@ -74,7 +74,7 @@ class TextModel final : public Model {
   std::vector<Sample> samples_;
 };
 
-/// The Data of a task whose rows are examples of labelled tokens.
+/// The Data of a task whose rows are examples of labelled tokens, or pairs of them.
 class TokenData final : public Data {
  public:
   TokenData(const TaskContext& context, Inputs& inputs);
@@ -83,6 +83,7 @@ class TokenData final : public Data {
   BatchSize measure(Split split, const Selection& rows) const override;
 
  private:
+  bool reads_pairs_;
   std::optional<Dataset> training_;
   std::optional<Dataset> validation_;
 };

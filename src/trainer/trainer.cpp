@@ -81,14 +81,15 @@ class Trainer {
     });
     log_setup(engine.summary());
     task_.model->answer_sample_prompts();
-    task_.objective->prepare(engine);
+    const Stopwatch unsaved_work;
+    prepare_objective(engine, decision);
     const Start start = load_checkpoint(engine, decision);
 
     RunSummary summary = {.device = runtime_.device().name(),
                           .world_size = runtime_.world_size(),
                           .model = engine.summary(),
                           .data = data()};
-    if (train_and_save(engine, start, summary)) return finish(summary);
+    if (train_and_save(engine, start, unsaved_work, summary)) return finish(summary);
     log_.flush(report::RunState::Stopped);
     return {.ending = Ending::Stopped, .progress = summary.progress};
   } catch (const std::exception& error) {
@@ -115,7 +116,8 @@ class Trainer {
             .data_fingerprint = data().fingerprint,
             .global_batch_size = sampler_.step_size(),
             .date = *task_options_.date,
-            .commit = model().commit};
+            .commit = model().commit,
+            .validation_fingerprint = data().validation_fingerprint};
   }
 
   void log_setup(const ModelSummary& summary) const {
@@ -175,6 +177,15 @@ class Trainer {
             .start = broadcast(runtime_, kPurpose, decision.start)};
   }
 
+  void prepare_objective(Engine& engine, const Decision& decision) {
+    Attachments saved;
+    runtime_.communicator()->together("reading the checkpoint", [&] {
+      if (decision.action == Decision::Action::Resume) saved = read_attachments(decision.checkpoint);
+    });
+    attachments_ = task_.objective->prepare({engine, sampler_, plan_.total_steps, saved});
+    attachments_.insert(model().attachments.begin(), model().attachments.end());
+  }
+
   /// Only loading a checkpoint verifies its weights. One that fails is recorded in found_, and the run decides again.
   Start load_checkpoint(Engine& engine, Decision decision) {
     while (decision.action == Decision::Action::Resume) {
@@ -202,8 +213,8 @@ class Trainer {
 
   // ---- The steps
 
-  /// Until here output_dir is as it was. Returns whether the run had stopped short of its last step's evaluation.
-  bool begin_writing(const Start& start, const ModelSummary& summary) {
+  /// Until here output_dir is as it was. Returns the step of the last evaluation that it has of this run.
+  std::int64_t begin_writing(const Start& start, const ModelSummary& summary) {
     const std::int64_t steps = start.steps_in_folder;
     on_first_rank(runtime_, "preparing output_dir", [&] {
       const RunConfig resolved = resolved_config();
@@ -221,7 +232,7 @@ class Trainer {
                        .fp8 = config_.engine.fp8},
                       {.steps = steps, .evaluations = std::min(steps, plan_.total_steps - 1)});
     });
-    return broadcast(runtime_, "preparing output_dir", log_.last_evaluated()) < steps && plan_.evaluates_midway(steps);
+    return broadcast(runtime_, "preparing output_dir", log_.last_evaluated());
   }
 
   std::int64_t checkpoints_after(std::int64_t step) const {
@@ -230,14 +241,14 @@ class Trainer {
   }
 
   /// Returns false if the run was stopped.
-  bool train_and_save(Engine& engine, const Start& start, RunSummary& summary) {
-    const bool owes_evaluation = begin_writing(start, summary.model);
-    CheckpointWriter checkpoints(resolved_config(), identity(), model().attachments, start.steps_in_folder, runtime_,
-                                 observer_);
+  bool train_and_save(Engine& engine, const Start& start, Stopwatch unsaved_work, RunSummary& summary) {
+    const std::int64_t last_evaluated = begin_writing(start, summary.model);
+    CheckpointWriter checkpoints(resolved_config(), identity(), attachments_, start.steps_in_folder, runtime_,
+                                 observer_, unsaved_work);
     const LoopParts parts = {config_, plan_, runtime_, task_, engine, sampler_, checkpoints, log_, observer_};
     Loop loop(parts, start.progress);
-    if (owes_evaluation) loop.evaluate();
-    const bool finished = loop.run();
+    // The evaluation of another folder's checkpoint belongs to the log there.
+    const bool finished = loop.run(start.steps_in_folder > 0 ? last_evaluated : start.progress.step);
     summary.progress = loop.progress();
     summary.sent_bytes_per_step = loop.sent_bytes();
     if (!finished) return false;
@@ -246,6 +257,7 @@ class Trainer {
                 {.replaces_model = on_any_rank(runtime_, "saving the model", found_.holds_model),
                  .replaces_source = on_any_rank(runtime_, "saving the model", found_.holds_source_model),
                  .bytes_with_checkpoint = bytes_with_checkpoint()});
+    summary.model_step = loop.model_step();
     return true;
   }
 
@@ -284,7 +296,7 @@ class Trainer {
         data().validation_rows > 0 || !config_.sample_prompts.empty() ? load_saved_model(summary.model) : nullptr;
     if (saved != nullptr && data().validation_rows > 0) {
       summary.evaluation = evaluate(runtime_, task_, *saved, config_.per_device_train_batch_size, observer_);
-      log_.add_evaluation(summary.progress.step, *summary.evaluation);
+      if (summary.model_step == summary.progress.step) log_.add_evaluation(summary.model_step, *summary.evaluation);
       require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
     }
     const Footprint largest = largest_footprint(runtime_, {.state_bytes = summary.model.state_bytes,
@@ -315,6 +327,7 @@ class Trainer {
   Task task_;
   Sampler sampler_;
   RunPlan plan_;
+  Attachments attachments_;  ///< Of the model and the objective.
 };
 
 }  // namespace
