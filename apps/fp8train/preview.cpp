@@ -62,6 +62,7 @@ int preview_command(const Words& words, Console& console) {
   const LoadedDataset data = inputs.dataset(trainer::Split::Train);
   const Dataset examples = data.examples.unpacked();
   const auto tokenizer = data.used_tokenizer() && !json ? std::optional(inputs.tokenizer()) : std::nullopt;
+  if (config.task.reads_pairs) max_rows *= 2;
   const std::int64_t rows = max_rows == 0 ? examples.size() : std::min(max_rows, examples.size());
   console.on_info(
       fmt::format("showing {} of {} examples, which have {} tokens in all", rows, examples.size(), examples.tokens()));
@@ -72,8 +73,11 @@ int preview_command(const Words& words, Console& console) {
                         fmt::join(example.labels, ", ")) +
             '\n');
     } else {
-      print(fmt::format("example {}: {} tokens, {} trained on\n{}", row + 1, example.input_ids.size(),
-                        example.targets(), preview_of(example, tokenizer)));
+      const std::string name = config.task.reads_pairs
+                                   ? fmt::format("pair {}, {}", row / 2 + 1, row % 2 == 0 ? "chosen" : "rejected")
+                                   : fmt::format("example {}", row + 1);
+      print(fmt::format("{}: {} tokens, {} trained on\n{}", name, example.input_ids.size(), example.targets(),
+                        preview_of(example, tokenizer)));
     }
   }
   return kExitDone;

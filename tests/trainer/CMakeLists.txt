@@ -1,4 +1,5 @@
-fp8train_add_tests(trainer api_test.cpp chat_test.cpp dry_run_test.cpp export_test.cpp folder_lock_test.cpp
+fp8train_add_tests(trainer api_test.cpp best_model_test.cpp chat_test.cpp dpo_test.cpp
+  dry_run_test.cpp export_test.cpp folder_lock_test.cpp
   format_test.cpp inputs_test.cpp language_model_test.cpp lost_work_test.cpp mnist_test.cpp output_dir_test.cpp process.cpp program_test.cpp
   ranks_test.cpp resume_rules_test.cpp resume_test.cpp run_log_test.cpp support.cpp task_test.cpp trainer_test.cpp
   version_1_test.cpp)

@@ -140,7 +140,7 @@ TEST_CASE("a step that runs out of memory after a micro-batch leaves the weights
   CheckpointWriter writer(config, {.model_keys = "{}"}, task.model->info().attachments, 0, runtime, observer);
   RunLog log(observer);
   Loop loop({config, plan, runtime, task, engine, sampler, writer, log, observer}, {});
-  REQUIRE(loop.run());
+  REQUIRE(loop.run(0));
 
   engine.backward(task.objective->score(Split::Train, sampler.micro_batches(3).front(), sampler.step(3)).loss);
   loop.save_after_failure(OutOfMemoryError("no room"));

@@ -14,6 +14,8 @@ TEST_CASE("every value of the key task has parts that agree on a batch's targets
   const test::Job job;
   test::write_digits(job, "train", 3);
   test::write_digits(job, "t10k", 2);
+  const std::string pair = R"({"prompt": "a", "chosen": " b c", "rejected": " d"})";
+  if (kind.reads_pairs) job.write("rows.jsonl", pair + '\n' + pair + '\n' + pair);
   const RunConfig config = job.config({"--task", std::string(kind.name), "--data_dir", job.path(), "--max_length", "8",
                                        "--validation_file", job.path() / "rows.jsonl"});
   test::Recorder observer;
@@ -61,8 +63,7 @@ TEST_CASE("an objective's own metrics are logged as means over the targets of a 
   log.open_files(
       {.folder = job.output(), .metrics_file = job.write("out/metrics.jsonl", ""), .run = {.total_steps = 1}}, {});
   Loop loop({config, plan, runtime, task, engine, sampler, writer, log, observer}, {});
-  REQUIRE(loop.run());
-  loop.evaluate();
+  REQUIRE(loop.run(0));
   CHECK(job.series("rows") == test::Series{4.0 / (1 + 2 + 3 + 4)});
   CHECK(job.series("eval_rows", "eval_loss") == test::Series{10.0 / 55});
 }
