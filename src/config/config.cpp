@@ -196,6 +196,18 @@ class ConfigBuilder {
 
   void add_words(std::span<const std::string> words) { store(settings_in_words(words, keys_, errors_)); }
 
+  /// DPO compares sums of log-probabilities that differ by little, so noise from dropout or from FP8 casts can exceed
+  /// what it has learned. The rates are TRL's.
+  void add_defaults_of_task() {
+    constexpr double kDpoRate = 1e-6;
+    constexpr double kDpoLoraRate = 1e-5;
+    if (!config_.task.reads_pairs) return;
+    if (!config_.dropout) config_.dropout = 0;
+    if (!config_.origins.contains("precision")) config_.engine.precision = Precision::BF16;
+    if (!config_.origins.contains("learning_rate"))
+      config_.engine.learning_rate = config_.lora_r > 0 ? kDpoLoraRate : kDpoRate;
+  }
+
   void add_deepspeed_file() { apply_deepspeed(config_, errors_); }
 
   /// Checks what depends on several keys. Throws ConfigError.
@@ -302,6 +314,7 @@ RunConfig read_config(const std::optional<std::filesystem::path>& file, std::spa
     builder.add_yaml(yaml, file->string(), is_file(*file) ? file->parent_path() : "");
   }
   builder.add_words(overrides);
+  builder.add_defaults_of_task();
   builder.add_deepspeed_file();
   builder.finish();
   return config;

@@ -103,7 +103,7 @@ struct RunConfig {
   std::optional<DType> save_dtype;
   std::int64_t logging_steps = 1;
   std::optional<std::int64_t> eval_steps;
-  bool eval_on_start = true;
+  std::optional<bool> eval_on_start;  ///< If absent, unless `eval_steps` is 0.
   bool load_best_model_at_end = false;
   std::optional<std::int64_t> early_stopping_patience;
   std::optional<std::int64_t> console_steps;  ///< `logging_steps` if absent; 0 prints no steps.

@@ -101,10 +101,10 @@ struct Equivalent {
   std::string_view advice;
 };
 
-/// FP8 is the default, so a config that asks for a 16-bit type has to say whether it means that alone.
+/// Where FP8 is the default, a config that asks for a 16-bit type has to say whether it means that alone.
 bool chooses(const RunConfig& c, Precision plain, DType between) {
   const EngineOptions& e = c.engine;
-  return c.origins.contains("precision") &&
+  return (c.origins.contains("precision") || e.precision != Precision::FP8) &&
          (e.precision == plain || (e.precision == Precision::FP8 && e.fp8.compute_dtype == between));
 }
 

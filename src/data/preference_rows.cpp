@@ -118,7 +118,7 @@ EncodedRow encode_preference_row(const Row& original, RowEncoder& encoder) {
     for (auto& [warning, names] : encoded.warnings) pair.warnings[warning].merge(names);
   }
   for (std::string& key : row.unread_keys()) {
-    if (*row.peek(key) != *row.peek(kSides[0])) pair.warnings[RowWarning::kUnusedKey].insert(std::move(key));
+    if (*row.peek(key) != *original.peek(kSides[0])) pair.warnings[RowWarning::kUnusedKey].insert(std::move(key));
   }
   return pair;
 }

@@ -33,7 +33,7 @@ RunPlan make_plan(const RunConfig& config, std::int64_t steps_per_epoch) {
                   .logging_steps = steps(config.logging_steps, shares.logging),
                   .eval_steps = config.eval_steps ? steps(*config.eval_steps, shares.eval) : steps_per_epoch,
                   .save_steps = steps(config.save_steps, shares.save)};
-  plan.evaluates_start = config.eval_on_start && (plan.eval_steps > 0 || config.origins.contains("eval_on_start"));
+  plan.evaluates_start = config.eval_on_start.value_or(plan.eval_steps > 0);
   if (schedule.type != ScheduleType::Constant)
     plan.warmup_steps = steps(schedule.warmup_steps, schedule.warmup_steps > 0 ? shares.warmup : config.warmup_ratio);
   return plan;

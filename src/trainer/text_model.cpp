@@ -86,9 +86,10 @@ TextModel::TextModel(const TaskContext& context)
            .commit = inputs_.files().commit().value_or(""),
            .max_length = inputs_.max_length(),
            .save_dtype = config.save_dtype,
-           // It is not served in FP8, whose casts can add several percent to a loss.
-           .serving_precision =
-               engine.precision == Precision::FP8 ? precision_of(engine.fp8.compute_dtype) : engine.precision};
+           // It is not served in FP8, whose casts can add several percent to a loss. But DPO's reference was scored so.
+           .serving_precision = engine.precision == Precision::FP8 && !config.task.reads_pairs
+                                    ? precision_of(engine.fp8.compute_dtype)
+                                    : engine.precision};
 }
 
 Engine& TextModel::load(const EngineOptions& options) {

@@ -112,11 +112,32 @@ TEST_CASE("a bad setting is refused with its file and line and key") {
       {"max_length: 8\nsequence_len: 8", "run.yaml:3: max_length is set twice"},
       {"validation_split: 0.1\nvalidation_file: a", "run.yaml:2: validation_split and validation_file ("},
       {"encoding: klingon", "run.yaml:2: encoding must be a name from 'iconv -l', such as windows-1252, not 'klingon'"},
-      {"task: dpo", "run.yaml:2: task must be sft, pretrain or mnist"},
+      {"task: ppo", "run.yaml:2: task must be sft, pretrain, dpo or mnist"},
+      {"loss_type: ipo", "run.yaml:2: loss_type cannot be ipo when task is sft"},
+      {"loss_type: nll\ntask: dpo", "run.yaml:2: loss_type cannot be nll when task is dpo"},
+      {"dataset_name: a/b\ntrain_file: a", "run.yaml:2: dataset_name and train_file ("},
+      {"chat_template: chatml\nchat_template_path: a", "run.yaml:2: chat_template and chat_template_path ("},
+      {"train_file_weights: [1, 2]\ntrain_file: a", "for each item of train_file, but has 2 for 1"},
+      {"train_file_weights: [0]\ntrain_file: a", "run.yaml:2: train_file_weights must be a number above 0"},
+      {"load_best_model_at_end: true", "run.yaml:2: load_best_model_at_end needs data to evaluate on"},
+      {"early_stopping_patience: 2", "run.yaml:2: early_stopping_patience needs data to evaluate on"},
       {"validation_split: 1", "run.yaml:2: validation_split must be a number from 0 to below 1"},
       {"reduce_bucket_size: 0", "run.yaml:2: reduce_bucket_size must be an integer from 1"},
   };
   for (const auto& [line, message] : cases) CHECK_THAT(refusal("seed: 1\n" + line + "\n"), mentions(message));
+}
+
+TEST_CASE("DPO has defaults of its own, which give way to a key") {
+  const RunConfig dpo = from_yaml("task: dpo");
+  CHECK(dpo.engine.precision == Precision::BF16);
+  CHECK(dpo.engine.learning_rate == 1e-6);
+  CHECK(dpo.dropout == 0);
+  CHECK(from_yaml("task: dpo", {"--lora_r", "8"}).engine.learning_rate == 1e-5);
+  const RunConfig set = from_yaml("task: dpo\nprecision: fp8\nlearning_rate: 2e-5\ndropout: 0.1");
+  CHECK(set.engine.precision == Precision::FP8);
+  CHECK(set.engine.learning_rate == 2e-5);
+  CHECK(set.dropout == 0.1);
+  CHECK(changes_that_forbid_resuming(to_yaml(dpo), dpo).empty());
 }
 
 TEST_CASE("a file that is no config is refused") {
@@ -226,6 +247,8 @@ TEST_CASE("other trainers' keys pass where they ask for nothing or for what is d
       {"use_peft: true\nlora_r: 4\nlora_target: q_proj, v_proj", "lora_r: 4\nlora_target_modules: [q_proj, v_proj]"},
       {"bf16: true\nprecision: bf16\neval_strategy: epoch\nsave_strategy: steps\nassistant_only_loss: true",
        "precision: bf16"},
+      {"task: dpo\nstage: dpo\npref_beta: 0.2\npref_loss: sigmoid\nbf16: true", "task: dpo\nbeta: 0.2"},
+      {"chat_template: tokenizer_default\nearly_stopping_patience: 0\nlora_modules_to_save:\nloss_type:", ""},
       {"revision_of_model: v1\nval_size: 0.1\noptim: paged_adamw_32bit", "model_revision: v1\nvalidation_split: 0.1"},
   };
   for (const auto& [theirs, ours] : cases) {
@@ -249,9 +272,14 @@ TEST_CASE("other trainers' keys that leave the result alone are named in one war
 TEST_CASE("other trainers' keys that would change the result are refused with advice") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"load_in_8bit: true", "'load_in_8bit' is not supported"},
-      {"dataset_name: a/b", "'dataset_name' is not supported; name local files in 'train_file'"},
+      {"dataset: a", "'dataset' is not supported; name a hub data set in 'dataset_name'"},
+      {"metric_for_best_model: f1\nload_best_model_at_end: true\nval_size: 0.1", "compared by their loss"},
+      {"pref_ftx: 0.1\ntask: dpo", "'pref_ftx' is not supported"},
+      {"pref_loss: orpo\ntask: dpo", "'pref_loss: orpo' is not supported"},
+      {"chat_template: llama3", "name a Jinja file in 'chat_template_path'"},
       {"datasets:\n- path: a/b", "'datasets' is not supported"},
-      {"stage: dpo", "'stage: dpo' is not supported"},
+      {"stage: dpo", "write 'task: dpo'"},
+      {"stage: kto", "'stage: kto' is not supported"},
       {"adapter: qlora\nlora_r: 8", "'adapter: qlora' is not supported"},
       {"optimizer: adamw_8bit", "other optimizers are not supported"},
       {"lr_scheduler_kwargs: {min_lr: 1}", "'lr_scheduler_kwargs' is not supported"},

@@ -75,7 +75,8 @@ TEST_CASE("train() reports to its callbacks and stops and resumes") {
   CHECK((resumed.finished && resumed.steps == 3));
   REQUIRE(losses.size() == 3);
   CHECK(losses.back() == Approx(job.series("loss").back()));
-  REQUIRE(evaluations.size() == 2);
+  REQUIRE(evaluations.size() == 3);
+  CHECK(evaluations.front().step == 0);
   CHECK(evaluations.back().step == 3);
   CHECK(evaluations.back().loss == Approx(job.series("eval_loss", "eval_loss").back()));
   CHECK_THAT(log, mentions("warning: train_file: cut 1 of 10") && mentions("after training, 'li\\x07st' is answered"));
@@ -127,7 +128,7 @@ TEST_CASE("the SFT example resumes and saves a model bitwise identical to the pr
   CHECK(outcome.out.starts_with("step 2 loss"));
   // The program's last evaluation is of the saved file instead.
   CHECK(last_number(outcome.out, "step 3 eval_loss") ==
-        Approx(program.series("eval_loss", "eval_loss").front()).epsilon(1e-5));
+        Approx(program.series("eval_loss", "eval_loss").at(1)).epsilon(1e-5));
   CHECK((example.weights() == program.weights()));
   CHECK(read_file(example.output() / "tokenizer.json") == read_file(program.output() / "tokenizer.json"));
 }

@@ -120,7 +120,7 @@ TEST_CASE("a failure in an evaluation or between steps saves the weights first")
   } observer;
   observer.in_evaluation = GENERATE(false, true);
   const Job job;
-  const Words words = test::split("--max_steps 6 --eval_steps 2 --validation_file") +
+  const Words words = test::split("--max_steps 6 --eval_steps 2 --eval_on_start false --validation_file") +
                       Words{job.path() / "rows.jsonl", "--save_steps", GENERATE("0", "500")};
   CHECK_THROWS_WITH(train(job.config(words), observer), observer.in_evaluation ? "no room" : "a callback failed");
   CHECK(Run(job, words).first_step() == 5);

@@ -26,7 +26,7 @@ TEST_CASE_METHOD(DigitsJob, "mnist learns, reports its accuracy and saves the we
   const std::string batch = "--per_device_train_batch_size 10";
   const Outcome outcome = succeeded(start(batch + " --learning_rate 2e-3"));
   const Series accuracies = series("eval_accuracy", "eval_loss");
-  REQUIRE(accuracies.size() == 4);
+  REQUIRE(accuracies.size() == 1 + 4);
   CHECK(accuracies.back() == 1);
   CHECK(summary()["eval_accuracy"] == 1);
   CHECK(summary()["parameters"] == 1'199'882);

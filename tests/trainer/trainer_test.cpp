@@ -26,7 +26,7 @@ TEST_CASE("metrics count every token and use the short last batch") {
   CHECK(job.series("num_tokens") == Series{14, 44, 65, 79, 109, 130});
   CHECK(job.series("learning_rate") == Series{1e-2, 1e-2, 1e-2, 5e-3, 5e-3, 5e-3});
   CHECK(job.series("epoch").back() == 2);
-  CHECK(job.series("step", "eval_loss") == Series{3, 6});
+  CHECK(job.series("step", "eval_loss") == Series{0, 3, 6});
   CHECK(job.series("loss").back() < job.series("loss")[2]);
 
   const auto summary = job.summary();
@@ -173,7 +173,9 @@ TEST_CASE("a failure after the last step does not lose the model") {
     }
   } observer;
   const Job job;
-  CHECK_THROWS_AS(train(job.config({"--validation_file", job.path() / "rows.jsonl"}), observer), OutOfMemoryError);
+  CHECK_THROWS_AS(
+      train(job.config({"--eval_on_start", "false", "--validation_file", job.path() / "rows.jsonl"}), observer),
+      OutOfMemoryError);
   CHECK(holds_model(job.output()));
 }
 
