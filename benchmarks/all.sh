@@ -21,6 +21,8 @@ section Quality
 "$here/quality.sh" finetune "$dolly"
 echo
 "$here/quality.sh" pretrain "$text"
+section DPO
+"$here/dpo.sh" "$dolly"
 section 'Several ranks'
 "$here/zero.sh"
 "$here/finetune.sh" "$dolly" "$scratch/models"
