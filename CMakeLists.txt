@@ -4,6 +4,7 @@ project(fp8train VERSION 0.1.0 DESCRIPTION "An FP8 training runtime" LANGUAGES C
 option(FP8TRAIN_BUILD_APPS "Build the program and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FP8TRAIN_BUILD_TESTS "Build the tests, which need the program" ${PROJECT_IS_TOP_LEVEL})
 option(FP8TRAIN_INSTALL "Add the rules that install fp8train" ${PROJECT_IS_TOP_LEVEL})
+option(FP8TRAIN_WITH_ARROW "Read Parquet and Arrow files with Apache Arrow, if it is installed" ON)
 option(FP8TRAIN_WITH_CURL "Download models with libcurl, if it is installed" ON)
 option(FP8TRAIN_WITH_MPI "Train on several ranks with MPI, if it is installed" ON)
 option(FP8TRAIN_PORTABLE "Link every library but glibc statically; needs GCC" OFF)
@@ -19,6 +20,7 @@ endif()
 
 include(cmake/compile_options.cmake)
 include(third_party/dependencies.cmake)
+include(cmake/arrow.cmake)
 include(cmake/cuda.cmake)
 
 add_library(fp8train)
@@ -31,6 +33,9 @@ fp8train_internal_target(fp8train)
 
 add_subdirectory(kernels)
 add_subdirectory(src)
+if(FP8TRAIN_HAS_ARROW) # The library runs it too.
+  add_subdirectory(apps/arrow)
+endif()
 
 if(FP8TRAIN_BUILD_APPS)
   add_subdirectory(apps/fp8train)

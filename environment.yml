@@ -12,6 +12,7 @@ dependencies:
   - eigen
   - fmt
   - libcurl
+  - libparquet >=21  # Remove this line if you need no Parquet or Arrow files.
   - libutf8proc
   - libzip
   - nlohmann_json

@@ -16,6 +16,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+set(FP8TRAIN_WARNINGS
+  -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual
+  -Wno-missing-field-initializers) # Option structs leave out the fields that keep their defaults.
+
 # Gives a target of this project the private headers, the warnings and the floating-point rules.
 function(fp8train_internal_target target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
@@ -24,9 +28,8 @@ function(fp8train_internal_target target)
     target_compile_definitions(${target} PRIVATE FMT_DEPRECATED_HEAVY_CORE)
   endif()
   set(options
-    -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual
-    -Wno-missing-field-initializers # Option structs leave out the fields that keep their defaults.
-    -ffp-contract=off               # Only an explicit fma fuses, so that every device rounds alike.
+    ${FP8TRAIN_WARNINGS}
+    -ffp-contract=off # Only an explicit fma fuses, so that every device rounds alike.
     -fno-math-errno -fno-trapping-math
     $<$<BOOL:${FP8TRAIN_WERROR}>:-Werror>)
   if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)

@@ -20,6 +20,10 @@ if(FP8TRAIN_BUILD_APPS)
   install(DIRECTORY configs DESTINATION ${CMAKE_INSTALL_DATADIR}/fp8train)
 endif()
 
+if(FP8TRAIN_HAS_ARROW)
+  install(TARGETS fp8train_arrow)
+endif()
+
 if(FP8TRAIN_PORTABLE) # Its library needs objects that only its program is given.
   return()
 endif()

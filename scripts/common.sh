@@ -62,16 +62,45 @@ install_packages() {
     die "could not install: ${missing[*]} (on Ubuntu, some are in the 'universe' component)"
 }
 
+# Installs Apache Arrow with apt, or else from conda-forge into a folder that all builds share, which it then prints.
+# Without either, CMake says what the build lacks.
+install_arrow() {
+  if [[ $(apt-cache policy libparquet-dev 2>/dev/null) == *"Candidate: "[0-9]* ]]; then
+    install_packages libparquet-dev
+    return
+  fi
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/fp8train/arrow conda
+  mkdir -p "${prefix%/*}"
+  {
+    flock 9 || true # Some clusters' file systems have no locks.
+    if [[ ! -e $prefix/.complete ]]; then
+      conda=$(type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" | sed -n 1p || true)
+      [[ -n $conda ]] || return 0
+      say "Installing Apache Arrow from conda-forge into $prefix"
+      rm -rf "$prefix"
+      if ! "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+        'libparquet >=21 *cpu' >&2; then
+        say "Could not install it; going on without"
+        return 0
+      fi
+      touch "$prefix/.complete"
+    fi
+  } 9>"$prefix.lock"
+  echo "$prefix"
+}
+
 # configure PRESET [CMAKE OPTION]... installs what a build needs, and configures it.
 configure() {
-  local packages=("${build_packages[@]}")
+  local packages=("${build_packages[@]}") arrow=
   if [[ $1 != quickstart && $1 != portable ]]; then
     packages+=("${test_packages[@]}")
     if has_nvcc; then packages+=("${cuda_test_packages[@]}"); fi
   fi
   install_packages "${packages[@]}"
+  [[ $1 =~ ^(portable|threads|fuzz)$ ]] || arrow=$(install_arrow)
   # CMake itself reads CUDAARCHS only the first time.
-  (cd "$root" && cmake --log-level=NOTICE ${CUDAARCHS:+"-DCMAKE_CUDA_ARCHITECTURES=$CUDAARCHS"} --preset "$@") >&2
+  (cd "$root" && cmake --log-level=NOTICE ${CUDAARCHS:+"-DCMAKE_CUDA_ARCHITECTURES=$CUDAARCHS"} \
+    ${arrow:+"-DFP8TRAIN_ARROW_ROOT=$arrow"} --preset "$@") >&2
 }
 
 # Installs what the cross-compiled tests need, and configures them in build-arm/.

@@ -20,6 +20,7 @@ function layer_of(path, includer) {
   if (path in owner && includer !~ /^(public|example)$/) return owner[path]
   if (path ~ /^kernels\/common\//) return "common"
   if (path ~ /^(include|fp8train)\//) return "public"
+  if (path ~ /^apps\/arrow\//) return "arrow"
   if (path ~ /^apps\/fp8train\//) return "program"
   if (path ~ /^apps\//) return "example"
   sub(/^src\//, "", path)
@@ -31,6 +32,7 @@ function layer_of(path, includer) {
 
 BEGIN {
   layer("common")
+  layer("arrow")
   layer("public")
   layer("example", "public")
   layer("core", "common")

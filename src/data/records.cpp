@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "data/arrow_records.hpp"
 #include "io/ascii.hpp"
 #include "text/unicode.hpp"
 
@@ -19,11 +20,11 @@ struct Signature {
   std::string_view problem;
 };
 
-constexpr std::string_view kArrow =
-    "this is an Arrow file; convert it to JSON Lines, as Hugging Face's Dataset.to_json() does";
+/// RecordReader takes these elsewhere unless they are gzipped.
+constexpr std::string_view kArrow = "this is a gzipped Arrow file; unpack it";
 
 constexpr Signature kSignatures[] = {
-    {"PAR1", "this is a Parquet file; convert it to JSON Lines, as Hugging Face's Dataset.to_json() does"},
+    {"PAR1", "this is a gzipped Parquet file; unpack it"},
     {"ARROW1", kArrow},
     {"\xFF\xFF\xFF\xFF", kArrow},
     {"PK\x03\x04", "this is an Excel workbook or another zip archive; save the sheet as CSV, or unpack the archive"},
@@ -264,12 +265,20 @@ std::size_t Record::bytes() const {
   return size;
 }
 
-RecordReader::RecordReader(const std::filesystem::path& path, const RecordOptions& options)
-    : stream_(path, options.encoding) {
+RecordReader::RecordReader(const std::filesystem::path& path, const RecordOptions& options) {
+  if (is_arrow_or_parquet(path)) {
+    const auto records = std::make_shared<ArrowRecords>(path);
+    next_ = [records] { return records->next(); };
+    bytes_read_ = [records] { return records->bytes_read(); };
+    return;
+  }
+
+  TextStream& stream = stream_.emplace(path, options.encoding);
+  bytes_read_ = [&stream] { return stream.bytes_read(); };
   const std::string extension = extension_of(path);
-  const std::string_view head = stream_.text();
+  const std::string_view head = stream.text();
   if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson" || starts_like_json(head)) {
-    next_ = json_records(stream_);
+    next_ = json_records(stream);
     return;
   }
 
@@ -277,14 +286,14 @@ RecordReader::RecordReader(const std::filesystem::path& path, const RecordOption
   const std::optional<TableHeader> header = find_header(head, options.is_header);
   const bool has_title = header && !ascii::trim(head.substr(0, header->begin), " \t\n,;|").empty();
   if (header && (is_named_table || is_clearly_header(*header, has_title))) {
-    stream_.skip(header->begin);
+    stream.skip(header->begin);
     if (has_title)
-      warning_ = fmt::format("{}:{}: this is the header; what is above it is not read", stream_.name(), stream_.line());
-    next_ = table_records(stream_, *header);
+      warning_ = fmt::format("{}:{}: this is the header; what is above it is not read", stream.name(), stream.line());
+    next_ = table_records(stream, *header);
   } else if (is_named_table ? !ascii::trim(head).empty() : starts_like_table(head)) {
-    reject_header(stream_, options.needed_columns);
+    reject_header(stream, options.needed_columns);
   } else {
-    next_ = options.text_is_one_document ? text_passages(stream_) : text_lines(stream_);
+    next_ = options.text_is_one_document ? text_passages(stream) : text_lines(stream);
   }
 }
 

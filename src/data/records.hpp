@@ -81,7 +81,7 @@ struct Passage {
 
 /// A row that is not parsed yet, since that can be done in parallel.
 struct Record {
-  std::int64_t line = 0;
+  std::int64_t line = 0;  ///< In Parquet and Arrow files, the row.
   std::variant<JsonText, Cells, Passage> content;
 
   /// About as much as it holds in memory.
@@ -109,13 +109,16 @@ class RecordReader {
   RecordReader(const std::filesystem::path& path, const RecordOptions& options);
 
   std::optional<Record> next() { return next_(); }
-  std::int64_t bytes_read() const { return stream_.bytes_read(); }
+  std::int64_t bytes_read() const { return bytes_read_(); }
+  /// False for Parquet and Arrow.
+  bool is_text() const { return stream_.has_value(); }
   /// Says so if text above a table's header was skipped.
   const std::optional<std::string>& warning() const { return warning_; }
 
  private:
-  TextStream stream_;
+  std::optional<TextStream> stream_;
   NextRecord next_;
+  std::function<std::int64_t()> bytes_read_;
   std::optional<std::string> warning_;
 };
 

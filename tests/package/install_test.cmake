@@ -33,6 +33,10 @@ target_link_libraries(example PRIVATE fp8train::fp8train)
 run(${CMAKE_COMMAND} --install ${BUILD_DIR} --prefix ${scratch}/first)
 file(RENAME ${scratch}/first ${prefix})
 run(${prefix}/bin/fp8train preview --config ${prefix}/share/fp8train/configs/tiny.yaml --rows 1)
+if(HAS_ARROW)
+  run(${prefix}/bin/fp8train preview --config ${prefix}/share/fp8train/configs/tiny.yaml
+    --train_file ${SOURCE_DIR}/tests/fixtures/arrow/text.parquet)
+endif()
 
 run(${CMAKE_COMMAND} -S . -B build -G ${GENERATOR} -DCMAKE_CXX_COMPILER=${COMPILER} -Dfp8train_ROOT=${prefix})
 run(${CMAKE_COMMAND} --build build)
