@@ -72,6 +72,13 @@ Dataset Dataset::select(std::vector<std::int64_t> examples, std::vector<std::int
 Dataset Dataset::unpacked() const {
   std::vector<std::int64_t> places = places_;
   std::ranges::sort(places);
+  std::vector<std::pair<std::int64_t, std::int64_t>> by_round;
+  for (const std::int64_t place : places) {
+    const bool repeats = !by_round.empty() && by_round.back().second == place;
+    by_round.emplace_back(repeats ? by_round.back().first + 1 : 0, place);
+  }
+  std::ranges::sort(by_round);
+  std::ranges::transform(by_round, places.begin(), [](const auto& entry) { return entry.second; });
   return {file_, std::move(places), {}};
 }
 
@@ -84,6 +91,7 @@ Example Dataset::example(std::int64_t index) const { return file_->example(place
 std::int64_t Dataset::length(std::int64_t index) const { return file_->entries()[place_of(index)].length; }
 std::int64_t Dataset::targets(std::int64_t index) const { return file_->entries()[place_of(index)].targets; }
 ExampleFlags Dataset::flags(std::int64_t index) const { return file_->flags(place_of(index)); }
+std::size_t Dataset::part(std::int64_t index) const { return file_->part(place_of(index)); }
 
 std::int64_t Dataset::place_of(std::int64_t index) const {
   if (index < 0 || index >= example_count_)

@@ -57,7 +57,7 @@ class Dataset {
   /// Some of these examples. `row_starts` says where each row starts among them, and then their number. Without it
   /// each is a row.
   Dataset select(std::vector<std::int64_t> examples, std::vector<std::int64_t> row_starts = {}) const;
-  /// The same examples in the order of their files, each a row.
+  /// The same examples in the order of their files, each a row. Those that repeat follow in further rounds.
   Dataset unpacked() const;
 
   /// The rows.
@@ -67,10 +67,12 @@ class Dataset {
 
   std::int64_t example_count() const { return example_count_; }
   Example example(std::int64_t index) const;
-  /// These three do not read the example's tokens.
+  /// These four do not read the example's tokens.
   std::int64_t length(std::int64_t index) const;
   std::int64_t targets(std::int64_t index) const;
   ExampleFlags flags(std::int64_t index) const;
+  /// Which of the parts of DatasetOptions::part_starts it comes from.
+  std::size_t part(std::int64_t index) const;
 
   /// The tokens of all examples.
   std::int64_t tokens() const { return tokens_; }

@@ -6,6 +6,8 @@
 #include <array>
 #include <exception>
 #include <filesystem>
+#include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -27,6 +29,8 @@ struct Tokenized {
 };
 
 constexpr std::size_t kBlockBytesPerThread = 1 << 19;
+/// A data set may have thousands of shards, all with the same unused key.
+constexpr int kMostFilesWarnedOfAlike = 3;
 
 /// Cuts, drops and counts examples on their way to the file.
 class ExampleSink {
@@ -49,8 +53,13 @@ class ExampleSink {
     }
   }
 
+  void start_part() {
+    write_last_piece();
+    writer_.start_part();
+  }
+
   ExampleCounts finish() {
-    if (!piece_.input_ids.empty()) write(piece_, {});
+    write_last_piece();
     return counts_;
   }
 
@@ -79,6 +88,10 @@ class ExampleSink {
       piece_.labels.insert(piece_.labels.end(), row.labels.begin() + begin, row.labels.begin() + end);
       if (std::ssize(piece_.input_ids) == options_.max_length) write(std::exchange(piece_, {}), {});
     }
+  }
+
+  void write_last_piece() {
+    if (!piece_.input_ids.empty()) write(std::exchange(piece_, {}), {});
   }
 
   void write(const Example& example, ExampleFlags flags) {
@@ -121,6 +134,7 @@ class FilePipeline {
 
   const RecordReader& reader() const { return reader_; }
   std::vector<std::string> warnings_about_rows() const { return warnings_.warnings(name_); }
+  const std::set<RowWarning>& kinds_of_warning() const { return kinds_of_warning_; }
 
   /// Returns whether there is more to do.
   bool advance() {
@@ -137,7 +151,9 @@ class FilePipeline {
     }
     if (fault) std::rethrow_exception(fault);
     encoded_ = std::exchange(to_encode_, std::move(read));
-    if (!has_rows_) fail<InputError>("{}: the file has no rows, and so no supervised tokens", name_);
+    // An empty text is a mistake, but a data set may well have an empty shard.
+    if (!has_rows_ && reader_.is_text())
+      fail<InputError>("{}: the file has no rows, and so no supervised tokens", name_);
     return !encoded_.empty() || !to_encode_.empty();
   }
 
@@ -174,6 +190,7 @@ class FilePipeline {
         if (item.fault) return item.fault;
         sink_.add(item.row.examples);
         warnings_.add(item.row.warnings, item.record.line);
+        for (const auto& warning : item.row.warnings) kinds_of_warning_.insert(warning.first);
       }
     } catch (...) {
       return std::current_exception();
@@ -186,6 +203,7 @@ class FilePipeline {
   ExampleSink& sink_;
   RecordReader reader_;
   RowWarningCounter warnings_;
+  std::set<RowWarning> kinds_of_warning_;
   bool is_read_ = false;
   bool has_rows_ = false;
   Block to_encode_;
@@ -203,13 +221,23 @@ Tokenized tokenize(std::span<const std::filesystem::path> files, const DatasetOp
   ExampleSink sink(options, writer);
   Tokenized result;
   std::int64_t done = 0;
-  for (const auto& file : files) {
-    FilePipeline pipeline(file, encoder, sink);
+  std::map<std::set<RowWarning>, int> files_warned_of;
+  int files_passed_over = 0;
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    if (index > 0 && std::ranges::binary_search(options.part_starts, index)) sink.start_part();
+    FilePipeline pipeline(files[index], encoder, sink);
     while (pipeline.advance()) options.on_progress(done + pipeline.reader().bytes_read(), total);
     done += pipeline.reader().bytes_read();
     if (const auto& warning = pipeline.reader().warning()) result.warnings.push_back(*warning);
+    if (pipeline.kinds_of_warning().empty()) continue;
+    if (++files_warned_of[pipeline.kinds_of_warning()] > kMostFilesWarnedOfAlike) {
+      ++files_passed_over;
+      continue;
+    }
     for (std::string& warning : pipeline.warnings_about_rows()) result.warnings.push_back(std::move(warning));
   }
+  if (files_passed_over > 0)
+    result.warnings.push_back(fmt::format("such warnings apply to {} more of the files", files_passed_over));
   const ChatTemplate* chat_template = encoder.used_chat_template();
   result.stats = {.counts = sink.finish(),
                   .used_plain_text = encoder.used_plain_text(),
@@ -249,6 +277,7 @@ std::uint64_t cache_key(std::span<const fs::path> files, const DatasetOptions& o
                                   fmt::format("{} {} {} {} {}", options.vocab_size, options.max_length,
                                               options.join_rows, options.pairs, files.size())})
     key = data::hash_after(key, part);
+  key = data::hash_after(key, options.part_starts);
   for (const fs::path& file : files) key = hash_file_after(data::hash_after(key, file.string()), file);
   for (const fs::path& file : options.tokenizer_files)
     key = hash_file_after(data::hash_after(key, file.filename().string()), file);

@@ -30,6 +30,9 @@ struct DatasetOptions {
   bool join_rows = false;
   /// Rows are preference data. Each gives two examples, the chosen and then the rejected, which the counts count alike.
   bool pairs = false;
+  /// Divides the files into parts, by the index of each part's first file. No example joins rows of two parts. Empty is
+  /// one part.
+  std::vector<std::size_t> part_starts;
   /// Other names for the `prompt` and `completion` keys. Empty keeps the usual name.
   std::string prompt_column;
   std::string completion_column;

@@ -1,5 +1,6 @@
 #include "data/token_file.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <climits>
@@ -14,7 +15,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ids are stored and hashed by their low bytes");
 
-constexpr std::uint64_t kFormat = 0x32'73'6E'65'6B'6F'74'38;  // "8tokens2"
+constexpr std::uint64_t kFormat = 0x33'73'6E'65'6B'6F'74'38;  // "8tokens3"
 constexpr int kSmallestIdSize = 2;
 
 /// An example's first byte. Without either of the first two, every label equals its id.
@@ -28,6 +29,7 @@ struct Trailer {
   std::uint64_t format = kFormat;
   std::int64_t id_size = 0;
   std::int64_t entries_offset = 0;
+  std::int64_t parts_offset = 0;
   std::int64_t warnings_offset = 0;
   std::uint64_t fingerprint = 0;
   ExampleCounts counts;
@@ -85,6 +87,8 @@ std::shared_ptr<const TokenFile> TokenFile::open(const std::filesystem::path& pa
   file->bytes_ = {mapped, bytes.data()};
   file->entries_ = {reinterpret_cast<const Entry*>(bytes.data() + trailer.entries_offset),
                     static_cast<std::size_t>(trailer.counts.used)};
+  file->part_starts_ = {reinterpret_cast<const std::int64_t*>(bytes.data() + trailer.parts_offset),
+                        (trailer.warnings_offset - trailer.parts_offset) / sizeof(std::int64_t)};
   file->id_size_ = static_cast<int>(trailer.id_size);
   file->stats_ = {.counts = trailer.counts,
                   .used_plain_text = trailer.used_plain_text != 0,
@@ -113,6 +117,10 @@ Example TokenFile::example(std::int64_t index) const {
 ExampleFlags TokenFile::flags(std::int64_t index) const {
   const unsigned bits = bytes_.get()[entries_[index].offset];
   return {.is_truncated = (bits & kIsTruncated) != 0, .continues_row = (bits & kContinuesRow) != 0};
+}
+
+std::size_t TokenFile::part(std::int64_t index) const {
+  return std::ranges::upper_bound(part_starts_, index) - part_starts_.begin();
 }
 
 TokenFileWriter::TokenFileWriter(const std::filesystem::path& path, std::int64_t vocab_size)
@@ -154,6 +162,8 @@ void TokenFileWriter::commit(const TokenStats& stats, std::span<const std::strin
     append(std::as_bytes(std::span(&entry, 1)));
     write_full_chunks();
   }
+  trailer.parts_offset = size();
+  for (const std::int64_t& start : part_starts_) append(std::as_bytes(std::span(&start, 1)));
   trailer.warnings_offset = size();
   for (const std::string& warning : warnings) pending_ += warning + '\0';
   append(std::as_bytes(std::span(&trailer, 1)));

@@ -22,8 +22,9 @@ struct TokenStats {
   std::uint64_t chat_template_hash = 0;
 };
 
-/// The file holds each example's ids and labels, then an entry for each, then warnings, and then a trailer.
-/// An id has 2 to 4 bytes, as the vocabulary needs. A label has one bit, unless one is neither its id nor unsupervised.
+/// The file holds each example's ids and labels, then an entry for each, the parts' starts, warnings, and then a
+/// trailer. An id has 2 to 4 bytes, as the vocabulary needs. A label has one bit, unless one is neither its id nor
+/// unsupervised.
 class TokenFile {
  public:
   struct Entry {
@@ -38,6 +39,7 @@ class TokenFile {
   std::span<const Entry> entries() const { return entries_; }
   Example example(std::int64_t index) const;
   ExampleFlags flags(std::int64_t index) const;
+  std::size_t part(std::int64_t index) const;
 
   const TokenStats& stats() const { return stats_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
@@ -47,6 +49,7 @@ class TokenFile {
  private:
   std::shared_ptr<const unsigned char> bytes_;
   std::span<const Entry> entries_;
+  std::span<const std::int64_t> part_starts_;
   int id_size_ = 0;
   TokenStats stats_;
   std::vector<std::string> warnings_;
@@ -59,6 +62,8 @@ class TokenFileWriter {
   TokenFileWriter(const std::filesystem::path& path, std::int64_t vocab_size);
 
   void add(const Example& example, ExampleFlags flags);
+  /// What is added from now on belongs to the next part.
+  void start_part() { part_starts_.push_back(std::ssize(entries_)); }
   void commit(const TokenStats& stats, std::span<const std::string> warnings);
 
  private:
@@ -70,6 +75,7 @@ class TokenFileWriter {
   AtomicFile file_;
   int id_size_ = 0;
   std::vector<TokenFile::Entry> entries_;
+  std::vector<std::int64_t> part_starts_;  ///< Of each part but the first.
   std::string pending_;
   std::int64_t written_ = 0;
   std::uint64_t checksum_ = 0;
