@@ -15,9 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kStagedInfix = ".fp8train-";
+constexpr std::int64_t kTreeFormat = 1;
 
-std::string folder_name(std::string_view model) {
-  std::string name = fmt::format("models--{}", model);
+std::string folder_name(std::string_view repository, RepositoryType type) {
+  std::string name = fmt::format("{}--{}", type == RepositoryType::Model ? "models" : "datasets", repository);
   if (const std::size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
   return name;
 }
@@ -89,8 +90,10 @@ void remove_staged_files(const fs::path& blob) {
 
 bool is_commit(std::string_view revision) { return ascii::is_hex(revision, kSha1Digits); }
 
-HubCache::HubCache(const fs::path& root, std::string_view model)
-    : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
+bool HubTreeEntry::has_etag() const { return ascii::is_plain_name(etag()); }
+
+HubCache::HubCache(const fs::path& root, std::string_view name, RepositoryType type)
+    : folder_(root / folder_name(name, type)), locks_(root / ".locks" / folder_name(name, type)) {}
 
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   const fs::path ref = folder_ / "refs" / revision;
@@ -120,17 +123,44 @@ std::set<std::string> HubCache::known_names(std::string_view commit) const {
   return names;
 }
 
+fs::path HubCache::tree_file(std::string_view commit) const {
+  return folder_ / "trees" / fmt::format("{}.json", commit);
+}
+
+std::optional<HubTree> HubCache::tree_of(std::string_view commit) const try {
+  const Json listing = read_json(tree_file(commit));
+  const JsonFields fields(listing, tree_file(commit).string());
+  if (fields.get<std::int64_t>("format_version") != kTreeFormat) return std::nullopt;
+  const JsonFields files = fields.object("files");
+  HubTree tree;
+  for (const auto& item : files.json().items()) {
+    if (!stays_inside_folder(item.key())) return std::nullopt;
+    const JsonFields file = files.object(item.key());
+    tree[item.key()] = {.size = file.get_or<std::int64_t>("size", 0),
+                        .blob_id = file.get_or<std::string>("blob_id", ""),
+                        .lfs_sha256 = file.get_or<std::string>("lfs_sha256", ""),
+                        .xet_hash = file.get_or<std::string>("xet_hash", "")};
+  }
+  return tree;
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
+void HubCache::set_tree_of(std::string_view commit, const HubTree& tree) const {
+  Json files = Json::object();
+  for (const auto& [path, entry] : tree) {
+    if (!entry.has_etag()) return;
+    Json& file = files[path] = {{"size", entry.size}, {"blob_id", entry.blob_id}};
+    if (!entry.lfs_sha256.empty()) file.update({{"lfs_sha256", entry.lfs_sha256}, {"lfs_size", entry.size}});
+    if (!entry.xet_hash.empty()) file["xet_hash"] = entry.xet_hash;
+  }
+  write_if_possible(tree_file(commit), Json{{"format_version", kTreeFormat}, {"files", std::move(files)}}.dump());
+}
+
 bool HubCache::is_absent(std::string_view commit, std::string_view file) const {
   if (is_file(absence_marker(commit, file))) return true;
-  const fs::path listing = folder_ / "trees" / fmt::format("{}.json", commit);
-  if (!is_file(listing)) return false;
-  try {
-    const Json tree = read_json(listing);
-    const JsonFields fields(tree, listing.string());
-    return fields.get<std::int64_t>("format_version") == 1 && fields.object("files").find(file) == nullptr;
-  } catch (const InputError&) {
-    return false;  // A damaged listing tells nothing.
-  }
+  const std::optional<HubTree> tree = tree_of(commit);
+  return tree && !tree->contains(file);
 }
 
 void HubCache::mark_absent(std::string_view commit, std::string_view file) const {

@@ -1,17 +1,19 @@
-// One model's part of the Hugging Face cache, laid out as huggingface_hub does:
+// One repository's part of the Hugging Face cache, laid out as huggingface_hub does. A data set's starts `datasets--`.
 //
 //     models--OWNER--NAME/refs/REVISION             the commit of a branch or a tag
 //                         blobs/ETAG                a file's contents, or a link to them in the cache's own blobs/XX/
 //                         blobs/ETAG.fp8train-*     ours: a download that is unfinished or unchecked
 //                         snapshots/COMMIT/FILE     a link to its blob
-//                         trees/COMMIT.json         all files of the commit, if huggingface_hub has listed them
+//                         trees/COMMIT.json         all files of the commit, if they have been listed
 //                         .no_exist/COMMIT/FILE     empty; the commit has no such file
 //                         .not_found/COMMIT/FILE    ours, and empty; a mirror did not have the file
 //     .locks/models--OWNER--NAME/ETAG.lock
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -24,12 +26,28 @@ namespace fp8train {
 /// Whether a revision is a commit's full id, and so never moves.
 bool is_commit(std::string_view revision);
 
+enum class RepositoryType : std::uint8_t { Model, DataSet };
+
+struct HubTreeEntry {
+  std::int64_t size = 0;
+  std::string blob_id;     ///< Git's id of the file, or of its pointer if it is large.
+  std::string lfs_sha256;  ///< These two are empty for a small file.
+  std::string xet_hash;
+
+  const std::string& etag() const { return lfs_sha256.empty() ? blob_id : lfs_sha256; }
+  /// False if a listing hides the hash, or has something else in its place.
+  bool has_etag() const;
+};
+
+/// A commit's files, by their paths.
+using HubTree = std::map<std::string, HubTreeEntry, std::less<>>;
+
 class HubCache {
  public:
   /// Appends what is missing of a file's contents.
   using Fill = std::function<void(AtomicFile&)>;
 
-  HubCache(const std::filesystem::path& root, std::string_view model);
+  HubCache(const std::filesystem::path& root, std::string_view name, RepositoryType type = RepositoryType::Model);
 
   /// The commit that offline runs use for a revision.
   std::optional<std::string> commit_of(const std::string& revision) const;
@@ -39,6 +57,11 @@ class HubCache {
   std::optional<std::filesystem::path> find(std::string_view commit, std::string_view file) const;
   /// What has been asked for at the top of a commit, be it there or not.
   std::set<std::string> known_names(std::string_view commit) const;
+
+  /// Nothing if it is absent or damaged.
+  std::optional<HubTree> tree_of(std::string_view commit) const;
+  /// Keeps it only if every file has its ETag.
+  void set_tree_of(std::string_view commit, const HubTree& tree) const;
 
   /// For good, and for huggingface_hub too.
   bool is_absent(std::string_view commit, std::string_view file) const;
@@ -56,6 +79,8 @@ class HubCache {
                             const Fill& fill) const;
 
  private:
+  std::filesystem::path tree_file(std::string_view commit) const;
+
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };

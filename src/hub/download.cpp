@@ -151,6 +151,20 @@ void download(std::string_view name, const HttpRequest& request, const std::func
   report();
 }
 
+void download_into(AtomicFile& target, std::string_view name, HttpRequest request, const HubOptions& options) {
+  if (target.size() > request.size.value_or(0)) target.clear();
+  request.first_byte = target.size();
+  request.on_body = [&](std::string_view piece) {
+    try {
+      target.write(piece);
+    } catch (const Error& error) {
+      fail<DownloadError>("{}; make room, or set HF_HOME to a folder on another disk", error.what());
+    }
+  };
+  download(
+      name, request, [&] { target.clear(); }, options);
+}
+
 void fail_status(int status) { throw DownloadError(meaning_of(status)); }
 
 std::filesystem::path fetch_known_file(const KnownFile& file, const std::string& url,

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "hub/hub.hpp"
+#include "io/files.hpp"
 
 namespace fp8train {
 
@@ -19,6 +20,9 @@ HttpResponse follow_with_retries(const HttpRequest& request, const HubOptions& o
 /// Throws DownloadError, or whatever the callbacks throw.
 void download(std::string_view name, const HttpRequest& request, const std::function<void()>& start_over,
               const HubOptions& options);
+
+/// Appends what `target` lacks of the file that `request` names.
+void download_into(AtomicFile& target, std::string_view name, HttpRequest request, const HubOptions& options);
 
 /// Why nothing is downloaded under HubOptions::offline.
 inline constexpr const char* kOfflineReason = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set";

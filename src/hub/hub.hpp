@@ -32,7 +32,7 @@ struct DownloadProgress {
 struct HubOptions {
   std::string endpoint = "https://huggingface.co";
   std::string revision = "main";  ///< A branch, a tag or a commit. It means nothing to a folder.
-  std::filesystem::path cache;    ///< Holds the `models--*` folders.
+  std::filesystem::path cache;    ///< Holds the `models--*` and `datasets--*` folders.
   std::string token;              ///< Sent to the endpoint's own host and to no other.
   bool offline = false;           ///< Uses the cache alone.
   HttpOptions http;

@@ -23,15 +23,6 @@ constexpr std::string_view kProbeFile = "config.json";
 constexpr std::array<std::string_view, 4> kTokenizerOverrides = {kToolTemplateFile, kChatTemplateJsonFile,
                                                                  kChatTemplateFile, "special_tokens_map.json"};
 
-std::string percent_encoded(std::string_view text, std::string_view kept = "") {
-  std::string result;
-  for (const char c : text) {
-    const bool is_kept = ascii::is_name_character(c) || kept.find(c) != std::string_view::npos;
-    result += is_kept ? std::string(1, c) : fmt::format("%{:02X}", c & 0xff);
-  }
-  return result;
-}
-
 std::string bare_etag(std::string_view etag) {
   constexpr std::string_view kWeak = "W/";
   if (etag.starts_with(kWeak)) etag.remove_prefix(kWeak.size());
@@ -177,7 +168,10 @@ std::optional<fs::path> HubRepository::fetch(const std::string& file) {
   if (listing.status != kHttpOk) fail_listing(listing.status);
   if (listing.commit != commit_) fail<DownloadError>("the answer is not from commit {}", commit_);
   if (!ascii::is_plain_name(listing.etag)) throw DownloadError("the answer has no usable ETag");
-  return cache_.add(commit_, file, listing.etag, [&](AtomicFile& target) { fill(file, listing, target); });
+  HttpRequest request = request_for(commit_, file);
+  request.size = listing.size;
+  return cache_.add(commit_, file, listing.etag,
+                    [&](AtomicFile& target) { download_into(target, file, request, options_); });
 }
 
 HubRepository::Listing HubRepository::look_up(const HttpRequest& request, const HubOptions& options) {
@@ -194,22 +188,6 @@ HubRepository::Listing HubRepository::look_up(const HttpRequest& request, const 
   if (listing.etag.empty()) listing.etag = bare_etag(last.header("etag"));
   if (!listing.size && last.status == kHttpOk) listing.size = ascii::parse_count(last.header("content-length"));
   return listing;
-}
-
-void HubRepository::fill(const std::string& file, const Listing& listing, AtomicFile& target) const {
-  if (target.size() > listing.size.value_or(0)) target.clear();
-  HttpRequest request = request_for(commit_, file);
-  request.first_byte = target.size();
-  request.size = listing.size;
-  request.on_body = [&](std::string_view piece) {
-    try {
-      target.write(piece);
-    } catch (const Error& error) {
-      fail<DownloadError>("{}; make room, or set HF_HOME to a folder on another disk", error.what());
-    }
-  };
-  download(
-      file, request, [&] { target.clear(); }, options_);
 }
 
 HttpRequest HubRepository::request_for(std::string_view revision, std::string_view file) const {

@@ -44,7 +44,6 @@ class HubRepository {
   std::optional<std::filesystem::path> fetch_unless_dispensable(const std::string& file);
   std::optional<std::filesystem::path> fetch(const std::string& file);
   static Listing look_up(const HttpRequest& request, const HubOptions& options);
-  void fill(const std::string& file, const Listing& listing, AtomicFile& target) const;
   HttpRequest request_for(std::string_view revision, std::string_view file) const;
   [[noreturn]] void fail_listing(int status) const;
   [[noreturn]] void fail_download(std::string_view file, const std::string& reason) const;

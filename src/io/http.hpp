@@ -79,6 +79,15 @@ using IsEnough = std::function<bool(const HttpResponse&, bool leaves)>;
 /// Sends a request and follows redirects, to their end or until one is enough. Leaving the first host drops the token.
 HttpResponse follow(HttpRequest request, const HttpOptions& options, const IsEnough& is_enough = {});
 
+/// Where the Link header of the response from `url` says that a listing goes on, or "" on its last page.
+std::string next_page(const HttpResponse& response, std::string_view url);
+
+/// Whether two URLs have one scheme, host and port.
+bool is_same_origin(std::string_view first, std::string_view second);
+
+/// A text as a part of a URL, in which the characters of `kept` stay as they are.
+std::string percent_encoded(std::string_view text, std::string_view kept = "");
+
 /// Such as "libcurl 8.5.0", or nothing in a build that cannot download.
 std::optional<std::string> http_library();
 

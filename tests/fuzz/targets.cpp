@@ -9,6 +9,7 @@
 #include "data/row.hpp"
 #include "engine/checkpoint/manifest.hpp"
 #include "fp8train/error.hpp"
+#include "hub/data_layout.hpp"
 #include "io/pickled_weights.hpp"
 #include "io/safetensors.hpp"
 #include "support/files.hpp"
@@ -84,6 +85,12 @@ void csv_target(std::string_view bytes) {
   }
 }
 
+void card_target(std::string_view bytes) {
+  const std::vector<std::string> files = {"a.csv", "data/train-00000-of-00002.parquet", "en/test/b.json"};
+  for (const std::string& file : DataLayout("acme/chats", bytes, files, std::nullopt).files_of("train").files)
+    require(std::ranges::count(files, file) == 1, "a split has only the data set's files");
+}
+
 void idx_target(std::string_view bytes) {
   const IdxArray array = read_idx(as_file("images", bytes));
   std::uint64_t count = 1;
@@ -111,7 +118,7 @@ std::span<const Target> targets() {
   static constexpr std::array kTargets = {
       Target{"safetensors", safetensors_target}, Target{"pickle", pickle_target}, Target{"jinja", jinja_target},
       Target{"tokenizer", tokenizer_target},     Target{"csv", csv_target},       Target{"idx", idx_target},
-      Target{"manifest", manifest_target}};
+      Target{"manifest", manifest_target},       Target{"card", card_target}};
   return kTargets;
 }
 
