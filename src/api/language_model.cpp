@@ -4,6 +4,7 @@
 #include "api/examples_impl.hpp"
 #include "comm/communicator.hpp"
 #include "io/lock.hpp"
+#include "trainer/data_files.hpp"
 #include "trainer/inference.hpp"
 #include "trainer/runtime.hpp"
 #include "trainer/text_model.hpp"
@@ -46,7 +47,7 @@ TrainingData LanguageModel::load_data() {
   impl_->runtime.communicator()->together("reading the data", [&] {
     const RunConfig& config = impl_->config.impl();
     trainer::require_files(config, trainer::Split::Train);
-    if (!config.validation_file.empty()) trainer::require_files(config, trainer::Split::Validation);
+    if (config.names_validation_data()) trainer::require_files(config, trainer::Split::Validation);
     sets = impl_->inputs.datasets();
     impl_->inputs.require_trained_endings(*impl_->model);
     impl_->saver.note_data(impl_->inputs);

@@ -12,6 +12,7 @@
 #include "io/staged_folder.hpp"
 #include "report/page.hpp"
 #include "trainer/checkpoints.hpp"
+#include "trainer/data_files.hpp"
 #include "trainer/format.hpp"
 #include "trainer/run_log.hpp"
 
@@ -102,11 +103,12 @@ void OutputDir::refuse_other_files(const RunConfig& config) const {
   for (const fs::path& file : replaced) {
     if (std::error_code ignored; fs::is_directory(file, ignored))
       fail<InputError>("{}: {} is a folder, where the run must write a file", where_, file.string());
-    const auto is_file_itself = [&](const fs::path& data) { return is_same_file(data, file); };
-    if (std::ranges::any_of(config.train_file, is_file_itself) ||
-        std::ranges::any_of(config.validation_file, is_file_itself))
+    if (!is_data_file(config, file)) continue;
+    if (is_file(file))
       fail<InputError>("{}: the run would replace its own data, {}; rename that file or choose another folder", where_,
                        file.string());
+    fail<InputError>("{}: the run writes {}, and would take that for data when it resumes; choose another folder",
+                     where_, file.string());
   }
   for (const auto& [name, is_ours] : kReportFiles) {
     if (const fs::path file = path() / name; is_file(file) && !is_ours(read_start(file, kMaxReportBytes)))
