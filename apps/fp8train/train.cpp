@@ -8,6 +8,7 @@
 #include "apps/fp8train/commands.hpp"
 #include "apps/fp8train/signals.hpp"
 #include "comm/job.hpp"
+#include "data/arrow_records.hpp"
 #include "engine/runtime_info.hpp"
 #include "io/http.hpp"
 #include "trainer/dry_run.hpp"
@@ -160,6 +161,8 @@ int train_command(const Words& words, Console& console) {
     std::string info = build_info();
     if (!info.ends_with('\n')) info += '\n';
     print(fmt::format("{}downloads: {}\n", info, http_library().value_or("none (built without libcurl)")));
+    print(fmt::format("Parquet and Arrow: {}\n",
+                      data::find_arrow_reader().value_or("none (no fp8train-arrow)").string()));
   } else if (reference->count() > 0) {
     print(config::config_reference());
   } else if (is_dry_run) {

@@ -22,14 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string_view key_of(Split split) { return split == Split::Train ? "train_file" : "validation_file"; }
-
-const std::vector<fs::path>& files_of(const RunConfig& config, Split split) {
-  return split == Split::Train ? config.train_file : config.validation_file;
-}
-
-bool holds_out(const RunConfig& config) { return config.validation_file.empty() && config.validation_split > 0; }
-
 [[noreturn]] void fail_for_missing(std::string_view key) {
   fail<InputError>("{0} is not set; add it to the config file, or pass --{0}", key);
 }
@@ -70,19 +62,10 @@ double euclidean_distance(const std::vector<float>& a, const std::vector<float>&
 
 }  // namespace
 
-void require_files(const RunConfig& config, Split split) {
-  if (holds_out(config)) split = Split::Train;
-  if (files_of(config, split).empty()) fail_for_missing(key_of(split));
-  for (const fs::path& file : files_of(config, split)) {
-    std::error_code error;
-    if (!fs::exists(fs::status(file, error)))
-      fail<InputError>("{}: cannot read {}: {}", config.where(key_of(split)), file.string(), error.message());
-  }
-}
-
 Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& commit)
     : config_(config),
       observer_(observer),
+      data_files_(config, observer),
       files_(open_model(config, observer, commit)),
       model_config_(read_model_config(files_)),
       max_length_(config.max_length.value_or(std::min(kDefaultMaxLength, model_config_.max_positions))) {
@@ -119,8 +102,9 @@ std::vector<fs::path> Inputs::tokenizer_files() const {
 
 Datasets Inputs::datasets() {
   Datasets sets = load_train_file();
+  sets.train.examples = data_files_.weighted(sets.train.examples);
   pack_if_asked(sets.train);
-  if (!config_.validation_file.empty()) sets.validation = load(Split::Validation);
+  if (config_.names_validation_data()) sets.validation = load(Split::Validation);
   check_end_of_turn();
   return sets;
 }
@@ -139,6 +123,7 @@ void Inputs::check_end_of_turn() const {
 LoadedDataset Inputs::dataset(Split split) {
   if (split == Split::Validation) return holds_out(config_) ? *load_train_file().validation : load(split);
   LoadedDataset data = load_train_file().train;
+  data.examples = data_files_.weighted(data.examples);
   pack_if_asked(data);
   return data;
 }
@@ -159,16 +144,17 @@ void Inputs::pack_if_asked(LoadedDataset& data) {
   if (!config_.packing || !config_.task.can_pack) return;
   constexpr double kPercent = 100;
   data.examples = pack(data.examples, max_length_);
-  observer_.on_info(fmt::format("packing: {} in {} of {} tokens, {:.1f}% full", counted(data.counts.used, "example"),
-                                counted(data.examples.size(), "row"), max_length_,
-                                kPercent * packing_efficiency(data.examples, max_length_)));
+  observer_.on_info(fmt::format("packing: {} in {} of {} tokens, {:.1f}% full",
+                                counted(data.examples.example_count(), "example"), counted(data.examples.size(), "row"),
+                                max_length_, kPercent * packing_efficiency(data.examples, max_length_)));
 }
 
 LoadedDataset Inputs::load(Split split) {
-  const std::string activity = fmt::format("tokenizing {}", key_of(split));
+  const std::string activity = fmt::format("tokenizing {}", data_key(config_, split));
   const std::vector<fs::path> read_by_tokenizer = tokenizer_files();
+  const FoundFiles found = data_files_.find(split);
   LoadedDataset data = load_dataset(
-      files_of(config_, split),
+      found.files,
       {.load_tokenizer = [this] { return tokenizer(); },
        .load_chat_template = [this] { return chat_template(); },
        .tokenizer_files = read_by_tokenizer,
@@ -176,6 +162,7 @@ LoadedDataset Inputs::load(Split split) {
        .max_length = max_length_,
        .join_rows = config_.task.joins_rows,
        .pairs = config_.task.reads_pairs,
+       .part_starts = found.part_starts,
        .prompt_column = config_.prompt_column.value_or(""),
        .completion_column = config_.completion_column.value_or(""),
        .encoding = config_.encoding.value_or(""),
@@ -196,11 +183,11 @@ LoadedDataset Inputs::load(Split split) {
   const ExampleCounts& counts = data.counts;
   if (counts.dropped > 0)
     observer_.on_warning(
-        fmt::format("{}: dropped {} of {} examples, which have no supervised token within max_length {}", key_of(split),
-                    counts.dropped, counts.read, max_length_));
+        fmt::format("{}: dropped {} of {} examples, which have no supervised token within max_length {}",
+                    data_key(config_, split), counts.dropped, counts.read, max_length_));
   if (counts.truncated > 0)
-    observer_.on_warning(fmt::format("{}: cut {} of {} examples at max_length {}", key_of(split), counts.truncated,
-                                     counts.read, max_length_));
+    observer_.on_warning(fmt::format("{}: cut {} of {} examples at max_length {}", data_key(config_, split),
+                                     counts.truncated, counts.read, max_length_));
   return data;
 }
 

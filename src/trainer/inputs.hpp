@@ -10,13 +10,10 @@
 #include "hub/load.hpp"
 #include "models/causal_lm.hpp"
 #include "text/tokenizer/tokenizer.hpp"
+#include "trainer/data_files.hpp"
 #include "trainer/task.hpp"
 
 namespace fp8train::trainer {
-
-/// Throws InputError unless the config names files for the split, or for validation_split to divide, and they exist.
-/// Quick, so call it before a download.
-void require_files(const RunConfig& config, Split split);
 
 /// Fetches and reads each thing only when it is asked for. Both arguments must outlive it.
 class Inputs {
@@ -67,6 +64,7 @@ class Inputs {
 
   const RunConfig& config_;
   Observer& observer_;
+  DataFiles data_files_;
   ModelFiles files_;
   ModelConfig model_config_;
   std::int64_t max_length_;

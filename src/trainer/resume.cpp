@@ -55,7 +55,10 @@ std::vector<std::string> differences(const SavedRun& saved, const Request& reque
   }
   if (changes.empty() && saved.identity.data_fingerprint != identity.data_fingerprint &&
       !may_be_same_rows(saved, request))
-    changes.push_back(fmt::format("{} gives other examples than it did", config.task.data_key));
+    changes.push_back(
+        config.dataset_name && config.task.is_language_model
+            ? "dataset_name gives other examples than it did (dataset_revision can name the earlier commit)"
+            : fmt::format("{} gives other examples than it did", config.task.data_key));
   if (saved.progress.step > total_steps)
     changes.push_back(fmt::format("{} ends the run before it, at step {}",
                                   config.max_steps ? "max_steps" : "num_train_epochs", total_steps));

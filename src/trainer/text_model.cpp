@@ -72,7 +72,7 @@ ExportOptions ModelSaver::options(const std::filesystem::path& folder) const {
 std::unique_ptr<TextModel> open_text_model(const TaskContext& context) {
   const bool training = context.options.training;
   if (training) require_files(context.config, Split::Train);
-  if (!training || !context.config.validation_file.empty()) require_files(context.config, Split::Validation);
+  if (!training || context.config.names_validation_data()) require_files(context.config, Split::Validation);
   return std::make_unique<TextModel>(context);
 }
 
