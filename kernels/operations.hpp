@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "core/device_array.hpp"
 #include "fp8train/op_arguments.hpp"
@@ -278,12 +279,18 @@ struct AttentionBackward {
   Tensor amax;
 };
 
-/// Causal attention for the tokens that follow `past` others in one sequence. It first writes their keys and values
-/// into the KV cache, from row `past` on. It is meant for a few tokens: with none before them, Attention is faster.
-struct CachedAttention {
-  Tensor qkv;    ///< As in AttentionProblem.
+/// A sequence that has `tokens` more, after `past` others.
+struct CachedSequence {
   Tensor cache;  ///< [at least past + tokens, 2 × key_value_heads × head size]: keys, values.
   std::int64_t past = 0;
+  std::int64_t tokens = 1;
+};
+
+/// Causal attention for the new tokens of some sequences. It first writes their keys and values into each one's KV
+/// cache, from row `past` on. It is meant for a few tokens of each: with none before them, Attention is faster.
+struct CachedAttention {
+  Tensor qkv;  ///< As in AttentionProblem: the sequences' new tokens, end to end.
+  std::vector<CachedSequence> sequences;
   std::int64_t window = 0;  ///< As in AttentionProblem.
   int heads = 1;
   int key_value_heads = 1;

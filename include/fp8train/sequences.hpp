@@ -47,9 +47,10 @@ class Sequences {
   /// The reverse, with zeros in the other rows.
   Tensor scatter(const Tensor& x) const;
 
-  /// `tokens` more of the one sequence that `cache` holds.
-  Sequences(const Device& device, detail::KvCache& cache, std::int32_t tokens);
-  detail::KvCache* cache() const { return cache_; }
+  /// New tokens for the sequences that `caches` hold, with a length for each.
+  Sequences(const Device& device, std::span<detail::KvCache* const> caches, std::span<const std::int32_t> lengths);
+  /// One for each sequence, or none.
+  std::span<detail::KvCache* const> caches() const { return caches_; }
 
  private:
   Tensor offsets_;
@@ -61,7 +62,7 @@ class Sequences {
   std::optional<std::int64_t> first_example_;
   std::int64_t tokens_ = 0;
   std::int64_t max_length_ = 0;
-  detail::KvCache* cache_ = nullptr;
+  std::vector<detail::KvCache*> caches_;
 };
 
 }  // namespace fp8train

@@ -1,7 +1,10 @@
 #include "generate/sampling.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
+#include <numeric>
 #include <vector>
 
 #include "fp8train/error.hpp"
@@ -29,18 +32,31 @@ double keep_nucleus(std::vector<Candidate>& candidates, double total, double sha
   return kept;
 }
 
+/// NaN if there is one. It takes one pass of vectors, since a batch looks at millions of logits in a step.
+float largest_logit(std::span<const float> logits) {
+  constexpr std::size_t kLanes = 16;
+  std::array<float, kLanes> lanes{};
+  lanes.fill(-std::numeric_limits<float>::infinity());
+  const auto larger = [](float most, float x) { return x > most || std::isnan(x) ? x : most; };
+  for (; logits.size() >= kLanes; logits = logits.subspan(kLanes))
+    for (std::size_t lane = 0; lane < kLanes; ++lane) lanes[lane] = larger(lanes[lane], logits[lane]);
+  return std::accumulate(logits.begin(), logits.end(), std::accumulate(lanes.begin(), lanes.end(), lanes[0], larger),
+                         larger);
+}
+
 }  // namespace
 
 std::int32_t sample_token(std::span<const float> logits, const SamplingOptions& options, double uniform) {
-  const auto best = std::max_element(logits.begin(), logits.end());
-  if (!std::isfinite(*best) || std::any_of(logits.begin(), logits.end(), [](float x) { return std::isnan(x); }))
+  const float best = largest_logit(logits);
+  if (!std::isfinite(best))
     throw Error("the model's logits are not finite; its weights or activations overflow this precision");
-  if (options.temperature == 0) return static_cast<std::int32_t>(best - logits.begin());
+  if (options.temperature == 0) return static_cast<std::int32_t>(std::ranges::find(logits, best) - logits.begin());
 
   std::vector<Candidate> candidates;
+  candidates.reserve(logits.size());
   double total = 0;
   for (std::int32_t token = 0; token < std::ssize(logits); ++token) {
-    const double weight = std::exp((double{logits[token]} - *best) / options.temperature);
+    const double weight = std::exp((double{logits[token]} - best) / options.temperature);
     if (weight > 0) candidates.push_back({token, weight});
     total += weight;
   }

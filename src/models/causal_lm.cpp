@@ -123,22 +123,30 @@ std::vector<float> CausalLm::next_logits(const Device& device, std::span<const s
   return last_logits(upload(device, tokens), sequences);
 }
 
-std::vector<float> CausalLm::next_logits(const Device& device, std::span<const std::int32_t> tokens,
-                                         detail::KvCache& cache) {
-  if (tokens.empty()) fail<UsageError>("next_logits needs at least one token");
-  check_ids(tokens, config_);
-  check_length(cache.length() + std::ssize(tokens), config_);
-  if (outdates(cache, std::ssize(tokens))) fail<UsageError>("next_logits: a sequence of this length needs a new cache");
-  std::vector<float> logits =
-      last_logits(upload(device, tokens), Sequences(device, cache, static_cast<std::int32_t>(tokens.size())));
-  cache.advance(std::ssize(tokens));
+std::vector<float> CausalLm::next_logits(const Device& device, std::span<const Continuation> continuations) {
+  std::vector<std::int32_t> all;
+  std::vector<std::int32_t> lengths;
+  std::vector<detail::KvCache*> caches;
+  for (const auto& [tokens, cache] : continuations) {
+    if (tokens.empty()) fail<UsageError>("next_logits needs at least one token");
+    const std::int64_t length = cache->length() + std::ssize(tokens);
+    check_ids(tokens, config_);
+    check_length(length, config_);
+    if (outdates(cache->length(), length)) fail<UsageError>("next_logits: a sequence of this length needs a new cache");
+    all.insert(all.end(), tokens.begin(), tokens.end());
+    lengths.push_back(static_cast<std::int32_t>(tokens.size()));
+    caches.push_back(cache);
+  }
+  std::vector<float> logits = last_logits(upload(device, all), Sequences(device, caches, lengths));
+  for (const auto& [tokens, cache] : continuations) cache->advance(std::ssize(tokens));
   return logits;
 }
 
-bool CausalLm::outdates(const detail::KvCache& cache, std::int64_t tokens) const {
-  const std::int64_t limit = lm_options_.short_length;
-  return cache.length() > 0 && cache.length() <= limit && cache.length() + tokens > limit;
+bool CausalLm::outdates(std::int64_t before, std::int64_t after) const {
+  return before > 0 && (before > lm_options_.short_length) != (after > lm_options_.short_length);
 }
+
+void CausalLm::check_tokens(std::span<const std::int32_t> tokens) const { check_ids(tokens, config_); }
 
 Tensor CausalLm::decode_rows(const Tensor& tokens, const Sequences& sequences, std::span<const std::int32_t> rows) {
   const bool is_dense = static_cast<double>(rows.size()) >= kDenseShare * static_cast<double>(sequences.tokens());
@@ -150,10 +158,10 @@ Tensor CausalLm::decode_rows(const Tensor& tokens, const Sequences& sequences, s
 
 std::vector<float> CausalLm::last_logits(const Tensor& tokens, const Sequences& sequences) {
   const Call call(*this);
-  const auto last = static_cast<std::int32_t>(sequences.tokens() - 1);
-  return head()
-      .logits(decode_rows(tokens, sequences, std::array{last}).slice(last, last + 1), lm_options_.logits)
-      .to_floats();
+  std::vector<std::int32_t> rows;
+  for (const std::int32_t end : sequences.host_offsets().subspan(1)) rows.push_back(end - 1);
+  const Tensor hidden = take_rows(decode_rows(tokens, sequences, rows), upload(tokens.device(), rows));
+  return head().logits(hidden, lm_options_.logits).to_floats();
 }
 
 }  // namespace fp8train

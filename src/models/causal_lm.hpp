@@ -36,6 +36,12 @@ struct KeptTensor {
   TensorSource values;
 };
 
+/// Tokens that follow those in a cache.
+struct Continuation {
+  std::span<const std::int32_t> tokens;
+  detail::KvCache* cache;
+};
+
 struct CausalLmOptions {
   LogitOptions logits;
   double balancing_weight = 0;    ///< Of the experts' balancing loss, which only training adds.
@@ -65,11 +71,13 @@ class CausalLm : public ModuleBase {
 
   /// The logits of the token that follows `tokens`. Call it under an Engine::Evaluation.
   std::vector<float> next_logits(const Device& device, std::span<const std::int32_t> tokens);
-  /// The same for `tokens` that follow those in `cache`, to which it adds them.
-  std::vector<float> next_logits(const Device& device, std::span<const std::int32_t> tokens, detail::KvCache& cache);
+  /// The same for several sequences in one pass, as [sequences, vocabulary]. It adds the tokens to their caches.
+  std::vector<float> next_logits(const Device& device, std::span<const Continuation> continuations);
 
-  /// Whether that many more tokens would outdate what `cache` holds, so that they need a new one.
-  bool outdates(const detail::KvCache& cache, std::int64_t tokens) const;
+  /// Whether a cache that was filled for a sequence of `before` tokens is of no use to one of `after`.
+  bool outdates(std::int64_t before, std::int64_t after) const;
+  /// Throws InputError for an id outside the vocabulary.
+  void check_tokens(std::span<const std::int32_t> tokens) const;
 
   double balancing_weight() const { return lm_options_.balancing_weight; }
   const Parameter& head_weight() { return head().weight(); }

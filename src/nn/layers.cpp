@@ -62,7 +62,7 @@ Residual computed(const PendingResidual& x) { return {.stream = x.stream, .branc
 Tensor attend(const ModuleBase& layer, const AttentionOptions& options, bool causal, const Tensor& qkv,
               const Sequences& sequences) {
   require_device(name_of(layer), sequences.offsets(), qkv.device());
-  if (sequences.cache() != nullptr && (!causal || tape_of(layer).training())) {
+  if (!sequences.caches().empty() && (!causal || tape_of(layer).training())) {
     fail<UsageError>("{}: a KV cache serves only causal attention under an Engine::Evaluation", name_of(layer));
   }
   return attention(input_of(layer, qkv), sequences,

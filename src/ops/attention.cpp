@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "backend/backend.hpp"
@@ -11,18 +12,22 @@
 namespace fp8train {
 namespace {
 
-/// Adds the new tokens to the cache, and if `out` is defined, attends to all that it then holds.
-void extend_cache(detail::KvCache& cache, const void* layer, const op::AttentionProblem& problem,
-                  std::int64_t head_size, const Tensor& out) {
-  const Tensor& rows = cache.rows_for(layer, problem.qkv, 2 * head_size * problem.key_value_heads);
-  backend_of(rows).run(op::CachedAttention{.qkv = problem.qkv,
-                                           .cache = rows,
-                                           .past = cache.length(),
-                                           .window = problem.window,
-                                           .heads = problem.heads,
-                                           .key_value_heads = problem.key_value_heads,
-                                           .scale = problem.scale,
-                                           .out = out});
+/// Adds the new tokens to the caches, and if `out` is defined, attends to all that each then holds.
+void extend_caches(const Sequences& sequences, const void* layer, const op::AttentionProblem& problem,
+                   std::int64_t head_size, const Tensor& out) {
+  op::CachedAttention attend{.qkv = problem.qkv,
+                             .window = problem.window,
+                             .heads = problem.heads,
+                             .key_value_heads = problem.key_value_heads,
+                             .scale = problem.scale,
+                             .out = out};
+  const std::int64_t columns = 2 * head_size * problem.key_value_heads;
+  for (const auto& [cache, begin, end] : cached_rows(sequences)) {
+    attend.sequences.push_back({.cache = cache->rows_for(layer, problem.qkv, end - begin, columns),
+                                .past = cache->length(),
+                                .tokens = end - begin});
+  }
+  backend_of(problem.qkv).run(attend);
 }
 
 }  // namespace
@@ -45,10 +50,11 @@ Tensor attention(const Tensor& qkv, const Sequences& sequences, const AttentionS
       .scale = settings.scale.value_or(static_cast<float>(1 / std::sqrt(static_cast<double>(head_size)))),
       .dropout = settings.dropout};
   Tensor out = Tensor::empty(qkv.device(), {sequences.tokens(), settings.heads * head_size}, qkv.dtype());
-  if (detail::KvCache* cache = sequences.cache()) {
-    // A prompt takes the kernels of training, which are made for many tokens.
-    const bool continues = cache->length() > 0;
-    extend_cache(*cache, settings.layer, problem, head_size, continues ? out : Tensor());
+  if (!sequences.caches().empty()) {
+    // Prompts take the kernels of training, which are made for many tokens.
+    const bool continues =
+        std::ranges::any_of(sequences.caches(), [](const detail::KvCache* cache) { return cache->length() > 0; });
+    extend_caches(sequences, settings.layer, problem, head_size, continues ? out : Tensor());
     if (continues) return out;
   }
   const Tensor log_sum = Tensor::empty(qkv.device(), {settings.heads, sequences.tokens()}, DType::F32);
@@ -67,20 +73,6 @@ Tensor attention(const Tensor& qkv, const Sequences& sequences, const AttentionS
     });
   }
   return out;
-}
-
-const Tensor& detail::KvCache::rows_for(const void* owner, const Tensor& qkv, std::int64_t columns) {
-  Tensor& rows = layers_[owner];
-  if (length_ > 0 && !rows.defined()) fail<UsageError>("attention: the cache was filled by other layers");
-  const std::int64_t needed = length_ + rows_of(qkv);
-  if (rows.defined() && needed <= rows_of(rows)) return rows;
-
-  // Growing by half keeps the copies rare, and the memory near what the reply turns out to need.
-  constexpr std::int64_t kRowMultiple = 128;
-  const Tensor larger =
-      Tensor::empty(qkv.device(), {round_up(needed + needed / 2, kRowMultiple), columns}, qkv.dtype());
-  if (length_ > 0) backend_of(qkv).run(op::Convert{.in = rows.slice(0, length_), .out = larger.slice(0, length_)});
-  return rows = larger;
 }
 
 }  // namespace fp8train

@@ -1,6 +1,8 @@
 #include "ops/delta_rule.hpp"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "backend/backend.hpp"
 #include "core/check.hpp"
@@ -37,6 +39,23 @@ Tensor cached_state(detail::KvCache& cache, const Device& device, const DeltaRul
   return state;
 }
 
+/// Each sequence goes on from a state of its own, so each is a problem of its own.
+void continue_delta_rule(const op::DeltaRuleProblem& all, const Sequences& sequences, const DeltaRuleSettings& settings,
+                         const Tensor& out) {
+  const Device& device = out.device();
+  op::DeltaRuleProblem one = all;
+  one.max_length = -1;
+  for (const auto& [cache, begin, end] : cached_rows(sequences)) {
+    if (std::exchange(one.max_length, end - begin) != end - begin)
+      one.offsets = Tensor::from_host(device, {2}, std::vector{0, end - begin});
+    one.qkv = all.qkv.slice(begin, end);
+    one.log_decay = all.log_decay.slice(begin, end);
+    one.beta = all.beta.slice(begin, end);
+    backend_of(out).run(
+        op::DeltaRule{.problem = one, .state = cached_state(*cache, device, settings), .out = out.slice(begin, end)});
+  }
+}
+
 }  // namespace
 
 Tensor causal_convolution(Tape& tape, Weight& filters, const Tensor& x, const Sequences& sequences, const void* layer) {
@@ -48,14 +67,17 @@ Tensor causal_convolution(Tape& tape, Weight& filters, const Tensor& x, const Se
   }
   require_token_rows(kName, x, sequences, shape[0]);
 
-  detail::KvCache* const cache = sequences.cache();
   const Tensor& positions = sequences.positions();
   Tensor out = empty_like(x);
-  backend_of(x).run(op::CausalConvolve{.in = cache != nullptr ? with_recent_inputs(*cache, layer, x, shape[2] - 1) : x,
-                                       .positions = positions,
-                                       .filters = plain_values(&filters),
-                                       .out = out});
-  if (cache != nullptr || !tape.recording()) return out;
+  for (const auto& [cache, begin, end] : cached_rows(sequences)) {
+    backend_of(x).run(op::CausalConvolve{.in = with_recent_inputs(*cache, layer, x.slice(begin, end), shape[2] - 1),
+                                         .positions = positions.slice(begin, end),
+                                         .filters = plain_values(&filters),
+                                         .out = out.slice(begin, end)});
+  }
+  if (!sequences.caches().empty()) return out;
+  backend_of(x).run(op::CausalConvolve{.in = x, .positions = positions, .filters = plain_values(&filters), .out = out});
+  if (!tape.recording()) return out;
 
   if (const Edge to_x(x); to_x || filters.trainable()) {
     tape.record(out, [&filters, x, positions, to_x](const Tensor& out_grad) {
@@ -97,11 +119,12 @@ Tensor gated_delta_rule(const Tensor& qkv, const Tensor& log_decay, const Tensor
                                      .value_heads = value_heads,
                                      .key_size = key_size,
                                      .value_size = value_size};
-  detail::KvCache* const cache = sequences.cache();
-  const Tensor state = cache != nullptr ? cached_state(*cache, qkv.device(), settings) : Tensor();
   Tensor out = Tensor::empty(qkv.device(), {sequences.tokens(), value_heads * value_size}, qkv.dtype());
-  backend_of(qkv).run(op::DeltaRule{.problem = problem, .state = state, .out = out});
-  if (cache != nullptr) return out;
+  if (!sequences.caches().empty()) {
+    continue_delta_rule(problem, sequences, settings, out);
+    return out;
+  }
+  backend_of(qkv).run(op::DeltaRule{.problem = problem, .out = out});
 
   if (Tape* tape = recording_tape(beta, recording_tape(log_decay, recording_tape(qkv)))) {
     tape->record(out, [problem, to_qkv = Edge(qkv), to_log_decay = Edge(log_decay),

@@ -23,10 +23,10 @@ struct RotaryRun {
 
 /// A sequence goes by its own length, so that what is packed beside it changes nothing.
 std::vector<RotaryRun> rotary_runs(const Sequences& sequences, const RotarySettings& settings) {
-  const std::int64_t past = sequences.cache() != nullptr ? sequences.cache()->length() : 0;
   const std::span<const std::int32_t> offsets = sequences.host_offsets();
   std::vector<RotaryRun> runs;
   for (std::size_t i = 1; i < offsets.size(); ++i) {
+    const std::int64_t past = sequences.caches().empty() ? 0 : sequences.caches()[i - 1]->length();
     const bool is_long =
         settings.long_frequencies.defined() && past + offsets[i] - offsets[i - 1] > settings.short_length;
     if (runs.empty() || runs.back().is_long != is_long) runs.push_back({offsets[i - 1], offsets[i], is_long});

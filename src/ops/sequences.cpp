@@ -54,12 +54,18 @@ Sequences::Sequences(const Device& device, std::span<const std::int32_t> lengths
   if (first_example) token_keys_ = Tensor::from_host(device, {tokens_}, keys);
 }
 
-Sequences::Sequences(const Device& device, detail::KvCache& cache, std::int32_t tokens)
-    : host_offsets_{0, tokens}, tokens_(tokens), max_length_(tokens), cache_(&cache) {
-  std::vector<std::int32_t> positions(tokens);
-  std::iota(positions.begin(), positions.end(), static_cast<std::int32_t>(cache.length()));
-  offsets_ = Tensor::from_host(device, {2}, host_offsets_);
-  positions_ = Tensor::from_host(device, {tokens}, positions);
+Sequences::Sequences(const Device& device, std::span<detail::KvCache* const> caches,
+                     std::span<const std::int32_t> lengths)
+    : Sequences(device, lengths) {
+  if (caches.size() != lengths.size())
+    fail<UsageError>("Sequences: there are {} caches for {} lengths", caches.size(), lengths.size());
+  caches_.assign(caches.begin(), caches.end());
+  std::vector<std::int32_t> positions(tokens_);
+  for (std::size_t i = 0; i < caches.size(); ++i) {
+    std::iota(positions.begin() + host_offsets_[i], positions.begin() + host_offsets_[i + 1],
+              static_cast<std::int32_t>(caches[i]->length()));
+  }
+  positions_ = Tensor::from_host(device, {tokens_}, positions);
 }
 
 Sequences Sequences::subset(std::span<const std::int32_t> rows) const {

@@ -147,8 +147,12 @@ TEST_CASE("each later kind of layer tracks the CPU, in training and from the cac
     {
       const Engine::Evaluation evaluation(run.engine);
       detail::KvCache cache;
-      run.model->next_logits(device, std::vector{1, 2, 3, 4, 5, 6}, cache);
-      logits = run.model->next_logits(device, std::vector{7}, cache);
+      detail::KvCache other;
+      const std::vector<std::int32_t> prompt = {1, 2, 3, 4, 5, 6, 7};
+      const std::span text(prompt);
+      run.model->next_logits(device, std::vector<Continuation>{{text.first(3), &other}, {text.first(6), &cache}});
+      logits =
+          run.model->next_logits(device, std::vector<Continuation>{{text.last(1), &other}, {text.last(1), &cache}});
     }
     return std::pair(logits, run.train(2));
   };
@@ -193,8 +197,9 @@ TEST_CASE("LoRA tracks the CPU and gives its logits from the cache") {
     std::vector<StepReport> steps = run.train(3);
     const Engine::Evaluation evaluation(run.engine);
     detail::KvCache cache;
-    run.model->next_logits(device, std::vector{1, 2, 3}, cache);
-    return Outcome{std::move(steps), run.model->next_logits(device, std::vector{4}, cache)};
+    run.model->next_logits(device, std::vector<Continuation>{{std::vector{1, 2, 3}, &cache}});
+    return Outcome{std::move(steps),
+                   run.model->next_logits(device, std::vector<Continuation>{{std::vector{4}, &cache}})};
   };
   const Outcome cpu = outcome_on(make_cpu_device({.threads = 1}));
   const Outcome gpu = outcome_on(make_cuda_device());

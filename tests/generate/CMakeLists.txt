@@ -1,2 +1,2 @@
-fp8train_add_tests(generate generate_test.cpp)
+fp8train_add_tests(generate batch_test.cpp generate_test.cpp)
 target_link_libraries(generate_tests PRIVATE fp8train_model_fixture)

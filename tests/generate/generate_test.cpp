@@ -42,6 +42,16 @@ TEST_CASE("logits that are not finite are an error") {
     CHECK_THROWS_AS(sample_token(std::vector{1.0F, bad}, {}, 0), Error);
 }
 
+TEST_CASE("the likeliest token and a NaN are found anywhere in a vocabulary") {
+  for (std::int32_t place = 0; place < 37; ++place) {
+    std::vector<float> logits(37, -2);
+    logits[place] = logits.back() = -1;
+    CHECK(sample_token(logits, {}, 0) == place);
+    logits[place] = std::nanf("");
+    CHECK_THROWS_AS(sample_token(logits, {}, 0), Error);
+  }
+}
+
 TEST_CASE("a sampled reply is streamed and depends on the seed alone") {
   Loaded gpt2(fixture_path("tied"));
   Tokens streamed;

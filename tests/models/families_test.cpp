@@ -103,10 +103,10 @@ TEST_CASE("logits from the KV cache equal those from the full text") {
       const std::vector<float> expected = loaded.logits({text.begin(), text.begin() + cache.length() + count});
       const Engine::Evaluation evaluation(loaded.engine);
       const auto more = std::span(text).subspan(cache.length(), count);
-      CHECK(largest_gap(loaded.model->next_logits(loaded.runtime.device(), more, cache), expected) < 1e-5);
+      CHECK(largest_gap(loaded.extend(cache, more), expected) < 1e-5);
     }
-    CHECK_THROWS_WITH(loaded.model->next_logits(loaded.runtime.device(), Tokens(5), cache), mentions("17 tokens"));
-    CHECK_THROWS_WITH(loaded.model->next_logits(loaded.runtime.device(), Tokens(1), cache), mentions("Evaluation"));
+    CHECK_THROWS_WITH(loaded.extend(cache, Tokens(5)), mentions("17 tokens"));
+    CHECK_THROWS_WITH(loaded.extend(cache, Tokens(1)), mentions("Evaluation"));
   }
 }
 
@@ -124,8 +124,8 @@ TEST_CASE("generation starts a new cache where LongRoPE changes its frequencies"
 
   const Engine::Evaluation evaluation(loaded.engine);
   detail::KvCache cache;
-  loaded.model->next_logits(loaded.runtime.device(), Tokens(8), cache);
-  CHECK_THROWS_WITH(loaded.model->next_logits(loaded.runtime.device(), Tokens(1), cache), mentions("new cache"));
+  loaded.extend(cache, Tokens(8));
+  CHECK_THROWS_WITH(loaded.extend(cache, Tokens(1)), mentions("new cache"));
 }
 
 TEST_CASE("the cache keeps its rows as it grows") {
@@ -138,7 +138,7 @@ TEST_CASE("the cache keeps its rows as it grows") {
   std::vector<float> logits;
   while (text.size() < 300) {
     text.push_back(static_cast<std::int32_t>(text.size() * text.size() % 53));
-    logits = loaded.model->next_logits(loaded.runtime.device(), std::span(text).last(1), cache);
+    logits = loaded.extend(cache, std::span(text).last(1));
   }
   CHECK(largest_gap(logits, loaded.model->next_logits(loaded.runtime.device(), text)) < 1e-5);
 }

@@ -60,4 +60,8 @@ std::vector<float> Loaded::logits(const Tokens& prompt) {
   return model->next_logits(runtime.device(), prompt);
 }
 
+std::vector<float> Loaded::extend(detail::KvCache& cache, std::span<const std::int32_t> tokens) const {
+  return model->next_logits(runtime.device(), std::vector<Continuation>{{tokens, &cache}});
+}
+
 }  // namespace fp8train::test

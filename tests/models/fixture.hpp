@@ -58,6 +58,9 @@ struct Loaded {
   /// The logits after a prompt, in evaluation.
   std::vector<float> logits(const Tokens& prompt = {5, 17, 3, 40});
 
+  /// The logits after more tokens for one cache.
+  std::vector<float> extend(detail::KvCache& cache, std::span<const std::int32_t> tokens) const;
+
   Runtime runtime{{.threads = 1}};
   ModelFiles files;
   std::unique_ptr<CausalLm> model;

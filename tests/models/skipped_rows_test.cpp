@@ -61,7 +61,9 @@ TEST_CASE("the last block's later matmuls have only the rows that are read") {
   CHECK(rows_in([&] { run.model->logits(device, batch.view(), Tokens{20, 2}); }) == expected(29, 2, 2));
   CHECK(rows_in([&] { run.model->logits(device, batch.view()); }) == expected(29, 29, 29));
   detail::KvCache cache;
-  CHECK(rows_in([&] { run.model->next_logits(device, Tokens(9), cache); }) == expected(9, 1, 1));
+  CHECK(rows_in([&] {
+          run.model->next_logits(device, std::vector<Continuation>{{Tokens(9), &cache}});
+        }) == expected(9, 1, 1));
   // From three quarters on, all rows.
   CHECK(rows_in([&] { run.loss({"....aaaaaaaa"}); }) == expected(12, 8, 8));
   CHECK(rows_in([&] { run.loss({"...aaaaaaaaa"}); }) == expected(12, 12, 9));

@@ -85,14 +85,15 @@ TEST_CASE("the delta rule continues from a cache") {
   detail::KvCache cache;
   for (const std::int32_t tokens : GENERATE(Lengths{1, 1, 1, 1, 2, 80, 1}, Lengths{70, 1, 79})) {
     const std::int64_t first = cache.length();
-    const Tensor out = layer.run(layer.inputs(first, tokens), Sequences(layer.device, cache, tokens));
+    const Tensor out =
+        layer.run(layer.inputs(first, tokens), Sequences(layer.device, std::vector{&cache}, Lengths{tokens}));
     cache.advance(tokens);
     CAPTURE(first, tokens);
     CHECK(test::relative_error(out.to_floats(), whole.slice(first, first + tokens).to_floats()) < 1e-5);
   }
 
   DeltaLayer other{.device = layer.device};
-  CHECK_THROWS_AS(other.run(other.inputs(0, 1), Sequences(layer.device, cache, 1)), UsageError);
+  CHECK_THROWS_AS(other.run(other.inputs(0, 1), Sequences(layer.device, std::vector{&cache}, Lengths{1})), UsageError);
 }
 
 TEST_CASE("the delta rule and its convolution refuse inputs that do not fit") {

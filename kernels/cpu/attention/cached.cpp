@@ -1,4 +1,4 @@
-// Attention of a few new tokens against a cache. A task is one query head of one token.
+// Attention of a few new tokens against their caches. A task is one query head of one token.
 #include <cstring>
 
 #include "kernels/common/exponential.hpp"
@@ -10,14 +10,24 @@
 FP8TRAIN_CPU_BEGIN
 namespace {
 
-void append(const op::CachedAttention& op) {
+/// Where a new token's sequence is cached, and how many rows it has there, with the token's own.
+struct CachedToken {
+  std::byte* cache;
+  std::int64_t end;
+};
+
+/// Copies the keys and values, which are the ends of qkv's rows.
+void append(const Context& context, const op::CachedAttention& op, const CachedToken* tokens, std::int64_t kept) {
   const Extent extent = extent_of(op.qkv);
+  const std::byte* const qkv = op.qkv.data<std::byte>();
   const std::int64_t row_bytes = extent.columns * size_of(op.qkv.dtype());
-  const std::int64_t kept_bytes = extent_of(op.cache).columns * size_of(op.qkv.dtype());
-  for (std::int64_t token = 0; token < extent.rows; ++token) {
-    std::memcpy(op.cache.data<std::byte>() + (op.past + token) * kept_bytes,
-                op.qkv.data<std::byte>() + (token + 1) * row_bytes - kept_bytes, kept_bytes);
-  }
+  const std::int64_t kept_bytes = kept * size_of(op.qkv.dtype());
+  parallel_for(context, extent.rows, grain_for(kept), [&](const Chunk& chunk) {
+    for (std::int64_t row = chunk.begin; row < chunk.end; ++row) {
+      std::memcpy(tokens[row].cache + (tokens[row].end - 1) * kept_bytes, qkv + (row + 1) * row_bytes - kept_bytes,
+                  kept_bytes);
+    }
+  });
 }
 
 void softmax(float* scores, std::int64_t count) {
@@ -80,16 +90,23 @@ void sum_weighted(const float* weights, const CachedRows<D> values, float* sums)
 }  // namespace
 
 void run(const Context& context, const op::CachedAttention& op) {
-  append(op);
-  if (!op.out.defined()) return;
-  const Elements qkv(op.qkv);
-  const Elements cache(op.cache);
-  const Elements out(op.out);
   const Extent extent = extent_of(op.qkv);
   const std::int64_t groups = op.key_value_heads;
   const std::int64_t size = extent.columns / (op.heads + 2 * groups);
   const std::int64_t stride = 2 * groups * size;
-  const std::int64_t length = op.past + extent.rows;
+  const Scratch<CachedToken> tokens(context, extent.rows);
+  std::int64_t row = 0;
+  std::int64_t length = 0;
+  for (const op::CachedSequence& sequence : op.sequences) {
+    for (std::int64_t i = 1; i <= sequence.tokens; ++i)
+      tokens[row++] = {.cache = sequence.cache.data<std::byte>(), .end = sequence.past + i};
+    length = std::max(length, sequence.past + sequence.tokens);
+  }
+  append(context, op, tokens.data(), stride);
+  if (!op.out.defined()) return;
+
+  const Elements qkv(op.qkv);
+  const Elements out(op.out);
   const std::int64_t window = op.window > 0 ? std::min(op.window, length) : length;
   const WorkerRows head_rows(context, round_up(size, kVectors * kLanes));
   const WorkerRows score_rows(context, window);
@@ -101,12 +118,13 @@ void run(const Context& context, const op::CachedAttention& op) {
       const std::int64_t token = item / op.heads;
       const std::int64_t head = item % op.heads;
       const std::int64_t group = head / (op.heads / groups);
-      const std::int64_t end = op.past + token + 1;
+      const std::int64_t end = tokens[token].end;
       const std::int64_t seen = std::min(end, window);
       qkv.read(token * extent.columns + head * size, size, features);
       std::fill(features + size, features + round_up(size, kLanes), 0.0F);
-      with_plain_dtype(cache.dtype(), [&]<DType D>() {
-        const CachedRows<D> keys{cache.codes<Stored<D>>() + (end - seen) * stride + group * size, stride, seen, size};
+      with_plain_dtype(qkv.dtype(), [&]<DType D>() {
+        const auto* cache = reinterpret_cast<const Stored<D>*>(tokens[token].cache);
+        const CachedRows<D> keys{cache + (end - seen) * stride + group * size, stride, seen, size};
         const CachedRows<D> values{keys.data + groups * size, stride, seen, size};
         score(features, keys, values, op.scale, scores);
         softmax(scores, seen);

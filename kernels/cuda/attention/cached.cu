@@ -12,13 +12,13 @@ namespace {
 
 constexpr int kWidth = 8;
 
-/// `pieces` cut the new rows of the cache, which are the ends of qkv's rows.
+/// `pieces` cut the new rows of the cache, which are the ends of qkv's rows from element `first_read` on.
 __global__ void __launch_bounds__(kThreads)
-    append(Pieces<kWidth> pieces, std::int64_t query_columns, Elements<PlainFormats> qkv, std::int64_t first_new,
-           Elements<PlainFormats> cache) {
+    append(Pieces<kWidth> pieces, std::int64_t query_columns, Elements<PlainFormats> qkv, std::int64_t first_read,
+           std::int64_t first_new, Elements<PlainFormats> cache) {
   const Piece piece = pieces[thread_index()];
   cache.write(first_new + piece.first, piece.count,
-              qkv.read<kWidth>(piece.first + (piece.row + 1) * query_columns, piece.count));
+              qkv.read<kWidth>(first_read + piece.first + (piece.row + 1) * query_columns, piece.count));
 }
 
 struct Problem {
@@ -82,19 +82,20 @@ __global__ void __launch_bounds__(kThreads)
   out[blockIdx.x * size + first_feature + feature] = Format::encode(sum / total);
 }
 
-}  // namespace
-
-void run(const Context& context, const op::CachedAttention& op) {
-  const std::int64_t tokens = rows_of(op.qkv);
-  const std::int64_t kept = columns_of(op.cache);
+/// For the sequence whose new tokens start at row `first` of qkv.
+void extend_sequence(const Context& context, const op::CachedAttention& op, const op::CachedSequence& sequence,
+                     std::int64_t first) {
+  const std::int64_t tokens = sequence.tokens;
+  const std::int64_t kept = columns_of(sequence.cache);
+  const std::int64_t first_read = first * columns_of(op.qkv);
   const Pieces<kWidth> pieces(tokens, kept);
   launch(context, one_thread_each(pieces.size()), append, pieces, columns_of(op.qkv) - kept,
-         Elements<PlainFormats>(op.qkv), op.past * kept, Elements<PlainFormats>(op.cache));
+         Elements<PlainFormats>(op.qkv), first_read, sequence.past * kept, Elements<PlainFormats>(sequence.cache));
   if (!op.out.defined()) return;
 
   const std::int64_t head_size = kept / 2 / op.key_value_heads;
-  const Problem problem{.past = op.past,
-                        .window = op.window > 0 ? op.window : op.past + tokens,
+  const Problem problem{.past = sequence.past,
+                        .window = op.window > 0 ? op.window : sequence.past + tokens,
                         .heads = op.heads,
                         .groups = op.key_value_heads,
                         .head_size = static_cast<int>(head_size),
@@ -104,8 +105,19 @@ void run(const Context& context, const op::CachedAttention& op) {
     using Code = CodeOf<Format>;
     launch(context,
            {.grid = {tokens * op.heads, ceil_div(head_size, std::int64_t{problem.team} * kWidth)}, .block = kThreads},
-           attend_cached<Format>, problem, op.qkv.data<Code>(), op.cache.data<Code>(), op.out.data<Code>());
+           attend_cached<Format>, problem, op.qkv.data<Code>() + first_read, sequence.cache.data<Code>(),
+           op.out.data<Code>() + first * columns_of(op.out));
   });
+}
+
+}  // namespace
+
+void run(const Context& context, const op::CachedAttention& op) {
+  std::int64_t first = 0;
+  for (const op::CachedSequence& sequence : op.sequences) {
+    extend_sequence(context, op, sequence, first);
+    first += sequence.tokens;
+  }
 }
 
 }  // namespace fp8train::cuda

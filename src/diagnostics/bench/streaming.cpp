@@ -267,13 +267,13 @@ void measure_rotation(const Harness& harness, bool normalised) {
 
 void measure_cached_attention(const Harness& harness) {
   const Sizes& sizes = harness.sizes();
+  const Tensor cache = harness.random({sizes.tokens, 2 * sizes.width}, DType::BF16);
   const op::CachedAttention step{.qkv = harness.random({1, 3 * sizes.width}, DType::BF16),
-                                 .cache = harness.random({sizes.tokens, 2 * sizes.width}, DType::BF16),
-                                 .past = sizes.tokens - 1,
+                                 .sequences = {{.cache = cache, .past = sizes.tokens - 1}},
                                  .heads = sizes.heads,
                                  .key_value_heads = sizes.heads,
                                  .out = harness.random({1, sizes.width}, DType::BF16)};
-  harness.measure(fmt::format("layer cache of {} tokens", sizes.tokens), traffic({step.cache}), step);
+  harness.measure(fmt::format("layer cache of {} tokens", sizes.tokens), traffic({cache}), step);
 }
 
 void measure_causal_convolution(const Harness& harness) {
