@@ -207,7 +207,7 @@ DType convert_model(const ModelFiles& files, const ExportOptions& options) {
   return write_model(*model, read_companion_files(files, model->config()), files.name(), options);
 }
 
-DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options) {
+RestoredModel restore_model(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options) {
   SmallFiles files = from_attachments(checkpoint.attachments);
   const auto config = files.extract(std::string(kConfigFile));
   const auto adapter = files.extract(std::string(kAdapterConfigFile));
@@ -224,6 +224,11 @@ DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions&
   } else {
     model = merged_model(checkpoint, adapter.mapped(), hub, options);
   }
+  return {std::move(model), std::move(files)};
+}
+
+DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options) {
+  auto [model, files] = restore_model(checkpoint, hub, options);
   return write_model(*model, std::move(files), checkpoint.name, options);
 }
 

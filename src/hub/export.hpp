@@ -66,8 +66,16 @@ struct CheckpointContents {
   TensorSources weights;    ///< The trained ones, by parameter name.
 };
 
-/// The same for a checkpoint. It lacks what did not train, such as LoRA's base or a vision tower. That comes from the
-/// model that the run started from, which `hub` may have to fetch.
+struct RestoredModel {
+  std::unique_ptr<CausalLm> model;  ///< With any adapter merged. It reads the checkpoint's weights.
+  SmallFiles companions;
+};
+
+/// What convert_checkpoint() writes.
+RestoredModel restore_model(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options);
+
+/// As convert_model(), for a checkpoint. It lacks what did not train, such as LoRA's base or a vision tower. That comes
+/// from the model that the run started from, which `hub` may have to fetch.
 DType convert_checkpoint(const CheckpointContents& checkpoint, const HubOptions& hub, const ExportOptions& options);
 
 }  // namespace fp8train
