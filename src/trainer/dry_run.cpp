@@ -56,15 +56,6 @@ LargestBatches find_largest(const Data& data, Split split, Sampler& sampler, std
   return largest;
 }
 
-std::optional<std::int64_t> device_memory(bool gpu, int world_size) {
-  if (!gpu) {
-    const std::int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return std::min(installed, cgroup_memory().value_or(installed)) / world_size;
-  }
-  const GpuProbe probe = probe_gpu(current_gpu_ordinal());
-  return probe.gpu ? std::optional(probe.gpu->memory_bytes) : std::nullopt;
-}
-
 /// Plans one job under one config after another. The data is read once.
 class Planner {
  public:
@@ -208,6 +199,15 @@ void find_savings(Planner& planner, RunConfig config, const JobShape& job, DryRu
 }
 
 }  // namespace
+
+std::optional<std::int64_t> device_memory(bool gpu, int world_size) {
+  if (!gpu) {
+    const std::int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return std::min(installed, cgroup_memory().value_or(installed)) / world_size;
+  }
+  const GpuProbe probe = probe_gpu(current_gpu_ordinal());
+  return probe.gpu ? std::optional(probe.gpu->memory_bytes) : std::nullopt;
+}
 
 std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& options) {
   const auto memory = options.memory_bytes ? options.memory_bytes : device_memory(gpu, options.world_size);

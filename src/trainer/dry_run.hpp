@@ -57,4 +57,7 @@ std::optional<std::int64_t> available_bytes(bool gpu, const DryRunOptions& optio
 /// to output_dir.
 DryRun dry_run(const RunConfig& config, const DryRunOptions& options, Observer& observer);
 
+/// One rank's share of this machine's memory, or all of its GPU's. Nothing if there is no GPU to ask.
+std::optional<std::int64_t> device_memory(bool gpu, int world_size);
+
 }  // namespace fp8train::trainer

@@ -62,11 +62,13 @@ double euclidean_distance(const std::vector<float>& a, const std::vector<float>&
 
 }  // namespace
 
-Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& commit)
+Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& commit, ModelUse use)
     : config_(config),
       observer_(observer),
       data_files_(config, observer),
-      files_(open_model(config, observer, commit)),
+      checkpoint_(use == ModelUse::Run ? CheckpointModel::open(config.model_name_or_path, hub_options(observer))
+                                       : nullptr),
+      files_(checkpoint_ ? checkpoint_->files() : open_model(config, observer, commit)),
       model_config_(read_model_config(files_)),
       max_length_(config.max_length.value_or(std::min(kDefaultMaxLength, model_config_.max_positions))) {
   if (max_length_ > model_config_.max_positions)
@@ -225,7 +227,7 @@ void Inputs::require_trained_endings(CausalLm& model) const {
 }
 
 std::unique_ptr<CausalLm> Inputs::frozen_model() const {
-  std::unique_ptr<CausalLm> model = load_model(files_);
+  std::unique_ptr<CausalLm> model = checkpoint_ ? checkpoint_->load() : load_model(files_);
   for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
   return model;
 }

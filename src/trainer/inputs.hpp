@@ -10,16 +10,20 @@
 #include "hub/load.hpp"
 #include "models/causal_lm.hpp"
 #include "text/tokenizer/tokenizer.hpp"
+#include "trainer/checkpoint_model.hpp"
 #include "trainer/data_files.hpp"
 #include "trainer/task.hpp"
 
 namespace fp8train::trainer {
 
+/// A model that only runs may be a checkpoint.
+enum class ModelUse : std::uint8_t { Train, Run };
+
 /// Fetches and reads each thing only when it is asked for. Both arguments must outlive it.
 class Inputs {
  public:
   /// Reads the model's config.json. `commit`, unless it is empty, takes the place of model_revision.
-  Inputs(const RunConfig& config, Observer& observer, const std::string& commit = {});
+  Inputs(const RunConfig& config, Observer& observer, const std::string& commit = {}, ModelUse use = ModelUse::Train);
 
   const ModelFiles& files() const { return files_; }
   const ModelConfig& model_config() const { return model_config_; }
@@ -65,6 +69,7 @@ class Inputs {
   const RunConfig& config_;
   Observer& observer_;
   DataFiles data_files_;
+  std::unique_ptr<const CheckpointModel> checkpoint_;
   ModelFiles files_;
   ModelConfig model_config_;
   std::int64_t max_length_;

@@ -77,7 +77,9 @@ std::unique_ptr<TextModel> open_text_model(const TaskContext& context) {
 }
 
 TextModel::TextModel(const TaskContext& context)
-    : context_(context), inputs_(context.config, context.observer, context.options.commit) {
+    : context_(context),
+      inputs_(context.config, context.observer, context.options.commit,
+              context.options.training ? ModelUse::Train : ModelUse::Run) {
   const auto& [config, runtime, observer, options] = context;
   if (options.date) inputs_.set_chat_date(*options.date);
   const EngineOptions& engine = config.engine;

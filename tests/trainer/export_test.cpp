@@ -36,7 +36,7 @@ TEST_CASE("export gives one model from a LoRA run's adapter and from its checkpo
 
   for (const std::string from : {"out", "out/checkpoint-2"})
     CHECK_THAT(job.run(split("export --to base --overwrite --from " + from)).err, mentions("holds the base model"));
-  CHECK_THAT(job.run(split("generate --prompt a --model out/checkpoint-2")).err,
+  CHECK_THAT(job.train(split("--model_name_or_path out/checkpoint-2 --output_dir on-checkpoint")).err,
              mentions("is a checkpoint; make a model of it with 'fp8train export"));
 }
 
