@@ -9,6 +9,7 @@
 #include "hub/export_folder.hpp"
 #include "io/files.hpp"
 #include "io/lock.hpp"
+#include "trainer/checkpoint_model.hpp"
 
 namespace fp8train::cli {
 namespace {
@@ -22,24 +23,12 @@ void check_target(const fs::path& folder, bool overwrite) {
                      files.front().string());
 }
 
-DType export_checkpoint(const std::string& folder, const HubOptions& hub, const ExportOptions& options) {
-  CheckpointContents checkpoint{.name = folder, .attachments = read_attachments(folder)};
-  const MasterWeights weights(folder);
-  for (const auto& [name, shape] : weights.shapes()) {
-    const auto read = [&weights, name = name](std::int64_t first, std::span<float> values) {
-      weights.read(name, first, values);
-    };
-    checkpoint.weights[name] = {.shape = shape, .read = read};
-  }
-  return convert_checkpoint(checkpoint, hub, options);
-}
-
 void run_export(const std::string& from, ExportOptions options, Console& console) {
   const HubOptions hub = trainer::hub_options(console);
   options.on_warning = [&](const std::string& message) { console.on_warning(message); };
   options.on_progress = [&](std::int64_t done, std::int64_t total) { console.on_progress("exporting", done, total); };
-  const DType dtype =
-      is_checkpoint(from) ? export_checkpoint(from, hub, options) : convert_model(ModelFiles(from, hub), options);
+  const DType dtype = is_checkpoint(from) ? convert_checkpoint(trainer::read_checkpoint(from), hub, options)
+                                          : convert_model(ModelFiles(from, hub), options);
   console.on_info(fmt::format("saved the model in {} to {}", dtype == DType::E4M3 ? "fp8" : to_string(dtype),
                               options.folder.string()));
 }
