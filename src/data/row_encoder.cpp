@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "data/question.hpp"
 #include "data/row.hpp"
 #include "io/ascii.hpp"
 
@@ -43,22 +44,18 @@ void refuse_other_task(const Row& row, std::string_view answer_key) {
         "answers alone, set completion_column to chosen, and prompt_column to the key that holds the request");
 }
 
-struct Format {
-  FormatKeys keys;
-  EncodedRow (*encode)(const Row&, FormatKeys, RowEncoder&);
-  bool is_list = false;
-};
+using Format = RowFormat;
 
 /// A row has the first that fits. `text` is last, since data sets often have it as a rendering of their other keys.
 constexpr Format kFormats[] = {
-    {.keys = {"input_ids"}, .encode = encode_token_row, .is_list = true},
-    {.keys = {"messages"}, .encode = encode_chat_row, .is_list = true},
-    {.keys = {"conversations"}, .encode = encode_chat_row, .is_list = true},
-    {.keys = {"prompt", "completion"}, .encode = encode_completion_row},
-    {.keys = {"instruction", "output"}, .encode = encode_instruction_row},
-    {.keys = {"instruction", "response"}, .encode = encode_instruction_row},
-    {.keys = {"question", "answer"}, .encode = encode_instruction_row},
-    {.keys = {"text"}, .encode = encode_text_row},
+    {.keys = {"input_ids"}, .encode = encode_token_row, .ask = ask_token_row, .is_list = true},
+    {.keys = {"messages"}, .encode = encode_chat_row, .ask = ask_chat_row, .is_list = true},
+    {.keys = {"conversations"}, .encode = encode_chat_row, .ask = ask_chat_row, .is_list = true},
+    {.keys = {"prompt", "completion"}, .encode = encode_completion_row, .ask = ask_chat_row},
+    {.keys = {"instruction", "output"}, .encode = encode_instruction_row, .ask = ask_instruction_row},
+    {.keys = {"instruction", "response"}, .encode = encode_instruction_row, .ask = ask_instruction_row},
+    {.keys = {"question", "answer"}, .encode = encode_instruction_row, .ask = ask_instruction_row},
+    {.keys = {"text"}, .encode = encode_text_row, .ask = ask_text_row},
 };
 
 std::string describe(FormatKeys keys) {
@@ -135,7 +132,7 @@ EncodedRow RowEncoder::encode(Record record, std::string_view file) {
 EncodedRow RowEncoder::encode_by_format(const Row& row) {
   if (options_.pairs) return encode_preference_row(row, *this);
   // Named columns bind every row. Otherwise a misspelt name would quietly train on some other key.
-  const std::optional<FormatKeys> named = named_columns();
+  const std::optional<FormatKeys> named = named_columns(options_);
   const Format chosen_by_name{.keys = named.value_or(FormatKeys()), .encode = encode_completion_row};
   const Format* format = named ? &chosen_by_name : format_of(row);
   const bool is_text = format != nullptr && format->encode == encode_text_row;
@@ -154,9 +151,11 @@ EncodedRow RowEncoder::encode_by_format(const Row& row) {
   return encoded;
 }
 
-std::optional<FormatKeys> RowEncoder::named_columns() const {
-  const std::string_view prompt = options_.prompt_column;
-  const std::string_view completion = options_.completion_column;
+std::span<const RowFormat> row_formats() { return kFormats; }
+
+std::optional<FormatKeys> named_columns(const DatasetOptions& options) {
+  const std::string_view prompt = options.prompt_column;
+  const std::string_view completion = options.completion_column;
   if (prompt.empty() && completion.empty()) return std::nullopt;
   return FormatKeys{prompt.empty() ? "prompt" : prompt, completion.empty() ? "completion" : completion};
 }
@@ -166,14 +165,14 @@ bool RowEncoder::knows_columns(std::span<const std::string> names) const {
     return key.empty() || std::ranges::count(names, ascii::lower(key), ascii::lower) > 0;
   };
   if (options_.pairs) return has("chosen") && has("rejected");
-  if (const auto keys = named_columns()) return has(keys->first) && has(keys->second);
+  if (const auto keys = named_columns(options_)) return has(keys->first) && has(keys->second);
   return std::ranges::any_of(kFormats,
                              [&](const Format& format) { return has(format.keys.first) && has(format.keys.second); });
 }
 
 std::string RowEncoder::needed_keys() const {
   if (options_.pairs) return describe({"chosen", "rejected"});
-  if (const auto keys = named_columns()) return describe(*keys);
+  if (const auto keys = named_columns(options_)) return describe(*keys);
   std::string text;
   for (const Format& format : kFormats) text += (text.empty() ? "" : ", or ") + describe(format.keys);
   return text + "; for other names, set prompt_column and completion_column";

@@ -37,6 +37,22 @@ inline EncodedRow one_example(Example example) {
   return row;
 }
 
+class RowEncoder;
+struct Question;
+
+/// How rows with these keys are trained on, and how they are asked.
+struct RowFormat {
+  FormatKeys keys;
+  EncodedRow (*encode)(const Row&, FormatKeys, RowEncoder&);
+  Question (*ask)(const Row&, FormatKeys, RowEncoder&);
+  bool is_list = false;
+};
+
+/// In the order in which they are tried.
+std::span<const RowFormat> row_formats();
+/// The keys that the options name in place of those of any format.
+std::optional<FormatKeys> named_columns(const DatasetOptions& options);
+
 /// Threads may share one.
 class RowEncoder {
  public:
@@ -72,7 +88,6 @@ class RowEncoder {
 
   template <class T>
   const T& load_once(Lazy<T>& lazy, const std::function<T()>& load, const RowPlace& place, std::string_view name);
-  std::optional<FormatKeys> named_columns() const;
   EncodedRow encode_by_format(const Row& row);
 
   const DatasetOptions& options_;
