@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/check.hpp"
+#include "data/question.hpp"
 #include "data/row.hpp"
 #include "data/row_encoder.hpp"
 #include "io/ascii.hpp"
@@ -217,6 +218,26 @@ OrderedJson as_served(OrderedJson messages) {
   return messages;
 }
 
+/// apply(messages), in the spelling of tool calls that the template takes.
+template <class Apply>
+auto in_accepted_spelling(const OrderedJson& messages, const Apply& apply) {
+  const auto has_calls = [](const OrderedJson& message) { return message.contains("tool_calls"); };
+  if (std::none_of(messages.begin(), messages.end(), has_calls)) return apply(messages);
+  try {
+    return apply(as_served(messages));
+  } catch (const InputError& first) {
+    try {
+      return apply(messages);  // A few templates insist on OpenAI's spelling.
+    } catch (const InputError&) {
+      throw InputError(first.what());
+    }
+  }
+}
+
+std::shared_ptr<const OrderedJson> variables_of(const Row& row) {
+  return row.is_filled(kVariablesKey) ? row.structure(kVariablesKey) : nullptr;
+}
+
 /// Null if there are none. OpenAI's older files list bare `functions`.
 std::shared_ptr<const OrderedJson> tools_of(const Row& row) {
   if (row.has_items("tools")) return row.list("tools");
@@ -296,6 +317,18 @@ class Chat {
     return encoded;
   }
 
+  Question ask() && {
+    add_system_prompt();
+    Question question{.tools = tools_of(row_), .variables = variables_of(row_)};
+    if (const OrderedJson& last = messages_.back(); last["role"] == kAssistant) {
+      if (!last.contains("tool_calls") && !says_nothing(last)) question.answer = last["content"].get<std::string>();
+      messages_.erase(messages_.size() - 1);
+    }
+    if (messages_.empty()) row_.reject("there is nothing to ask: the row has only an answer");
+    question.messages = std::move(messages_);
+    return question;
+  }
+
  private:
   void add(OrderedJson message, Use use) {
     const bool is_blank_answer = use == Use::kTrained && message["role"] == kAssistant && says_nothing(message);
@@ -317,23 +350,12 @@ class Chat {
 
   EncodedConversation apply_template(RowEncoder& encoder) const {
     const std::shared_ptr<const OrderedJson> tools = tools_of(row_);
-    const auto variables = row_.is_filled(kVariablesKey) ? row_.structure(kVariablesKey) : nullptr;
-    const auto apply = [&](const OrderedJson& messages) {
+    const std::shared_ptr<const OrderedJson> variables = variables_of(row_);
+    return in_accepted_spelling(messages_, [&](const OrderedJson& messages) {
       return encoder.apply_template(
           row_.place(),
           {.messages = messages, .tools = tools.get(), .variables = variables.get(), .is_context = is_context_});
-    };
-    const auto has_calls = [](const OrderedJson& message) { return message.contains("tool_calls"); };
-    if (std::none_of(messages_.begin(), messages_.end(), has_calls)) return apply(messages_);
-    try {
-      return apply(as_served(messages_));
-    } catch (const InputError& first) {
-      try {
-        return apply(messages_);  // A few templates insist on OpenAI's spelling.
-      } catch (const InputError&) {
-        throw InputError(first.what());
-      }
-    }
+    });
   }
 
   const Row& row_;
@@ -341,6 +363,46 @@ class Chat {
   std::vector<bool> is_context_;
   RowWarnings warnings_;
 };
+
+/// What a row may lack when it is asked, and must have when it is trained on.
+enum class LastAnswer { kRequired, kOptional };
+
+Chat read_chat_row(const Row& row, FormatKeys keys, LastAnswer answer) {
+  Chat chat(row);
+  const auto add = [&](std::string_view key, std::string_view role, Use use) {
+    if (row.has_list(key) || both_spell_messages(row, keys)) {
+      chat.add_messages(key, use);
+    } else {
+      chat.add_turn(role, row.text(key));
+    }
+  };
+  if (keys.second.empty()) {
+    chat.add_messages(keys.first, Use::kTrained);
+    return chat;
+  }
+  const bool has_answer = answer == LastAnswer::kRequired || row.is_filled(keys.second);
+  if (!has_answer) keys.second = keys.first;  // The prompt alone then tells whether a table's cell spells messages.
+  add(keys.first, "user", Use::kContext);
+  if (!has_answer) return chat;
+  const std::ptrdiff_t prompt_size = chat.size();
+  add(keys.second, kAssistant, Use::kTrained);
+  chat.drop_repeated_prompt(prompt_size);
+  return chat;
+}
+
+Chat read_instruction_row(const Row& row, FormatKeys keys, LastAnswer answer) {
+  std::string request = row.text(keys.first);
+  for (const std::string_view key : {"input", "context"}) {
+    if (key != keys.first && row.is_filled(key)) request += "\n\n" + row.text(key);
+  }
+  Chat chat(row);
+  chat.add_history();
+  chat.add_turn("user", std::move(request));
+  // A data set's list of accepted answers is no reason to leave its question unasked.
+  const bool is_text = row.has(keys.second) && !row.peek(keys.second)->is_structured();
+  if (answer == LastAnswer::kRequired || is_text) chat.add_turn(kAssistant, row.text(keys.second));
+  return chat;
+}
 
 }  // namespace
 
@@ -353,35 +415,25 @@ bool is_conversation(const Row& row, FormatKeys keys) {
 }
 
 EncodedRow encode_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
-  Chat chat(row);
-  const auto add = [&](std::string_view key, std::string_view role, Use use) {
-    if (row.has_list(key) || both_spell_messages(row, keys)) {
-      chat.add_messages(key, use);
-    } else {
-      chat.add_turn(role, row.text(key));
-    }
-  };
-  if (keys.second.empty()) {
-    chat.add_messages(keys.first, Use::kTrained);
-  } else {
-    add(keys.first, "user", Use::kContext);
-    const std::ptrdiff_t prompt_size = chat.size();
-    add(keys.second, kAssistant, Use::kTrained);
-    chat.drop_repeated_prompt(prompt_size);
-  }
-  return std::move(chat).encode(encoder);
+  return read_chat_row(row, keys, LastAnswer::kRequired).encode(encoder);
 }
 
 EncodedRow encode_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
-  std::string request = row.text(keys.first);
-  for (const std::string_view key : {"input", "context"}) {
-    if (key != keys.first && row.is_filled(key)) request += "\n\n" + row.text(key);
-  }
-  Chat chat(row);
-  chat.add_history();
-  chat.add_turn("user", std::move(request));
-  chat.add_turn(kAssistant, row.text(keys.second));
-  return std::move(chat).encode(encoder);
+  return read_instruction_row(row, keys, LastAnswer::kRequired).encode(encoder);
+}
+
+Question ask_chat_row(const Row& row, FormatKeys keys, RowEncoder& /*encoder*/) {
+  return read_chat_row(row, keys, LastAnswer::kOptional).ask();
+}
+
+Question ask_instruction_row(const Row& row, FormatKeys keys, RowEncoder& /*encoder*/) {
+  return read_instruction_row(row, keys, LastAnswer::kOptional).ask();
+}
+
+std::vector<TokenId> Question::encode(const ChatTemplate& chat) const {
+  return in_accepted_spelling(messages, [&](const OrderedJson& spelt) {
+    return chat.encode_prompt({.messages = spelt, .tools = tools.get(), .variables = variables.get()});
+  });
 }
 
 }  // namespace fp8train::data

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/question.hpp"
 #include "data/row_encoder.hpp"
 #include "io/ascii.hpp"
 #include "text/tokenizer/pipeline.hpp"
@@ -116,6 +117,27 @@ EncodedRow encode_completion_row(const Row& row, FormatKeys keys, RowEncoder& en
   example.labels.insert(example.labels.end(), completion.begin(), completion.end());
   example.input_ids.insert(example.input_ids.end(), completion.begin(), completion.end());
   return one_example(std::move(example));
+}
+
+Question ask_token_row(const Row& row, FormatKeys keys, RowEncoder& encoder) {
+  // The answer is the last run of supervised tokens, unless nothing comes before that.
+  Example example = std::move(encode_token_row(row, keys, encoder).examples.front());
+  const auto is_ignored = [](TokenId label) { return label == kIgnoreLabel; };
+  const auto last = std::find_if_not(example.labels.rbegin(), example.labels.rend(), is_ignored);
+  const auto before = std::find_if(last, example.labels.rend(), is_ignored);
+  if (before == example.labels.rend()) return {.ids = std::move(example.input_ids)};
+
+  const Tokenizer& tokenizer = encoder.tokenizer(row.place());
+  const auto end_of_turn =
+      std::find_if(before.base(), last.base(), [&](TokenId id) { return tokenizer.is_special(id); });
+  example.input_ids.resize(before.base() - example.labels.begin());
+  return {.ids = std::move(example.input_ids), .answer = tokenizer.decode(Ids(before.base(), end_of_turn))};
+}
+
+Question ask_text_row(const Row& row, FormatKeys keys, RowEncoder& /*encoder*/) {
+  Question question;
+  question.add_message("user", row.text(keys.first));
+  return question;
 }
 
 }  // namespace fp8train::data
