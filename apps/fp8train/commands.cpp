@@ -28,7 +28,10 @@ CLI::Option* add_field(CLI::App& app, const std::string& name, const config::Fie
       fail<InputError>("command line: {} {}", name, error.what());
     }
   };
-  return app.add_option_function<std::string>(name, read, help)->type_name("")->default_str(field.write().at(0));
+  const Words value = field.write();
+  return app.add_option_function<std::string>(name, read, help)
+      ->type_name("")
+      ->default_str(value.empty() ? "" : value[0]);
 }
 
 void add_device_options(CLI::App& app, RunConfig& config) {

@@ -21,6 +21,7 @@ int train_command(const Words& words, Console& console);
 int eval_command(const Words& words, Console& console);
 int preview_command(const Words& words, Console& console);
 int generate_command(const Words& words, Console& console);
+int chat_command(const Words& words, Console& console);
 int export_command(const Words& words, Console& console);
 int selftest_command(const Words& words, Console& console);
 int bench_command(const Words& words, Console& console);

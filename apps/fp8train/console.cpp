@@ -129,6 +129,14 @@ void Console::on_progress(std::string_view activity, std::int64_t done, std::int
   show_live_line(fmt::format("{} {}", progress_bar(done, total), activity));
 }
 
+void Console::on_count(const std::string& line) {
+  if (is_terminal_) {
+    show_live_line(line);
+  } else if (is_due(kPlainProgressInterval)) {
+    on_info(line);
+  }
+}
+
 void Console::on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) {
   on_info(fmt::format("step {}: validation {}", step, scores(result)));
 }

@@ -34,6 +34,9 @@ class Console final : public trainer::Observer {
   void on_evaluation(std::int64_t step, const trainer::EvaluationResult& result) override;
   void on_samples(std::span<const trainer::Sample> samples) override;
 
+  /// The progress of work whose total is not known.
+  void on_count(const std::string& line);
+
   /// Call it before writing to standard output, which may be the same terminal.
   void clear_live_line();
 

@@ -30,7 +30,8 @@ constexpr std::array kCommands = {
     Command{"train", "--config FILE [--KEY VALUE]...", "trains; the word 'train' may be left out", train_command},
     Command{"preview", "--config FILE [--KEY VALUE]...", "shows which tokens are trained on", preview_command},
     Command{"eval", "--config FILE [--KEY VALUE]...", "measures loss and perplexity on validation_file", eval_command},
-    Command{"generate", "--model DIR --prompt TEXT", "streams a reply", generate_command},
+    Command{"generate", "--model DIR --prompt TEXT", "streams a reply; --input FILE answers many", generate_command},
+    Command{"chat", "--model DIR", "holds a conversation", chat_command},
     Command{"export", "--from DIR --to DIR [--dtype DTYPE]", "writes a model to serve; merges LoRA", export_command},
     Command{"selftest", "[--device D]", "checks a device's kernels against a reference", selftest_command},
     Command{"bench", "[--device D]", "measures a device's kernels and training steps", bench_command},
@@ -86,7 +87,7 @@ std::string overview() {
   std::string text = "Fine-tunes language models in FP8.\n\n";
   for (const Command& command : kCommands)
     text +=
-        fmt::format("  fp8train {:<42}{}\n", fmt::format("{} {}", command.name, command.arguments), command.summary);
+        fmt::format("  fp8train {:<44}{}\n", fmt::format("{} {}", command.name, command.arguments), command.summary);
   return text + "\nEach command has its own --help. To start: fp8train --config configs/tiny.yaml\n";
 }
 

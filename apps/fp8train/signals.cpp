@@ -53,4 +53,14 @@ void defer_stop_signals() { is_deferred = true; }
 
 bool stop_requested() { return is_requested; }
 
+void catch_interrupts() {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { was_interrupted = true; };
+  action.sa_flags = SA_RESTART;
+  sigemptyset(&action.sa_mask);
+  sigaction(SIGINT, &action, nullptr);
+}
+
+bool take_interrupt() { return was_interrupted.exchange(false); }
+
 }  // namespace fp8train::cli

@@ -1,4 +1,4 @@
-// SIGTERM, SIGINT, SIGUSR1 and SIGHUP during a training job.
+// SIGTERM, SIGINT, SIGUSR1 and SIGHUP during a training job, and SIGINT during a conversation.
 #pragma once
 
 namespace fp8train::cli {
@@ -13,5 +13,10 @@ void handle_stop_signals();
 void defer_stop_signals();
 
 bool stop_requested();
+
+/// From now on SIGINT ends nothing by itself.
+void catch_interrupts();
+/// Whether there was one since the last call.
+bool take_interrupt();
 
 }  // namespace fp8train::cli

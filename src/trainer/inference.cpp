@@ -1,11 +1,39 @@
 #include "trainer/inference.hpp"
 
+#include <utility>
+
+#include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "hub/companion_files.hpp"
+#include "trainer/dry_run.hpp"
 #include "trainer/inputs.hpp"
 #include "trainer/runtime.hpp"
 
 namespace fp8train::trainer {
+namespace {
+
+/// `chat` is the template that made the prompt, or null.
+GenerationRequest request_for_text(std::vector<TokenId> prompt, const Tokenizer& tokenizer, const ChatTemplate* chat,
+                                   GenerationOptions options, std::function<void(std::string_view)> on_text,
+                                   std::function<void(const Generation&)> on_done) {
+  // Training ends each example with one of these, which need not be among the ids of the model's config.
+  for (const std::optional<TokenId> end : {tokenizer.eos_id(), chat != nullptr ? chat->end_of_turn() : std::nullopt})
+    if (end) options.stop_tokens.push_back(*end);
+  const auto decoder = std::make_shared<StreamDecoder>(tokenizer, /*starts_text=*/chat != nullptr);
+  options.on_token = [decoder, on_text, on_token = std::move(options.on_token)](TokenId token) {
+    if (on_token) on_token(token);
+    on_text(decoder->push(token));
+  };
+  return {
+      .prompt = std::move(prompt),
+      .options = std::move(options),
+      .on_done = [decoder, on_text = std::move(on_text), on_done = std::move(on_done)](const Generation& generation) {
+        on_text(decoder->finish());
+        on_done(generation);
+      }};
+}
+
+}  // namespace
 
 Precision precision_of(DType dtype) {
   if (dtype == DType::BF16) return Precision::BF16;
@@ -17,20 +45,13 @@ RunningModel::RunningModel(const Runtime& runtime, std::unique_ptr<CausalLm> mod
 
 StopReason reply(CausalLm& model, Engine& engine, const Device& device, const Tokenizer& tokenizer,
                  const std::optional<ChatTemplate>& chat, const TextRequest& request) {
-  const std::vector<TokenId> prompt =
-      chat ? chat->encode_prompt(request.prompt, request.system) : encode_start(tokenizer, request.prompt);
-  GenerationOptions options = request.options;
-  // Training ends each example with one of these, which need not be among the ids of the model's config.
-  for (const std::optional<TokenId> end : {tokenizer.eos_id(), chat ? chat->end_of_turn() : std::nullopt})
-    if (end) options.stop_tokens.push_back(*end);
-  StreamDecoder decoder(tokenizer, /*starts_text=*/chat.has_value());
-  options.on_token = [&](TokenId token) {
-    if (request.options.on_token) request.options.on_token(token);
-    request.on_text(decoder.push(token));
-  };
-  const Generation generation = generate(model, engine, device, prompt, options);
-  request.on_text(decoder.finish());
-  return generation.stop_reason;
+  StopReason reason = StopReason::MaxNewTokens;
+  Generator generator(model, engine, device);
+  generator.add(request_for_text(chat ? chat->encode_prompt(request.prompt) : encode_start(tokenizer, request.prompt),
+                                 tokenizer, chat ? &*chat : nullptr, request.options, request.on_text,
+                                 [&](const Generation& generation) { reason = generation.stop_reason; }));
+  generator.finish();
+  return reason;
 }
 
 std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode) {
@@ -47,25 +68,53 @@ std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
   return prompt_template(inputs, inputs.trains_on_plain_text() ? PromptMode::Raw : PromptMode::AsTrained);
 }
 
-StopReason generate_text(const RunConfig& config, const TextRequest& request, PromptMode mode, Observer& observer) {
-  const Runtime runtime = open_runtime(config.runtime, observer);
-  Inputs inputs(config, observer);
-  const Tokenizer& tokenizer = inputs.tokenizer();
-  if (!request.system.empty()) mode = PromptMode::Chat;
-  const std::optional<ChatTemplate> chat = prompt_template(inputs, mode);
-  if (chat) {
+ServedModel::ServedModel(const RunConfig& config, PromptMode mode, std::string_view option, Observer& observer)
+    : runtime_(open_runtime(config.runtime, observer)) {
+  Inputs inputs(config, observer, {}, ModelUse::Run);
+  tokenizer_ = inputs.tokenizer();
+  eos_ids_ = inputs.model_config().eos_token_ids;
+  if (mode != PromptMode::Raw) chat_ = prompt_template(inputs, PromptMode::Chat);
+  const bool is_plain = mode == PromptMode::AsTrained && read_prompt_format(inputs.files()).plain;
+  chats_ = chat_ && !is_plain;
+  if (chats_) {
     observer.on_info("answering through the model's chat template; --raw continues plain text");
   } else if (mode == PromptMode::Chat) {
-    fail<InputError>("{} needs a chat template, and {} has none", request.system.empty() ? "--chat" : "--system",
-                     inputs.files().name());
-  } else if (mode == PromptMode::AsTrained && read_prompt_format(inputs.files()).plain) {
+    fail<InputError>("{} needs a chat template, and {} has none", option, config.model_name_or_path);
+  } else if (is_plain) {
     observer.on_info("continuing plain text, as the model was trained; --chat uses its chat template, if it has one");
   }
 
-  const std::unique_ptr<CausalLm> frozen = inputs.frozen_model();
+  std::unique_ptr<CausalLm> frozen = inputs.frozen_model();
   const EngineOptions options = {.precision = precision_of(frozen->config().dtype)};
-  Engine engine(runtime, *frozen, options);
-  return reply(*frozen, engine, runtime.device(), tokenizer, chat, request);
+  running_.emplace(runtime_, std::move(frozen), options);
+}
+
+Prompt ServedModel::encode(const data::Question& question) const {
+  if (question.messages.empty()) return {.ids = question.ids};
+  if (const std::optional<std::string> text = question.plain_prompt(); text && !chats_)
+    return {.ids = encode_start(tokenizer(), *text)};
+  if (!chat_)
+    fail<InputError>(
+        "a conversation needs a chat template, but the model has none or --raw is set; give a single prompt instead");
+  return {.ids = question.encode(*chat_), .is_chat = true};
+}
+
+GenerationRequest ServedModel::request(Prompt prompt, GenerationOptions options,
+                                       std::function<void(std::string_view)> on_text,
+                                       std::function<void(const Generation&)> on_done) const {
+  // A checkpoint's model knows only those of its config.json.
+  options.stop_tokens.insert(options.stop_tokens.end(), eos_ids_.begin(), eos_ids_.end());
+  return request_for_text(std::move(prompt.ids), tokenizer(), prompt.is_chat ? &*chat_ : nullptr, std::move(options),
+                          std::move(on_text), std::move(on_done));
+}
+
+Generator ServedModel::generator(std::int64_t sequences) {
+  const Device& device = running_->device();
+  BatchLimits limits{.sequences = sequences};
+  // Half of what the weights leave. The rest is for activations, gaps in the pool and other programs.
+  if (const auto memory = device_memory(device.name() != "cpu", runtime_.world_size()))
+    limits.bytes = (*memory - backend_of(device).pool().stats().used_bytes) / 2;
+  return {running_->model(), running_->engine(), device, limits};
 }
 
 }  // namespace fp8train::trainer

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "config/config.hpp"
+#include "data/question.hpp"
 #include "fp8train/engine.hpp"
 #include "fp8train/examples.hpp"
 #include "generate/generate.hpp"
@@ -21,7 +22,6 @@ class Inputs;
 
 struct TextRequest {
   std::string prompt;
-  std::string system;  ///< A message before the prompt, unless it is empty. It needs a chat template.
   GenerationOptions options;
   std::function<void(std::string_view)> on_text;  ///< Gets the reply in complete characters, as they come.
 };
@@ -65,7 +65,37 @@ std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode);
 /// The one that `generate` will use on the model that a run saves. Rows of ids leave a model's format as it was.
 std::optional<ChatTemplate> template_of_run(Inputs& inputs);
 
-/// A reply from the config's model. It computes in the dtype of the weights' file, never in FP8.
-StopReason generate_text(const RunConfig& config, const TextRequest& request, PromptMode mode, Observer& observer);
+struct Prompt {
+  std::vector<TokenId> ids;
+  bool is_chat = false;  ///< Whether the reply is an assistant's turn, and not the rest of a text.
+};
+
+/// The config's model or checkpoint, ready to be asked. It computes in the dtype of the weights' file, never in FP8.
+class ServedModel {
+ public:
+  /// Says how it will ask. `option` is what chose PromptMode::Chat, for the error if the model has no template.
+  ServedModel(const RunConfig& config, PromptMode mode, std::string_view option, Observer& observer);
+
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+  std::int64_t max_positions() const { return running_->model().config().max_positions; }
+  /// Whether a lone prompt goes through the chat template. Any longer conversation must.
+  bool chats() const { return chats_; }
+
+  /// Throws InputError.
+  Prompt encode(const data::Question& question) const;
+  /// `on_text` gets the reply in complete characters, as they come.
+  GenerationRequest request(Prompt prompt, GenerationOptions options, std::function<void(std::string_view)> on_text,
+                            std::function<void(const Generation&)> on_done) const;
+  /// For at most that many sequences at once, and fewer if memory is short.
+  Generator generator(std::int64_t sequences);
+
+ private:
+  Runtime runtime_;
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> chat_;
+  bool chats_ = false;
+  std::vector<TokenId> eos_ids_;
+  std::optional<RunningModel> running_;
+};
 
 }  // namespace fp8train::trainer
