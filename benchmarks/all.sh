@@ -15,6 +15,8 @@ section() { printf '\n## %s\n\n' "$1"; }
 section 'Beside PyTorch'
 "$here/speed.sh" | tee "$scratch/speed.md"
 "$here/plot.sh" <"$scratch/speed.md" >"$here/../docs/performance.svg"
+section Replies
+"$here/replies.sh"
 section Kernels
 "$program" bench --device cpu
 section Quality
