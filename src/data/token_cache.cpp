@@ -1,13 +1,13 @@
 #include "data/token_cache.hpp"
 
-#include <cerrno>
 #include <chrono>
-#include <cstdlib>
+#include <optional>
 
 #include "core/check.hpp"
 #include "io/environment.hpp"
 #include "io/http.hpp"
 #include "io/lock.hpp"
+#include "io/temporary_folder.hpp"
 
 namespace fp8train::data {
 namespace {
@@ -69,17 +69,13 @@ std::shared_ptr<const TokenFile> through_cache(const CacheRequest& request) {
 
 /// The mapping outlives the file's name.
 std::shared_ptr<const TokenFile> through_temporary_folder(const CacheRequest& request) {
-  const std::string chosen = environment_variable({"TMPDIR"});
-  const fs::path parent = chosen.empty() ? "/tmp" : chosen;
-  std::string folder = (parent / "fp8train-XXXXXX").string();
-  if (::mkdtemp(folder.data()) == nullptr)
-    fail<Error>("{}: cannot write tokens there: {}; set FP8TRAIN_CACHE to a folder with room", parent.string(),
-                std::generic_category().message(errno));
-  const std::unique_ptr<const char, void (*)(const char*)> remover(folder.c_str(), [](const char* name) {
-    std::error_code ignored;
-    fs::remove_all(name, ignored);
-  });
-  return write_and_open(request, fs::path(folder) / fmt::format("data{}", kExtension));
+  std::optional<TemporaryFolder> folder;
+  try {
+    folder.emplace();
+  } catch (const Error& error) {
+    fail<Error>("{}; set FP8TRAIN_CACHE to a folder with room for the tokens", error.what());
+  }
+  return write_and_open(request, folder->path() / fmt::format("data{}", kExtension));
 }
 
 }  // namespace
