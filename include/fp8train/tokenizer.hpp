@@ -26,8 +26,10 @@ struct EncodeOptions {
 class Tokenizer {
  public:
   /// Reads tokenizer.json in a model's folder, or else vocab.json and merges.txt, and the files that name special
-  /// tokens. A missing file or an unsupported feature is an InputError.
-  explicit Tokenizer(const std::filesystem::path& folder);
+  /// tokens. A missing file or an unsupported feature is an InputError. `additional_special_tokens` get the next free
+  /// ids; one that the files have already keeps its id, and becomes special.
+  explicit Tokenizer(const std::filesystem::path& folder,
+                     const std::vector<std::string>& additional_special_tokens = {});
 
   /// The ids of a text. Throws InputError if `text` is not UTF-8.
   std::vector<std::int32_t> encode(std::string_view text, const EncodeOptions& options = {}) const;

@@ -108,6 +108,8 @@ std::string attachment_name(std::string_view file) {
 }
 
 constexpr std::string_view kTokenizerJsonFile = "tokenizer.json";
+constexpr const char* kAddedTokensFile = "added_tokens.json";
+constexpr const char* kDecoderKey = "added_tokens_decoder";
 constexpr const char* kClassKey = "tokenizer_class";
 /// It takes tokenizer.json as it is, in transformers 4 and 5.
 constexpr const char* kGenericClass = "PreTrainedTokenizerFast";
@@ -123,7 +125,7 @@ bool has_byte_level(const Json& step) {
 Json ids_by_token(const SmallFiles& files, const Json& tokenizer_json) {
   if (tokenizer_json.empty()) {
     Json ids = parse_object(files, "vocab.json");
-    ids.update(parse_object(files, "added_tokens.json"));
+    ids.update(parse_object(files, kAddedTokensFile));
     return ids;
   }
   const JsonFields fields(tokenizer_json, std::string(kTokenizerJsonFile));
@@ -212,6 +214,39 @@ SmallFiles companion_files_for(const ModelConfig& config, SmallFiles files, cons
   if (options.chat_template) set_template(files, *options.chat_template);
   set_generation_config(files, config, options);
   return files;
+}
+
+// Readers number added tokens in the order in which they meet them, so each list has them all: also those that the
+// files only named, as a pad_token can be.
+void add_special_tokens(SmallFiles& files, const Tokenizer& tokenizer, const std::vector<std::string>& tokens) {
+  if (tokens.empty()) return;
+  Json list = Json::array();
+  Json by_id = Json::object();
+  Json ids = Json::object();
+  for (const ListedToken& token : added_tokens(tokenizer)) {
+    Json entry = {{"content", token.content}, {"single_word", token.single_word}, {"lstrip", token.lstrip},
+                  {"rstrip", token.rstrip},   {"normalized", token.normalized},   {"special", token.special}};
+    by_id[std::to_string(token.id)] = entry;
+    ids[token.content] = entry["id"] = token.id;
+    list.push_back(std::move(entry));
+  }
+  const bool has_tokenizer_json = files.contains(kTokenizerJsonFile);
+  if (has_tokenizer_json) {
+    Json json = parse_object(files, kTokenizerJsonFile);
+    json["added_tokens"] = list;
+    files[std::string(kTokenizerJsonFile)] = json_file_text(json);
+  }
+  if (!has_tokenizer_json || files.contains(kAddedTokensFile)) files[kAddedTokensFile] = json_file_text(ids);
+
+  Json config = parse_object(files, kTokenizerConfigFile);
+  if (config.contains(kDecoderKey)) config[kDecoderKey] = by_id;
+  // transformers 5 has renamed the list, and 4 has an object under the new name.
+  const bool is_renamed = config.value("extra_special_tokens", Json()).is_array();
+  Json& named = config[is_renamed ? "extra_special_tokens" : "additional_special_tokens"];
+  if (!named.is_array()) named = Json::array();
+  for (const std::string& token : tokens)
+    if (std::find(named.begin(), named.end(), token) == named.end()) named.push_back(token);
+  files[std::string(kTokenizerConfigFile)] = json_file_text(config);
 }
 
 Json parse_object(const SmallFiles& files, std::string_view name) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "fp8train/engine.hpp"
 #include "hub/hub.hpp"
@@ -39,6 +40,9 @@ SmallFiles read_companion_files(const ModelFiles& source, const ModelConfig& mod
 /// Puts the options' template, stop tokens and prompt format into `files`, and adds a generation_config.json if there
 /// is none.
 SmallFiles companion_files_for(const ModelConfig& config, SmallFiles files, const ExportOptions& options);
+
+/// Makes `files` those of `tokenizer`, which was read from them with these additional_special_tokens.
+void add_special_tokens(SmallFiles& files, const Tokenizer& tokenizer, const std::vector<std::string>& tokens);
 
 /// The object in one of the files; empty if that is absent. Throws InputError for anything else.
 nlohmann::json parse_object(const SmallFiles& files, std::string_view name);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "nn/module_impl.hpp"
+#include "nn/name_pattern.hpp"
 
 namespace fp8train {
 namespace {
@@ -35,6 +36,27 @@ struct LayerCollector {
 
 }  // namespace
 
+FileLayout peft_layout(const CausalLm& model) {
+  return {.text_prefix = model.config().with_towers != nullptr ? kPrefixBesideTowers : kPlainPrefix};
+}
+
+std::vector<std::string> names_in_adapters(const std::string& module) {
+  const std::string_view own = module.starts_with(kPrefixBesideTowers) ? kPrefixBesideTowers : kPlainPrefix;
+  if (!module.starts_with(own)) return {module, "language_model." + module};
+  std::vector<std::string> names;
+  names.reserve(kTextPrefixes.size());
+  for (const std::string_view prefix : kTextPrefixes) names.push_back(std::string(prefix) + module.substr(own.size()));
+  return names;
+}
+
+std::vector<NamedParameter> stored_parameters(const CausalLm& model) {
+  std::vector<NamedParameter> parameters = model.parameters();
+  std::erase_if(parameters, [](const NamedParameter& named) {
+    return matches_name("lora", named.name) || matches_name("token_rows", named.name);
+  });
+  return parameters;
+}
+
 std::vector<LinearLayer> stored_linear_layers(const CausalLm& model, const FileLayout& layout) {
   LayerCollector collector{.model = model, .layout = layout};
   collector.collect(model.impl(), "", false);
@@ -42,9 +64,7 @@ std::vector<LinearLayer> stored_linear_layers(const CausalLm& model, const FileL
 }
 
 std::vector<LinearLayer> adaptable_layers(const CausalLm& model) {
-  const bool has_towers = model.config().with_towers != nullptr;
-  std::vector<LinearLayer> layers =
-      stored_linear_layers(model, {.text_prefix = has_towers ? kPrefixBesideTowers : kPlainPrefix});
+  std::vector<LinearLayer> layers = stored_linear_layers(model, peft_layout(model));
   std::erase_if(layers, [](const LinearLayer& layer) { return layer.module == nullptr; });
   return layers;
 }

@@ -11,7 +11,10 @@
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 #include "hub/block_fp8.hpp"
+#include "hub/linear_layers.hpp"
 #include "hub/lora.hpp"
+#include "hub/saved_modules.hpp"
+#include "hub/vocabulary.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 #include "io/pickled_weights.hpp"
@@ -23,20 +26,10 @@ namespace fp8train {
 namespace {
 
 constexpr std::size_t kMaxModelConfigBytes = 16 << 20;
-constexpr std::int64_t kComparisonChunk = 1 << 18;
 
-bool have_equal_values(const StoredTensor& a, const StoredTensor& b) {
-  if (a.shape != b.shape) return false;
-  std::vector<float> of_a;
-  std::vector<float> of_b;
-  for (std::int64_t first = 0; first < a.numel; first += kComparisonChunk) {
-    of_a.resize(std::min(kComparisonChunk, a.numel - first));
-    of_b.resize(of_a.size());
-    a.read(first, of_a);
-    b.read(first, of_b);
-    if (of_a != of_b) return false;
-  }
-  return true;
+TensorSource source_of(const StoredTensor& tensor) {
+  return {.shape = tensor.shape,
+          .read = [tensor](std::int64_t first, std::span<float> values) { tensor.read(first, values); }};
 }
 
 /// A model's tensors, as its parameters claim them.
@@ -53,7 +46,7 @@ class WeightFiles {
     for (const std::string& name : part.names) {
       const StoredTensor* copy = claim(name);
       if (copy == nullptr) continue;
-      if (found != nullptr && !have_equal_values(*found, *copy))
+      if (found != nullptr && !have_equal_values(source_of(*found), source_of(*copy)))
         fail<InputError>("{}: '{}' and '{}' differ, but config.json makes them one weight; check tie_word_embeddings",
                          name_, found->name, name);
       found = copy;
@@ -139,18 +132,36 @@ void check_base(const CausalLm& base, const ModelFiles& adapter) {
         adapter.name(), adapter.base()->name(), kAdapterConfigFile, kBaseFingerprintFile);
 }
 
-void attach_adapter_folder(CausalLm& model, const ModelFiles& files, bool merge) {
-  check_base(model, files);
-  const std::filesystem::path file = files.require(kAdapterConfigFile);
-  const Json config = read_json(file);
-  TensorSources tensors;
-  for (const auto& [name, tensor] : open_safetensors(files.require(kAdapterWeightsFile))) {
-    const auto read = [stored = tensor](std::int64_t first, std::span<float> values) { stored.read(first, values); };
-    tensors[name] = {.shape = tensor.shape, .read = read};
+struct AdapterFiles {
+  explicit AdapterFiles(const ModelFiles& files) : file(files.require(kAdapterConfigFile)), config(read_json(file)) {
+    for (const auto& [name, tensor] : open_safetensors(files.require(kAdapterWeightsFile)))
+      tensors[name] = source_of(tensor);
   }
-  const JsonFields fields(config, file.string());
-  if (merge) return merge_adapter(model, fields, std::move(tensors));
-  load_adapter(model, fields, std::move(tensors));
+
+  JsonFields fields() const { return {config, file.string()}; }
+
+  std::filesystem::path file;
+  Json config;
+  TensorSources tensors;
+};
+
+std::unique_ptr<CausalLm> with_adapter_folder(std::unique_ptr<CausalLm> model, const ModelFiles& files,
+                                              const ModelOptions& options) {
+  check_base(*model, files);
+  AdapterFiles adapter(files);
+  model = with_saved_modules(std::move(model), adapter.fields(), adapter.tensors, options);
+  if (options.merge_adapter) {
+    merge_adapter(*model, adapter.fields(), std::move(adapter.tensors));
+  } else {
+    load_adapter(*model, adapter.fields(), std::move(adapter.tensors));
+  }
+  return model;
+}
+
+/// Of an adapter, its base's.
+ModelConfig read_config_file(const ModelFiles& files) {
+  const std::filesystem::path file = files.require(kConfigFile);
+  return parse_model_config(read_file(file, kMaxModelConfigBytes), file);
 }
 
 /// An adapter is of use only with a base that files hold.
@@ -206,25 +217,50 @@ RandomKey with_sample(RandomKey hash, const Parameter& parameter) {
   });
 }
 
+std::unique_ptr<CausalLm> stored_model(const ModelFiles& files, const ModelConfig& config,
+                                       const ModelOptions& options) {
+  ModelConfig of_weights = read_config_file(files);
+  of_weights.eos_token_ids = config.eos_token_ids;
+  std::unique_ptr<CausalLm> model = build_model(of_weights, options);
+  attach_weights(*model, files.base() != nullptr ? *files.base() : files);
+  const std::string fingerprint = options.lora ? base_fingerprint(*model).at(kBaseFingerprintFile) : "";
+  if (files.base() != nullptr) {
+    // New tokens make a new model, which takes over the weights and no adapters.
+    ModelOptions of_adapter = options;
+    of_adapter.merge_adapter = options.merge_adapter || !options.new_tokens.empty();
+    of_adapter.new_tokens = {};
+    model = with_adapter_folder(std::move(model), files, of_adapter);
+  }
+  const ModelConfig grown = with_room_for(model->config(), options.new_tokens);
+  model = with_vocabulary(std::move(model), grown, options);
+  model->set_fingerprint_of_base(fingerprint);
+  return model;
+}
+
 }  // namespace
 
 ModelConfig read_model_config(const ModelFiles& files) {
-  const std::filesystem::path file = files.require(kConfigFile);
-  ModelConfig config = parse_model_config(read_file(file, kMaxModelConfigBytes), file);
+  ModelConfig config = read_config_file(files);
+  if (files.base() != nullptr) {
+    const AdapterFiles adapter(files);
+    config = with_vocab_size(config, adapter_vocab_size(adapter.fields(), adapter.tensors, config.vocab_size));
+  }
   if (const auto generation = files.find_optional(kGenerationConfigFile))
     add_generation_eos(read_file(*generation, kMaxModelConfigBytes), *generation, config);
   return config;
+}
+
+ModelConfig with_room_for(const ModelConfig& config, const TokenRange& new_tokens) {
+  return with_vocab_size(config, std::max(config.vocab_size, new_tokens.end));
 }
 
 std::unique_ptr<CausalLm> load_model(const ModelFiles& files, const ModelOptions& options) {
   if (options.lora) check_lora_base(files, options);
   ModelConfig config = read_model_config(files);
   if (options.from_scratch) config.with_towers = nullptr;  // There is nothing to fill them with.
-  std::unique_ptr<CausalLm> model = build_model(config, options);
-  if (!options.from_scratch && !options.shapes_only) {
-    attach_weights(*model, files.base() != nullptr ? *files.base() : files);
-    if (files.base() != nullptr) attach_adapter_folder(*model, files, options.merge_adapter);
-  }
+  std::unique_ptr<CausalLm> model = options.from_scratch || options.shapes_only
+                                        ? build_model(with_room_for(config, options.new_tokens), options)
+                                        : stored_model(files, config, options);
   if (options.lora) add_adapters(*model, *options.lora);
   return model;
 }
@@ -236,10 +272,9 @@ StoredTensors open_weights(const ModelFiles& files) {
 }
 
 Attachments base_fingerprint(const CausalLm& model) {
-  const bool adapted = has_adapters(model);
+  if (!model.fingerprint_of_base().empty()) return {{kBaseFingerprintFile, model.fingerprint_of_base()}};
   RandomKey hash;
-  for (const NamedParameter& named : model.parameters())
-    if (!adapted || named.parameter.impl().frozen) hash = with_sample(hash, named.parameter);
+  for (const NamedParameter& named : stored_parameters(model)) hash = with_sample(hash, named.parameter);
   return {{kBaseFingerprintFile, fmt::format("{:016x}\n", hash.value)}};
 }
 

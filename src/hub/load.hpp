@@ -10,8 +10,12 @@
 
 namespace fp8train {
 
-/// Reads config.json and no weights. Throws InputError for an unknown architecture.
+/// Reads config.json and no weights. An adapter has its base's, with its own vocab_size. Throws InputError for an
+/// unknown architecture.
 ModelConfig read_model_config(const ModelFiles& files);
+
+/// With a vocabulary that has grown if it must.
+ModelConfig with_room_for(const ModelConfig& config, const TokenRange& new_tokens);
 
 /// Builds the model that config.json describes. Its weights are checked now, for names and shapes, and are read piece
 /// by piece when an Engine takes the model. An adapter's folder gives its base, frozen, with the adapters beside
@@ -24,8 +28,8 @@ StoredTensors open_weights(const ModelFiles& files);
 
 inline constexpr const char* kBaseFingerprintFile = "base_fingerprint.txt";
 
-/// That one file, with a hash of a sample of each weight but the adapters'. An adapter's folder and a LoRA run's
-/// checkpoint hold only the adapters, and this tells whether the base still matches them.
+/// That one file, with a hash of a sample of each weight that the files hold. An adapter's folder and a LoRA run's
+/// checkpoint hold only what trains, and this tells whether the base still matches them.
 Attachments base_fingerprint(const CausalLm& model);
 
 /// A hash of a sample of what a model without adapters saves but does not train: its kept tensors and frozen

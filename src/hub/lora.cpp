@@ -2,20 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <set>
 
 #include "core/check.hpp"
 #include "hub/linear_layers.hpp"
+#include "hub/saved_modules.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
 #include "nn/lora.hpp"
+#include "nn/parameter_impl.hpp"
 
 namespace fp8train {
 namespace {
 
 constexpr std::string_view kAllLinear = "all-linear";
-
-std::string last_name(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
 /// As in PEFT, a target is the end of a module's name, in complete dotted parts.
 bool names(const std::string& target, const LinearLayer& layer, const StoredPart& part) {
@@ -59,6 +60,16 @@ auto first_adapted(const std::vector<LinearLayer>& layers) {
   return std::ranges::find_if(layers, [](const LinearLayer& layer) { return layer.module->adapter() != nullptr; });
 }
 
+std::vector<std::string> read_module_names(const JsonFields& config, std::string_view key) {
+  std::vector<std::string> modules;
+  if (config.find(key) == nullptr) return modules;
+  for (const Json& name : config.array(key)) {
+    if (!name.is_string()) config.reject(key, fmt::format("holds {}, which is no name", describe(name)));
+    modules.push_back(name.get<std::string>());
+  }
+  return modules;
+}
+
 }  // namespace
 
 void add_adapters(CausalLm& model, const LoraOptions& options) {
@@ -68,7 +79,10 @@ void add_adapters(CausalLm& model, const LoraOptions& options) {
   const AdapterSettings settings{.rank = options.rank,
                                  .alpha = options.alpha.value_or(2.0 * static_cast<double>(options.rank)),
                                  .dropout = options.dropout};
-  for (const NamedParameter& named : model.parameters()) named.parameter.freeze();
+  const std::vector<Parameter> saved = parameters_to_save(model, options.modules_to_save);
+  const auto trains_in_full = [&](const Parameter& parameter) { return std::ranges::count(saved, parameter) > 0; };
+  for (const NamedParameter& named : model.parameters())
+    if (!trains_in_full(named.parameter)) named.parameter.freeze();
 
   std::set<std::string> unused(targets.begin(), targets.end());
   for (const LinearLayer& layer : layers) {
@@ -78,9 +92,12 @@ void add_adapters(CausalLm& model, const LoraOptions& options) {
       if (std::ranges::any_of(targets, names_it)) outputs.push_back({.first = part.first_row, .count = part.shape[0]});
       std::erase_if(unused, names_it);
     }
-    if (!outputs.empty()) layer.module->adapt(std::move(outputs), settings);
+    if (!outputs.empty() && !trains_in_full(layer.weight)) layer.module->adapt(std::move(outputs), settings);
   }
   if (!unused.empty()) fail_unknown_target(*unused.begin(), model);
+  if (!has_adapters(model))
+    fail<InputError>(
+        "lora_modules_to_save names every layer that would get an adapter; name fewer, or set lora_r to 0");
 }
 
 bool has_adapters(const CausalLm& model) {
@@ -111,6 +128,19 @@ std::vector<AdapterTensor> adapter_tensors(const CausalLm& model) {
       b_row += part.shape[0];
     }
   }
+  std::ranges::move(saved_module_tensors(model), std::back_inserter(tensors));
+  return tensors;
+}
+
+TensorSources initial_adapter_tensors(const CausalLm& model) {
+  TensorSources tensors;
+  for (const AdapterTensor& tensor : adapter_tensors(model)) {
+    const auto read = [tensor](std::int64_t first, std::span<float> values) {
+      tensor.parameter.impl().initializer({.seed = 0, .first = tensor.part.first_element() + first, .values = values});
+    };
+    const TensorSource source{.shape = tensor.part.shape, .read = read};
+    tensors[tensor.part.names.front()] = tensor.part.transposed ? transposed(source) : source;
+  }
   return tensors;
 }
 
@@ -132,17 +162,15 @@ Json adapter_config(const CausalLm& model, const std::string& base, const std::o
                  {"inference_mode", true}};
   // The towers have layers of the same names.
   if (model.config().with_towers != nullptr) config["exclude_modules"] = fmt::format("(?!{}).*", kPrefixBesideTowers);
+  describe_saved_modules(model, config);
   return config;
 }
 
 LoraOptions lora_options_of(const JsonFields& config) {
-  LoraOptions options{.rank = read_size(config, "r"), .alpha = config.get<double>("lora_alpha")};
-  for (const Json& target : config.array("target_modules")) {
-    if (!target.is_string())
-      config.reject("target_modules", fmt::format("holds {}, which is no name", describe(target)));
-    options.targets.push_back(target.get<std::string>());
-  }
-  return options;
+  return {.rank = read_size(config, "r"),
+          .alpha = config.get<double>("lora_alpha"),
+          .targets = read_module_names(config, "target_modules"),
+          .modules_to_save = read_module_names(config, "modules_to_save")};
 }
 
 }  // namespace fp8train

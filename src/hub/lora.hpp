@@ -17,7 +17,8 @@ inline constexpr std::string_view kAdapterPrefix = "base_model.model.";
 
 class JsonFields;
 
-/// Freezes the model and gives the targets their adapters. Throws InputError for a target that names no layer.
+/// Freezes all but the modules to save, and gives the other targets their adapters. Throws InputError for a name that
+/// fits no layer.
 void add_adapters(CausalLm& model, const LoraOptions& options);
 bool has_adapters(const CausalLm& model);
 
@@ -28,6 +29,8 @@ struct AdapterTensor {
 
 /// What adapter_model.safetensors holds.
 std::vector<AdapterTensor> adapter_tensors(const CausalLm& model);
+/// The same with the parameters' initial values.
+TensorSources initial_adapter_tensors(const CausalLm& model);
 /// What adapter_config.json holds, for a model that has adapters.
 nlohmann::json adapter_config(const CausalLm& model, const std::string& base,
                               const std::optional<std::string>& revision);
@@ -37,8 +40,8 @@ LoraOptions lora_options_of(const JsonFields& config);
 /// PEFT's name for a module's matrix 'A' or 'B'.
 std::string adapter_tensor_name(const std::string& module, char matrix);
 
-/// Freezes a model and gives it a trained adapter. Throws InputError for a tensor that does not fit the model, and for
-/// a kind of adapter that is not plain LoRA.
+/// Freezes a model and gives it a trained adapter, of which with_saved_modules() has taken its share. Throws InputError
+/// for a tensor that does not fit the model, and for a kind of adapter that is not plain LoRA.
 void load_adapter(CausalLm& model, const JsonFields& config, TensorSources tensors);
 /// Adds the adapter's products to the model's initial values instead, in FP32.
 void merge_adapter(const CausalLm& model, const JsonFields& config, TensorSources tensors);

@@ -77,16 +77,10 @@ struct TrainedAdapter {
   std::vector<std::pair<LinearLayer, std::vector<Update>>> layers;  ///< Only those that have an update.
 };
 
-/// The adapter's name for a module. It was trained on a model with towers, or on its text model alone.
+/// The adapter's name for a module.
 std::string name_in(const TensorSources& tensors, const std::string& module) {
-  for (const std::string_view own : {kPrefixBesideTowers, kPlainPrefix}) {
-    if (!module.starts_with(own)) continue;
-    for (const std::string_view prefix : kTextPrefixes) {
-      std::string other = std::string(prefix) + module.substr(own.size());
-      if (tensors.contains(adapter_tensor_name(other, 'A'))) return other;
-    }
-    break;
-  }
+  for (const std::string& name : names_in_adapters(module))
+    if (tensors.contains(adapter_tensor_name(name, 'A'))) return name;
   return module;
 }
 

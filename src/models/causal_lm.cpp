@@ -67,6 +67,13 @@ std::vector<std::int32_t> supervised_rows(std::span<const std::int32_t> targets)
 CausalLm::CausalLm(ModelConfig config, const CausalLmOptions& options)
     : config_(std::move(config)), lm_options_(options) {}
 
+void CausalLm::take_source_of(const CausalLm& other) {
+  config_.dtype = other.config_.dtype;
+  config_.layout = other.config_.layout;
+  has_stored_weights_ = other.has_stored_weights_;
+  kept_tensors_ = other.kept_tensors_;
+}
+
 bool CausalLm::balances() const { return lm_options_.balancing_weight > 0 && tape_of(*this).training(); }
 
 Loss CausalLm::loss(const Device& device, const TokenBatch& batch) {

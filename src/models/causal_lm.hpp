@@ -12,6 +12,7 @@
 #include "io/stored_tensor.hpp"
 #include "models/config.hpp"
 #include "models/stored_weight.hpp"
+#include "nn/token_tables.hpp"
 
 namespace fp8train {
 
@@ -60,6 +61,11 @@ class CausalLm : public ModuleBase {
   bool has_stored_weights() const { return has_stored_weights_; }
   const std::vector<KeptTensor>& kept_tensors() const { return kept_tensors_; }
   void keep(KeptTensor tensor) { kept_tensors_.push_back(std::move(tensor)); }
+  /// Takes all that, and the layout, from a model whose weights this one will have.
+  void take_source_of(const CausalLm& other);
+  /// For a model with new adapters, base_fingerprint() of the files' weights. Otherwise empty.
+  const std::string& fingerprint_of_base() const { return fingerprint_of_base_; }
+  void set_fingerprint_of_base(std::string fingerprint) { fingerprint_of_base_ = std::move(fingerprint); }
 
   // These four are LanguageModel's, which has their contracts.
   Loss loss(const Device& device, const TokenBatch& batch);
@@ -108,7 +114,7 @@ class CausalLm : public ModuleBase {
 
   /// For I32 [tokens]. `outputs` is `sequences`, or a subset of them.
   virtual Decoded decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) = 0;
-  virtual Linear& head() = 0;
+  virtual TokenHead& head() = 0;
 
  private:
   /// The head's input, [tokens, features], for a caller that reads only these distinct rows. The others may be zeros.
@@ -119,6 +125,7 @@ class CausalLm : public ModuleBase {
   CausalLmOptions lm_options_;
   bool has_stored_weights_ = false;
   std::vector<KeptTensor> kept_tensors_;
+  std::string fingerprint_of_base_;
 };
 
 }  // namespace fp8train

@@ -63,6 +63,20 @@ DType read_dtype(const JsonFields& config) {
   return DType::F32;
 }
 
+/// A config with towers may have a key of the text model in both places.
+ModelConfig with_keys(ModelConfig config, const Json& changes) {
+  const auto text = std::make_shared<Json>(*config.json);
+  text->update(changes);
+  config.json = text;
+  if (config.with_towers == nullptr) return config;
+  const auto whole = std::make_shared<Json>(*config.with_towers);
+  (*whole)[kTextConfigKey].update(changes);
+  for (const auto& [key, value] : changes.items())
+    if (whole->contains(key)) (*whole)[key] = value;
+  config.with_towers = whole;
+  return config;
+}
+
 }  // namespace
 
 std::string_view torch_name(DType dtype) {
@@ -110,6 +124,19 @@ void add_generation_eos(std::string_view text, const std::string& name, ModelCon
   for (const std::int32_t id : read_token_ids(JsonFields(json, name), "eos_token_id", config.vocab_size))
     if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
 }
+
+ModelConfig with_vocab_size(const ModelConfig& config, std::int64_t vocab_size) {
+  if (vocab_size == config.vocab_size) return config;
+  Json changes = {{"vocab_size", vocab_size}};
+  // Gemma 4's embeddings for each layer follow, as in transformers' resize_token_embeddings.
+  if (constexpr const char* kKey = "vocab_size_per_layer_input"; config.json->contains(kKey))
+    changes[kKey] = vocab_size;
+  ModelConfig result = with_keys(config, changes);
+  result.vocab_size = read_size(JsonFields(*result.json, result.file), "vocab_size");
+  return result;
+}
+
+ModelConfig with_untied_head(const ModelConfig& config) { return with_keys(config, {{"tie_word_embeddings", false}}); }
 
 std::string defining_keys(const ModelConfig& config) {
   Json json = *config.json;

@@ -42,6 +42,16 @@ struct LoraOptions {
   double dropout = 0;
   /// The ends of Hugging Face's names of linear modules. None, or "all-linear", stands for all those in the blocks.
   std::vector<std::string> targets;
+  std::vector<std::string> modules_to_save;  ///< The ends of the names of modules that train in full.
+};
+
+/// The ids from `first` to before `end`.
+struct TokenRange {
+  std::int64_t first = 0;
+  std::int64_t end = 0;
+
+  bool empty() const { return first == end; }
+  bool contains(std::int64_t id) const { return first <= id && id < end; }
 };
 
 struct ModelOptions {
@@ -51,6 +61,7 @@ struct ModelOptions {
   std::optional<LoraOptions> lora;             ///< Freezes the model, and adds adapters to train.
   bool merge_adapter = false;  ///< Adds an adapter folder's matrices into the weights of its base, in FP32.
   bool shapes_only = false;    ///< For a plan: the model as it would be, but with no weights read.
+  TokenRange new_tokens;       ///< Their rows start from the mean row. The vocabulary grows if it must.
 };
 
 /// From the text of a config.json, which messages call `name`. Throws InputError for an unknown architecture.
@@ -58,6 +69,10 @@ ModelConfig parse_model_config(std::string_view text, const std::string& name);
 
 /// Adds the EOS ids of a generation_config.json. A chat model often names the end of a turn only there.
 void add_generation_eos(std::string_view text, const std::string& name, ModelConfig& config);
+
+/// The same model with other embeddings and another head, also as an export will describe it.
+ModelConfig with_vocab_size(const ModelConfig& config, std::int64_t vocab_size);
+ModelConfig with_untied_head(const ModelConfig& config);
 
 /// The keys that decide what the model computes and learns, as the text of a JSON object. An export changes none.
 std::string defining_keys(const ModelConfig& config);

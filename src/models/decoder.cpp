@@ -55,7 +55,7 @@ Decoder::Decoder(const ModelConfig& config, const DecoderOptions& options)
       options_(options),
       tokens_(config.vocab_size, options.hyper.width),
       final_norm_(options.hyper.norm()),
-      head_(make_head(tokens_, options.tied_head)) {
+      head_(tokens_, options.tied_head) {
   register_module("model.embed_tokens", tokens_);
   for (const Parameter& table : {tokens_.weight(), head_.weight()})
     table.set_initializer(init::normal(options.hyper.initial_deviation));

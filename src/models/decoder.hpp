@@ -59,14 +59,14 @@ class Decoder : public CausalLm {
 
  private:
   Decoded decode(const Tensor& tokens, const Sequences& sequences, const Sequences& outputs) override;
-  Linear& head() override { return head_; }
+  TokenHead& head() override { return head_; }
   void find_stored_apart(const detail::ModuleImpl& parent, const std::string& prefix);
 
   DecoderOptions options_;
-  Embedding tokens_;
+  TokenEmbedding tokens_;
   ModuleList<Block> blocks_;
   RmsNorm final_norm_;
-  Linear head_;
+  TokenHead head_;
   std::map<std::string, const StoredApart*> stored_apart_;  ///< By the module's name.
 };
 

@@ -134,11 +134,6 @@ void initialize(const Linear& layer, float deviation) {
   if (layer.bias().defined()) layer.bias().set_initializer(init::constant(0));
 }
 
-Linear make_head(const Embedding& tokens, bool tied) {
-  const Shape& shape = tokens.weight().shape();
-  return tied ? Linear(tokens.weight()) : Linear(shape[1], shape[0], {.bias = false});
-}
-
 bool is_of_another_head(std::string_view tensor) {
   constexpr std::array kPrefixes = {"score.", "classifier.", "qa_outputs.", "multiple_choice_head.", "v_head."};
   return std::ranges::any_of(kPrefixes, [&](const char* prefix) { return tensor.starts_with(prefix); });

@@ -61,8 +61,6 @@ Activation read_activation(const JsonFields& config, std::string_view key);
 
 /// Normal weights, and a bias of zeros if the layer has one.
 void initialize(const Linear& layer, float deviation);
-/// From a token's features to its logits.
-Linear make_head(const Embedding& tokens, bool tied);
 
 /// Each block takes the rows of `sequences`, and gives those of its third argument. The next block's attention reads
 /// every row, so only the last can give fewer.

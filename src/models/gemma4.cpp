@@ -217,7 +217,7 @@ class Gemma4 final : public Decoder {
           projection(hyper.width, hyper.layers * width, {.bias = false}),
           norm(width, hyper.norm_epsilon) {}
 
-    Embedding table;
+    TokenEmbedding table;
     LoraLinear projection;
     RmsNorm norm;
   };

@@ -154,7 +154,7 @@ class Gpt2 : public CausalLm {
         positions_(config.max_positions, hyper.width),
         dropout_(hyper.embedding_dropout),
         final_norm_(hyper.width, hyper.norm_epsilon),
-        head_(make_head(tokens_, hyper.tied_head)) {
+        head_(tokens_, hyper.tied_head) {
     for (int layer = 0; layer < hyper.layers; ++layer) blocks_.emplace_back(hyper, layer);
     register_module("wte", tokens_);
     register_module("wpe", positions_);
@@ -189,14 +189,14 @@ class Gpt2 : public CausalLm {
     return {final_norm_(x).branch};
   }
 
-  Linear& head() override { return head_; }
+  TokenHead& head() override { return head_; }
 
-  Embedding tokens_;
+  TokenEmbedding tokens_;
   Embedding positions_;
   Dropout dropout_;
   ModuleList<Gpt2Block> blocks_;
   LayerNorm final_norm_;
-  Linear head_;
+  TokenHead head_;
 };
 
 std::unique_ptr<CausalLm> build_gpt2(const ModelConfig& config, const ModelOptions& options) {

@@ -126,7 +126,7 @@ class Opt : public CausalLm {
         width_(hyper.width),
         tokens_(config.vocab_size, hyper.embedding_width),
         positions_(kFirstPosition + config.max_positions, hyper.width),
-        head_(make_head(tokens_, hyper.tied_head)) {
+        head_(tokens_, hyper.tied_head) {
     for (int layer = 0; layer < hyper.layers; ++layer) blocks_.emplace_back(hyper);
     register_module("model.decoder.embed_tokens", tokens_);
     register_module("model.decoder.embed_positions", positions_);
@@ -175,16 +175,16 @@ class Opt : public CausalLm {
     return {project_out_ ? (*project_out_)(x.branch, outputs) : x.branch};
   }
 
-  Linear& head() override { return head_; }
+  TokenHead& head() override { return head_; }
 
   std::int64_t width_;
-  Embedding tokens_;
+  TokenEmbedding tokens_;
   Embedding positions_;
   std::optional<LoraLinear> project_in_;
   ModuleList<OptBlock> blocks_;
   std::optional<LayerNorm> final_norm_;
   std::optional<LoraLinear> project_out_;
-  Linear head_;
+  TokenHead head_;
 };
 
 std::unique_ptr<CausalLm> build_opt(const ModelConfig& config, const ModelOptions& options) {

@@ -1,12 +1,15 @@
 #include "models/stored_weight.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
 
 namespace fp8train {
 namespace {
+
+constexpr std::int64_t kComparisonChunk = 1 << 18;
 
 /// Replaces the last dotted part but one.
 std::string with_module(std::string name, const std::string& module) {
@@ -16,6 +19,34 @@ std::string with_module(std::string name, const std::string& module) {
 }
 
 }  // namespace
+
+bool have_equal_values(const TensorSource& a, const TensorSource& b) {
+  if (a.shape != b.shape) return false;
+  const std::int64_t numel = numel_of(a.shape);
+  std::vector<float> of_a;
+  std::vector<float> of_b;
+  for (std::int64_t first = 0; first < numel; first += kComparisonChunk) {
+    of_a.resize(std::min(kComparisonChunk, numel - first));
+    of_b.resize(of_a.size());
+    a.read(first, of_a);
+    b.read(first, of_b);
+    if (of_a != of_b) return false;
+  }
+  return true;
+}
+
+TensorSource transposed(const TensorSource& matrix) {
+  const std::int64_t rows = matrix.shape.at(0);
+  const std::int64_t columns = matrix.shape.at(1);
+  const auto all = std::make_shared<std::vector<float>>(rows * columns);
+  matrix.read(0, *all);
+  return {.shape = {columns, rows}, .read = [=](std::int64_t index, std::span<float> values) {
+            for (float& value : values) {
+              value = (*all)[index % rows * columns + index / rows];
+              ++index;
+            }
+          }};
+}
 
 Shape StoredPart::file_shape() const {
   Shape whole = transposed ? Shape(shape.rbegin(), shape.rend()) : shape;

@@ -28,6 +28,10 @@ struct TensorSource {
 
 using TensorSources = std::map<std::string, TensorSource>;
 
+bool have_equal_values(const TensorSource& a, const TensorSource& b);
+/// It holds a copy of the matrix in memory.
+TensorSource transposed(const TensorSource& matrix);
+
 /// Calls visit(row, first column, values) for each row's share of a piece of a matrix.
 template <class Visit>
 void for_each_row(std::int64_t first, std::span<float> values, std::int64_t columns, const Visit& visit) {

@@ -3,13 +3,25 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/check.hpp"
+#include "fp8train/math.hpp"
 #include "nn/module_impl.hpp"
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"
+#include "ops/cross_entropy.hpp"
 #include "ops/differentiable.hpp"
 #include "ops/operands.hpp"
 
 namespace fp8train {
+namespace {
+
+float checked_softcap(const LogitOptions& options) {
+  if (!std::isfinite(options.softcap) || options.softcap < 0)
+    fail<UsageError>("a softcap cannot be {}", options.softcap);
+  return options.softcap;
+}
+
+}  // namespace
 
 std::string_view name_of(const ModuleBase& module) {
   const std::string& name = module.impl().place.name;
@@ -40,6 +52,25 @@ Tensor input_of(const ModuleBase& module, const Tensor& x) {
   require_device(name_of(module), x, context.device);
   if (context.tape->training()) recording_tape(x, context.tape.get());  // Refuses a tensor of another Engine.
   return x.dtype() == context.compute_dtype ? x : x.to(context.compute_dtype);
+}
+
+// A head is left out of FP8, but need not be far more exact than the FP8 layers before it.
+Head head_of(const Linear& layer, const LogitOptions& options) {
+  const ModelContext& context = layer.impl().context();
+  Head head{.layer = projection_of(layer), .softcap = checked_softcap(options), .small_chunks = context.least_memory};
+  head.layer.fixed_point = !context.casts.layers().empty();
+  return head;
+}
+
+Tensor checked_input(const Linear& layer, const Tensor& x) {
+  Tensor input = input_of(layer, x);
+  require_features(name_of(layer), x, layer.weight().shape()[1]);
+  return input;
+}
+
+Tensor softcapped(const Tensor& logits, const LogitOptions& options) {
+  const float cap = checked_softcap(options);
+  return cap > 0 ? cap * tanh(logits / cap) : logits;
 }
 
 Initializer fan_in_uniform(std::int64_t in_features) {

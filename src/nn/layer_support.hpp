@@ -12,6 +12,8 @@
 
 namespace fp8train {
 
+struct Head;
+
 /// For error messages.
 std::string_view name_of(const ModuleBase& module);
 
@@ -27,6 +29,11 @@ Projection projection_of(const Linear& layer);
 
 /// `x` in the compute dtype, so that a model takes its inputs in any plain one.
 Tensor input_of(const ModuleBase& module, const Tensor& x);
+/// The same, and checks its features.
+Tensor checked_input(const Linear& layer, const Tensor& x);
+
+Head head_of(const Linear& layer, const LogitOptions& options);
+Tensor softcapped(const Tensor& logits, const LogitOptions& options);
 
 /// Uniform within ±1/√in_features.
 Initializer fan_in_uniform(std::int64_t in_features);

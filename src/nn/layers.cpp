@@ -5,7 +5,6 @@
 
 #include "core/check.hpp"
 #include "core/tensor_impl.hpp"
-#include "fp8train/math.hpp"
 #include "kernels/common/rotation.hpp"
 #include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
@@ -26,12 +25,6 @@ float checked_rate(float rate) {
 float checked_epsilon(std::string_view layer, float epsilon) {
   if (!(epsilon >= 0)) fail<UsageError>("{}: epsilon cannot be {}", layer, epsilon);
   return epsilon;
-}
-
-float checked_softcap(const LogitOptions& options) {
-  if (!std::isfinite(options.softcap) || options.softcap < 0)
-    fail<UsageError>("a softcap cannot be {}", options.softcap);
-  return options.softcap;
 }
 
 void check_frequencies(const std::vector<double>& frequencies) {
@@ -77,20 +70,6 @@ Tensor attend(const ModuleBase& layer, const AttentionOptions& options, bool cau
 
 Window window_of(std::int64_t kernel_size, const Conv2dOptions& options) {
   return {.size = kernel_size, .stride = options.stride, .padding = options.padding};
-}
-
-/// A head is left out of FP8, but need not be far more exact than the FP8 layers before it.
-Head head_of(const Linear& layer, const LogitOptions& options) {
-  const ModelContext& context = layer.impl().context();
-  Head head{.layer = projection_of(layer), .softcap = checked_softcap(options), .small_chunks = context.least_memory};
-  head.layer.fixed_point = !context.casts.layers().empty();
-  return head;
-}
-
-Tensor checked_input(const Linear& layer, const Tensor& x) {
-  Tensor input = input_of(layer, x);
-  require_features(name_of(layer), x, layer.weight().shape()[1]);
-  return input;
 }
 
 }  // namespace
@@ -264,10 +243,8 @@ Linear::Linear(const Parameter& tied_weight) : weight_(tied_weight) {
 Tensor Linear::forward(const Tensor& x) { return apply_linear(*this, {x}); }
 
 Tensor Linear::logits(const Tensor& x, const LogitOptions& options) {
-  const float cap = checked_softcap(options);
   const Call call(*this);
-  const Tensor out = linear(tape_of(*this), projection_of(*this), {checked_input(*this, x)}, DType::F32);
-  return cap > 0 ? cap * tanh(out / cap) : out;
+  return softcapped(linear(tape_of(*this), projection_of(*this), {checked_input(*this, x)}, DType::F32), options);
 }
 
 Loss Linear::cross_entropy(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options) {

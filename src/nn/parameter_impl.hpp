@@ -11,7 +11,8 @@ struct detail::ParameterImpl {
   Shape shape;
   Initializer initializer;
   bool frozen = false;
-  std::weak_ptr<Weight> weight;  ///< Lives as long as the Engine that holds the values.
+  double least_learning_rate = 0;  ///< Its peak rate if the options have a lower one, and no group matches it.
+  std::weak_ptr<Weight> weight;    ///< Lives as long as the Engine that holds the values.
 };
 
 }  // namespace fp8train

@@ -80,6 +80,48 @@ std::int64_t chunk_rows(const Head& head, const Backend& backend) {
   return std::max({least, of_logits, layer.trainable() ? kTrainedChunkRows : 0});
 }
 
+op::Strided columns_from(const Tensor& matrix, std::int64_t first) {
+  return {.tensor = matrix, .offset = first, .strides = {0, 0, 0, 0, matrix.size(1), 1}};
+}
+
+/// Without a tensor in `from`, it writes zeros.
+void copy_columns(const op::Strided& from, const op::Strided& to, std::int64_t count) {
+  backend_of(to.tensor).run(op::Elementwise{.shape = {1, 1, 1, 1, to.tensor.size(0), count}, .a = from, .out = to});
+}
+
+/// What the two layers of a head keep of its input for the backward pass.
+struct HeadInput {
+  Operand of_layer;
+  Operand of_replaced;
+};
+
+HeadInput head_forward(const Head& head, const Tensor& x, const Tensor& logits, Tape::Mode mode) {
+  HeadInput saved{.of_layer = head.layer.forward(LayerInput{x}, logits, mode)};
+  const auto& [layer, runs] = head.replaced;
+  if (runs.empty()) return saved;
+  const Tensor own = Tensor::empty(x.device(), {x.size(0), layer.out_features()}, logits.dtype());
+  saved.of_replaced = layer.forward(LayerInput{x}, own, mode);
+  for (const ClassRun& run : runs)
+    copy_columns(columns_from(own, run.first_row), columns_from(logits, run.first_class), run.count);
+  return saved;
+}
+
+/// Changes `logits_grad`.
+void head_backward(const Head& head, const HeadInput& saved, const Tensor& logits_grad, const Tensor& in_grad) {
+  const auto& [layer, runs] = head.replaced;
+  if (runs.empty()) return head.layer.backward(saved.of_layer, logits_grad, in_grad);
+  const Tensor own =
+      Tensor::empty(logits_grad.device(), {logits_grad.size(0), layer.out_features()}, logits_grad.dtype());
+  for (const ClassRun& run : runs) {
+    copy_columns(columns_from(logits_grad, run.first_class), columns_from(own, run.first_row), run.count);
+    copy_columns({}, columns_from(logits_grad, run.first_class), run.count);
+  }
+  const Tensor own_in_grad = in_grad.defined() ? empty_like(in_grad) : Tensor();
+  head.layer.backward(saved.of_layer, logits_grad, in_grad);
+  layer.backward(saved.of_replaced, own, own_in_grad);
+  if (in_grad.defined()) backend_of(in_grad).run(op::Add{.a = in_grad, .b = own_in_grad, .out = in_grad});
+}
+
 /// Runs the head and then `all_rows`, which lacks logits and labels, in equal chunks. With a seed it runs the head's
 /// backward pass too.
 void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossEntropy& all_rows, Tape::Mode mode) {
@@ -96,7 +138,7 @@ void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossE
     };
     // FP32, because real models' logits lie near ±100, where BF16 has steps of 0.5.
     const Tensor logits = Tensor::empty(x.device(), {end - begin, layer.out_features()}, DType::F32);
-    const Operand saved = layer.forward(LayerInput{part(x)}, logits, mode);
+    const HeadInput saved = head_forward(head, part(x), logits, mode);
     op::CrossEntropy operation = all_rows;
     operation.logits = logits;
     operation.softcap = head.softcap;
@@ -104,7 +146,7 @@ void run_in_chunks(const Head& head, const LabelledRows& input, const op::CrossE
     operation.seed = part(all_rows.seed);
     operation.losses = part(all_rows.losses);
     const Tensor logits_grad = run_cross_entropy(operation, x.dtype());
-    if (logits_grad.defined()) layer.backward(saved, logits_grad, part(in_grad));
+    if (logits_grad.defined()) head_backward(head, saved, logits_grad, part(in_grad));
   }
   if (in_grad.defined()) input.to_input.add(gather_rows(in_grad, input.place_of_row));
 }
@@ -156,7 +198,7 @@ Tensor linear_log_probabilities(Tape& tape, const Head& head, const Tensor& x, s
   // As under gradient checkpointing, only the first run counts towards the FP8 statistics.
   run_in_chunks(head, input, {.losses = losses}, tape.mode == Record || tape.mode == Forget ? Forget : Evaluate);
   const Tensor all_losses = gather_elements(losses, input.place_of_row);
-  if (tape.recording() && (input.to_input || head.layer.trainable())) {
+  if (tape.recording() && (input.to_input || head.layer.trainable() || is_trainable(head.replaced.layer.weight))) {
     tape.record(all_losses, [head, input](const Tensor& seeds) {
       run_in_chunks(head, input, {.seed = gather_elements(seeds, input.rows)}, Recompute);
     });

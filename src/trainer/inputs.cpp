@@ -1,9 +1,9 @@
 #include "trainer/inputs.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <functional>
+#include <iterator>
 #include <numeric>
+#include <ranges>
 #include <vector>
 
 #include "backend/cpu/resources.hpp"
@@ -14,8 +14,10 @@
 #include "hub/companion_files.hpp"
 #include "hub/export.hpp"
 #include "hub/load.hpp"
-#include "nn/parameter_impl.hpp"
+#include "hub/vocabulary.hpp"
+#include "nn/module_impl.hpp"
 #include "trainer/format.hpp"
+#include "trainer/new_tokens.hpp"
 
 namespace fp8train::trainer {
 namespace {
@@ -44,22 +46,6 @@ ModelFiles open_model(const RunConfig& config, Observer& observer, const std::st
   }
 }
 
-/// As a share of the row's norm. The row of <|im_end|> is 1.4% from the nearest other in SmolLM2-135M, which never saw
-/// that token, and 14% in SmolLM2-135M-Instruct.
-constexpr double kMinRowDistance = 0.03;
-constexpr double kMinRowNorm = 1e-6;
-
-std::vector<float> initial_row(const Parameter& matrix, std::int64_t row) {
-  std::vector<float> values(matrix.shape()[1]);
-  matrix.impl().initializer({.seed = 0, .first = row * std::ssize(values), .values = values});
-  return values;
-}
-
-double euclidean_distance(const std::vector<float>& a, const std::vector<float>& b) {
-  const auto squared_difference = [](double x, double y) { return (x - y) * (x - y); };
-  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(), squared_difference));
-}
-
 }  // namespace
 
 Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& commit, ModelUse use)
@@ -74,17 +60,32 @@ Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& c
   if (max_length_ > model_config_.max_positions)
     fail<InputError>("{} is {}, but the model has only {} positions; lower it or remove it", config.where("max_length"),
                      max_length_, model_config_.max_positions);
+  if (!special_tokens_of(config).empty()) make_room_for_new_tokens();
+}
+
+void Inputs::make_room_for_new_tokens() {
+  const TokenRange ids{.first = first_new_id(tokenizer()), .end = tokenizer().vocab_size()};
+  // A token that is asked for may also be one of the tokenizer's that the model has no row for.
+  const std::vector<std::string> asked_for = special_tokens_of(config_);
+  const auto lacks_row = [&](const ListedToken& token) {
+    return token.id >= model_config_.vocab_size && std::ranges::count(asked_for, token.content) > 0;
+  };
+  if (ids.empty() && std::ranges::none_of(added_tokens(tokenizer()), lacks_row)) return;
+  new_tokens_ = {.first = std::min(ids.first, model_config_.vocab_size), .end = ids.end};
+  model_config_ = with_room_for(model_config_, new_tokens_);
 }
 
 const Tokenizer& Inputs::tokenizer() {
-  return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(fetch_tokenizer_files(files_));
+  return tokenizer_ ? *tokenizer_ : tokenizer_.emplace(fetch_tokenizer_files(files_), special_tokens_of(config_));
 }
 
 const ChatTemplate& Inputs::chat_template() {
   if (chat_template_) return *chat_template_;
   const ChatTemplate chosen =
-      ChatTemplate::choose(config_.chat_template_path ? fs::path() : fetch_chat_template_files(files_),
-                           config_.chat_template_path.value_or(fs::path()), tokenizer())
+      (config_.chat_template == NamedTemplate::ChatMl
+           ? ChatTemplate::chatml(tokenizer())
+           : ChatTemplate::choose(config_.chat_template_path ? fs::path() : fetch_chat_template_files(files_),
+                                  config_.chat_template_path.value_or(fs::path()), tokenizer()))
           .with_variables(config_.chat_template_kwargs);
   return chat_template_.emplace(chat_date_ ? chosen.on_date(*chat_date_) : chosen);
 }
@@ -115,7 +116,8 @@ void Inputs::check_end_of_turn() const {
   if (!trains_on_conversations_ || used_chat_template_->end_of_turn()) return;
   const std::string problem = fmt::format(
       "{} does not end an answer with a special token of this tokenizer, so the model's replies will not stop by "
-      "themselves; end answers with eos_token in a template of your own (chat_template_path)",
+      "themselves; set chat_template to chatml, or end answers with eos_token in a template of your own "
+      "(chat_template_path)",
       used_chat_template_->name());
   if (!config_.chat_template_path)
     fail<InputError>("{}, or name this one there to train with it all the same", problem);
@@ -160,6 +162,7 @@ LoadedDataset Inputs::load(Split split) {
       {.load_tokenizer = [this] { return tokenizer(); },
        .load_chat_template = [this] { return chat_template(); },
        .tokenizer_files = read_by_tokenizer,
+       .additional_special_tokens = special_tokens_of(config_),
        .vocab_size = model_config_.vocab_size,
        .max_length = max_length_,
        .join_rows = config_.task.joins_rows,
@@ -193,61 +196,88 @@ LoadedDataset Inputs::load(Split split) {
   return data;
 }
 
-std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) const {
+std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) {
   options.from_scratch = config_.from_scratch;
   options.merge_adapter = true;
+  options.new_tokens = new_tokens_;
   if (config_.dropout) options.dropout = static_cast<float>(*config_.dropout);
   options.router_aux_loss_coef = config_.router_aux_loss_coef;
   if (config_.lora_r > 0) {
     options.lora = {.rank = config_.lora_r,
                     .alpha = config_.lora_alpha,
                     .dropout = config_.lora_dropout,
-                    .targets = config_.lora_target_modules};
+                    .targets = config_.lora_target_modules,
+                    .modules_to_save = config_.lora_modules_to_save};
   }
   std::unique_ptr<CausalLm> model = load_model(files_, options);
   if (config_.router_aux_loss_coef > model->balancing_weight())
     observer_.on_warning(
         fmt::format("{} has no effect: the model has no experts", config_.where("router_aux_loss_coef")));
-  if (!options.shapes_only) require_trained_endings(*model);
+  // From scratch, every row is as new as any other.
+  if (config_.from_scratch) return model;
+  std::vector<TokenId> ids(new_tokens_.end - new_tokens_.first);
+  std::iota(ids.begin(), ids.end(), static_cast<TokenId>(new_tokens_.first));
+  if (options.shapes_only) {
+    train_token_rows(*model, ids);
+    return model;
+  }
+  const std::vector<std::string> asked_for = special_tokens_of(config_);
+  if (!asked_for.empty()) {
+    for (const ListedToken& token : added_tokens(tokenizer())) {
+      if (std::ranges::count(asked_for, token.content) == 0 || new_tokens_.contains(token.id)) continue;
+      if (is_untrained_token(*model, tokenizer(), token.id)) ids.push_back(token.id);
+    }
+  }
+  add_token_rows(*model, std::move(ids));
+  train_untrained_endings(*model);
   return model;
 }
 
-void Inputs::require_trained_endings(CausalLm& model) const {
-  if (config_.lora_r == 0 || config_.task.joins_rows || !trains_on_text()) return;
-  const Tokenizer tokenizer = tokenizer_ ? *tokenizer_ : Tokenizer(fetch_tokenizer_files(files_));
-  for (const std::optional<TokenId> end : {trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt,
-                                           trains_on_plain_text_ ? tokenizer.eos_id() : std::nullopt}) {
-    if (!end || !is_untrained_token(model, tokenizer, *end)) continue;
-    fail<InputError>(
-        "{}: answers end with {}, which {} was never trained to write, and LoRA leaves the head as it is, so replies "
-        "would never stop; start from the model's instruct version, train all weights (lora_r: 0), or end answers "
-        "with a token that it knows (chat_template_path)",
-        config_.where("lora_r"), tokenizer.decode(std::vector{*end}), files_.name());
+void Inputs::train_untrained_endings(CausalLm& model) {
+  if (config_.from_scratch || config_.task.joins_rows || !trains_on_text()) return;
+  const std::vector<TokenId> known = trained_token_ids(model);
+  const auto lacks_row = [&](TokenId id) {
+    return !std::ranges::binary_search(known, id) && is_untrained_token(model, tokenizer(), id);
+  };
+  std::vector<TokenId> ids;
+  if (const auto end = trains_on_plain_text_ ? tokenizer().eos_id() : std::nullopt; end && lacks_row(*end))
+    ids.push_back(*end);
+  if (const auto end = trains_on_conversations_ ? used_chat_template_->end_of_turn() : std::nullopt;
+      end && lacks_row(*end)) {
+    ids.push_back(*end);
+    // A model that never saw the end of a turn has not seen its start either.
+    std::ranges::copy_if(special_tokens_in(*used_chat_template_, tokenizer()), std::back_inserter(ids), lacks_row);
   }
+  if (!ids.empty() && !model.impl().owner.expired())
+    fail<InputError>(
+        "answers end with {}, which {} was never trained to write; call load_data() before making the Engine",
+        tokenizer().decode(std::vector{ids.front()}), files_.name());
+  add_token_rows(model, std::move(ids));
+}
+
+void Inputs::add_token_rows(const CausalLm& model, std::vector<TokenId> ids) {
+  if (ids.empty()) return;
+  std::ranges::copy(trained_token_ids(model), std::back_inserter(ids));
+  train_token_rows(model, std::move(ids));
+  constexpr std::size_t kMostNamed = 8;
+  const std::vector<TokenId> all = trained_token_ids(model);
+  std::string names;
+  for (const TokenId id : all | std::views::take(kMostNamed)) names += fmt::format(" {}", tokenizer().bytes_of(id));
+  observer_.on_info(fmt::format("training the rows of {} at a rate of their own:{}{}",
+                                counted(std::ssize(all), "new token"), names, all.size() > kMostNamed ? " ..." : ""));
+}
+
+std::unique_ptr<CausalLm> Inputs::model_to_evaluate() const {
+  if (new_tokens_.empty()) return frozen_model();
+  std::unique_ptr<CausalLm> model = load_model(files_, {.new_tokens = new_tokens_});
+  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+  return model;
 }
 
 std::unique_ptr<CausalLm> Inputs::frozen_model() const {
   std::unique_ptr<CausalLm> model = checkpoint_ ? checkpoint_->load() : load_model(files_);
   for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
   return model;
-}
-
-bool is_untrained_token(CausalLm& model, const Tokenizer& tokenizer, TokenId token) {
-  const Parameter head = model.head_weight();
-  const std::int64_t rows = model.config().vocab_size;
-  if (token >= rows) return false;  // No example has it, or the data would have been refused.
-  const std::vector<float> own = initial_row(head, token);
-  const double norm = euclidean_distance(own, std::vector<float>(own.size()));
-  if (norm < kMinRowNorm) return true;
-
-  bool has_twin = false;
-  for (TokenId other = 0; other < rows; ++other) {
-    if (other == token || !(tokenizer.is_special(other) || tokenizer.bytes_of(other).empty())) continue;
-    if (!(euclidean_distance(own, initial_row(head, other)) < kMinRowDistance * norm)) continue;
-    if (other == tokenizer.eos_id()) return false;
-    has_twin = true;
-  }
-  return has_twin;
 }
 
 }  // namespace fp8train::trainer

@@ -26,12 +26,13 @@ class Inputs {
   Inputs(const RunConfig& config, Observer& observer, const std::string& commit = {}, ModelUse use = ModelUse::Train);
 
   const ModelFiles& files() const { return files_; }
+  /// With room for the config's new tokens.
   const ModelConfig& model_config() const { return model_config_; }
   /// The config's, or the default within the model's limit.
   std::int64_t max_length() const { return max_length_; }
 
   const Tokenizer& tokenizer();
-  /// chat_template_path, or else the model's own, or else the built-in one, with chat_template_kwargs.
+  /// chat_template or chat_template_path, or else the model's own, or else the built-in one, with chat_template_kwargs.
   const ChatTemplate& chat_template();
   /// The same, if a row of the data that was asked for went through it.
   const std::optional<ChatTemplate>& used_chat_template() const { return used_chat_template_; }
@@ -50,14 +51,18 @@ class Inputs {
   /// One of the two, for a command that needs no more.
   LoadedDataset dataset(Split split);
 
-  /// Ready for an Engine to train. It has passed require_trained_endings().
-  std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {}) const;
-  /// Under LoRA, refuses a model that cannot end the answers of the data asked for so far.
-  void require_trained_endings(CausalLm& model) const;
+  /// Ready for an Engine to train. The rows of new and untrained tokens train apart, as train_token_rows() says.
+  std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {});
+  /// Gives such rows to a model that cannot end the answers of data that was asked for after it was made.
+  void train_untrained_endings(CausalLm& model);
+  /// frozen_model(), with rows for the config's new tokens.
+  std::unique_ptr<CausalLm> model_to_evaluate() const;
   /// With the files' weights and every parameter frozen, so that an Engine makes no optimizer state.
   std::unique_ptr<CausalLm> frozen_model() const;
 
  private:
+  void make_room_for_new_tokens();
+  void add_token_rows(const CausalLm& model, std::vector<TokenId> ids);
   LoadedDataset load(Split split);
   Datasets load_train_file();
   void pack_if_asked(LoadedDataset& data);
@@ -73,6 +78,7 @@ class Inputs {
   ModelFiles files_;
   ModelConfig model_config_;
   std::int64_t max_length_;
+  TokenRange new_tokens_;
   std::optional<Tokenizer> tokenizer_;
   std::optional<ChatTemplate> chat_template_;
   std::optional<ChatTemplate> used_chat_template_;
@@ -80,10 +86,5 @@ class Inputs {
   bool trains_on_plain_text_ = false;
   bool trains_on_conversations_ = false;
 };
-
-/// Whether the head's row for `token` is zero, or almost equal to that of another special or unused token. Pretraining
-/// moves the rows of all tokens that it never sees alike, so no hidden state tells those apart. A copy of the row of
-/// EOS is fine: either token stops a reply. Call it before an Engine takes the model.
-bool is_untrained_token(CausalLm& model, const Tokenizer& tokenizer, TokenId token);
 
 }  // namespace fp8train::trainer

@@ -3,6 +3,7 @@
 #include "core/check.hpp"
 #include "hub/load.hpp"
 #include "trainer/format.hpp"
+#include "trainer/new_tokens.hpp"
 #include "trainer/output_dir.hpp"
 #include "trainer/runtime.hpp"
 
@@ -23,12 +24,15 @@ ModelSaver::ModelSaver(const RunConfig& config, Inputs& inputs, const CausalLm& 
       observer_(observer),
       dtype_(config.save_dtype.value_or(config.lora_r > 0 ? DType::F32 : model.config().dtype)),
       source_(model, inputs.files()) {
+  if (const std::vector<std::string> tokens = special_tokens_of(config); !tokens.empty())
+    add_special_tokens(source_.companions, inputs.tokenizer(), tokens);
   note_data(inputs);
 }
 
 void ModelSaver::note_data(Inputs& inputs) {
   of_data_ = {};
-  if (const std::optional<ChatTemplate>& chat = inputs.used_chat_template()) {
+  const bool is_named = config_.chat_template != NamedTemplate::OfModel;
+  if (const std::optional<ChatTemplate> chat = is_named ? inputs.chat_template() : inputs.used_chat_template()) {
     of_data_.chat_template = chat->source();
     if (const std::optional<TokenId> end = chat->end_of_turn()) of_data_.stop_tokens.push_back(*end);
   }
@@ -102,7 +106,7 @@ Engine& TextModel::load(const EngineOptions& options) {
     if (!context_.options.training) {
       if (holds_model(config.output_dir) && !is_same_file(config.model_name_or_path, config.output_dir))
         context_.observer.on_info("for the trained model, add --model_name_or_path " + config.output_dir.string());
-      model = inputs_.frozen_model();
+      model = inputs_.model_to_evaluate();
       return;
     }
     if (config.lora_r > 0) check_adapter_folder(config.output_dir, inputs_.files());

@@ -1,5 +1,6 @@
 #include "fp8train/error.hpp"
 #include "hub/saving.hpp"
+#include "hub/vocabulary.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
 
@@ -10,10 +11,13 @@ TEST_CASE("every stage trains and exports the same model or adapter") {
   const Runtime runtime = cpu_ranks();
   const SharedTempDir dir(runtime);
   const ModelFiles files(model_path("qwen2").string());
-  for (const std::optional<LoraOptions>& lora : {std::optional<LoraOptions>(), std::optional(LoraOptions{.rank = 3})}) {
+  const bool has_token_rows = GENERATE(false, true);
+  const LoraOptions adapters{.rank = 3, .modules_to_save = std::vector<std::string>(has_token_rows ? 1 : 0, "norm")};
+  for (const std::optional<LoraOptions>& lora : {std::optional<LoraOptions>(), std::optional(adapters)}) {
     for (const int stage : {0, 1, 2, 3}) {
       CAPTURE(stage, lora.has_value());
       const std::unique_ptr<CausalLm> model = load_model(files, {.lora = lora});
+      if (has_token_rows) train_token_rows(*model, {3, 9, 10});
       Engine engine(runtime, *model,
                     {.zero_stage = stage, .learning_rate = 0.02, .gradient_checkpointing = stage == 3});
       const auto tokens = std::span(kTwoExamples).subspan(runtime.rank(), 6);

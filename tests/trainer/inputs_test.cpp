@@ -5,9 +5,11 @@
 
 #include "data/dataset.hpp"
 #include "fp8train/language_model.hpp"
+#include "hub/vocabulary.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "trainer/inference.hpp"
+#include "trainer/new_tokens.hpp"
 #include "trainer/support.hpp"
 #include "trainer/trainer.hpp"
 
@@ -174,7 +176,7 @@ TEST_CASE("a token is untrained if its row of the head is zero or that of an unu
   CHECK_FALSE(is_untrained(inputs.tokenizer().eos_id().value(), 1));
 }
 
-TEST_CASE("LoRA is refused before training where the base cannot end an answer") {
+TEST_CASE("the row of a token that ends answers trains apart if the base never trained it") {
   const Job job;
   job.write("rows.jsonl", R"({"question": "Well?", "answer": "Yes"})");
   train_in_process(job, "--max_steps 1 --save_dtype fp32");
@@ -184,20 +186,27 @@ TEST_CASE("LoRA is refused before training where the base cannot end an answer")
     Recorder recorder;
     Inputs inputs(config, recorder);
     inputs.datasets();
-    return inputs.trainable_model();
+    return trained_token_ids(*inputs.trainable_model());
   };
-  CHECK_NOTHROW(load());
+  CHECK(load().empty());
 
   std::string weights = read_file(job.output() / "model.safetensors");
   std::uint64_t header_size = 0;
   std::memcpy(&header_size, weights.data(), sizeof(header_size));
   std::fill(weights.begin() + static_cast<std::ptrdiff_t>(sizeof(header_size) + header_size), weights.end(), '\0');
   write_file(job.output() / "model.safetensors", weights);
-  CHECK_THROWS_WITH(load(), mentions("answers end with <|endoftext|>") && mentions("lora_r: 0"));
+  CHECK(load() == std::vector<TokenId>{0});
 
   const fp8train::Config of_library(job.path() / "job.yaml",
                                     {"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
-  CHECK_THROWS_WITH(LanguageModel(Runtime(), of_library).load_data(), mentions("answers end with"));
+  const Runtime runtime;
+  LanguageModel early(runtime, of_library);
+  const std::size_t parameters = early.module().parameters().size();
+  early.load_data();
+  CHECK(early.module().parameters().size() == parameters + 1);
+  LanguageModel late(runtime, of_library);
+  const Engine engine(runtime, late.module(), {});
+  CHECK_THROWS_WITH(late.load_data(), mentions("answers end with <|endoftext|>") && mentions("before making"));
 }
 
 TEST_CASE("a model that has learned a chat stops at the end of its turn where padding is EOS") {

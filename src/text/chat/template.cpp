@@ -81,15 +81,8 @@ std::optional<ChatFiles> find_chat_files(const std::filesystem::path& folder) {
   return find_in_json(folder / kChatTemplateJsonFile);
 }
 
-constexpr std::string_view kBuiltIn = R"({%- if eos_token is undefined %}
-    {{- raise_exception("the tokenizer names no EOS token to end an answer with") }}
-{%- endif %}
-{%- if tools %}
-    {{- "Tools:\n" ~ tools | map("tojson") | join("\n") ~ "\n\n" }}
-{%- endif %}
-{%- for message in messages %}
-    {{- ("" if loop.first else "\n\n") ~ message.role | capitalize ~ ":\n" }}
-    {%- if message.content is string %}
+/// The part of both templates of ours that writes a message's content.
+constexpr std::string_view kContent = R"(    {%- if message.content is string %}
         {{- message.content }}
     {%- elif message.content is sequence and message.content is not mapping %}
         {%- for part in message.content %}
@@ -98,7 +91,19 @@ constexpr std::string_view kBuiltIn = R"({%- if eos_token is undefined %}
     {%- elif message.content is not none %}
         {{- message.content | tojson }}
     {%- endif %}
-    {%- for call in message.tool_calls or [] %}
+)";
+
+constexpr std::string_view kBuiltInStart = R"({%- if eos_token is undefined %}
+    {{- raise_exception("the tokenizer names no EOS token to end an answer with") }}
+{%- endif %}
+{%- if tools %}
+    {{- "Tools:\n" ~ tools | map("tojson") | join("\n") ~ "\n\n" }}
+{%- endif %}
+{%- for message in messages %}
+    {{- ("" if loop.first else "\n\n") ~ message.role | capitalize ~ ":\n" }}
+)";
+
+constexpr std::string_view kBuiltInEnd = R"(    {%- for call in message.tool_calls or [] %}
         {{- ("\n" if message.content or not loop.first else "") ~ "Call: " ~ (call.function or call) | tojson }}
     {%- endfor %}
     {%- if message.role == "assistant" %}
@@ -109,6 +114,32 @@ constexpr std::string_view kBuiltIn = R"({%- if eos_token is undefined %}
     {{- "\n\nAssistant:\n" }}
 {%- endif %}
 )";
+
+constexpr std::string_view kChatMlStart = R"({%- if tools %}
+    {{- "<|im_start|>system\nTools:\n" ~ tools | map("tojson") | join("\n") ~ "<|im_end|>\n" }}
+{%- endif %}
+{%- for message in messages %}
+    {{- "<|im_start|>" ~ message.role ~ "\n" }}
+)";
+
+constexpr std::string_view kChatMlEnd = R"(    {%- for call in message.tool_calls or [] %}
+        {{- ("\n" if message.content or not loop.first else "") ~ "<tool_call>\n" }}
+        {{- (call.function or call) | tojson ~ "\n</tool_call>" }}
+    {%- endfor %}
+    {{- "<|im_end|>\n" }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- "<|im_start|>assistant\n" }}
+{%- endif %}
+)";
+
+/// It starts with BOS if the tokenizer's texts do.
+ChatFiles own_template(std::string name, std::string_view start, std::string_view end, const Tokenizer& tokenizer) {
+  const std::vector<TokenId> around_nothing = tokenizer.encode("");
+  const bool starts_with_bos = !around_nothing.empty() && around_nothing.front() == tokenizer.bos_id();
+  return {.usual = {fmt::format("{}{}{}{}", starts_with_bos ? "{{- bos_token }}\n" : "", start, kContent, end),
+                    std::move(name)}};
+}
 
 using Day = std::chrono::year_month_day;
 constexpr int kFirstTmYear = 1900;
@@ -274,11 +305,12 @@ ChatTemplate ChatTemplate::from_file(const std::filesystem::path& file, const To
 }
 
 ChatTemplate ChatTemplate::built_in(const Tokenizer& tokenizer) {
-  const std::vector<TokenId> around_nothing = tokenizer.encode("");
-  const bool starts_with_bos = !around_nothing.empty() && around_nothing.front() == tokenizer.bos_id();
-  std::string source = fmt::format("{}{}", starts_with_bos ? "{{- bos_token }}\n" : "", kBuiltIn);
-  return ChatTemplate(
-      std::make_shared<State>(ChatFiles{.usual = {std::move(source), "the built-in chat template"}}, tokenizer));
+  return ChatTemplate(std::make_shared<State>(
+      own_template("the built-in chat template", kBuiltInStart, kBuiltInEnd, tokenizer), tokenizer));
+}
+
+ChatTemplate ChatTemplate::chatml(const Tokenizer& tokenizer) {
+  return ChatTemplate(std::make_shared<State>(own_template("ChatML", kChatMlStart, kChatMlEnd, tokenizer), tokenizer));
 }
 
 ChatTemplate ChatTemplate::choose(const std::filesystem::path& folder, const std::filesystem::path& file,

@@ -63,6 +63,8 @@ class ChatTemplate {
   static ChatTemplate from_file(const std::filesystem::path& file, const Tokenizer& tokenizer);
   /// A plain template for a model that has none. It ends an assistant's turn with EOS.
   static ChatTemplate built_in(const Tokenizer& tokenizer);
+  /// The tokenizer should have <|im_start|> and <|im_end|>.
+  static ChatTemplate chatml(const Tokenizer& tokenizer);
   /// `file` unless it is empty, or else the model's own, or else the built-in one.
   static ChatTemplate choose(const std::filesystem::path& folder, const std::filesystem::path& file,
                              const Tokenizer& tokenizer);

@@ -85,7 +85,7 @@ Pipeline from_vocab_and_merges(const fs::path& folder, const JsonFields& config,
 
 }  // namespace
 
-Pipeline read_tokenizer_folder(const fs::path& folder) {
+Pipeline read_tokenizer_folder(const fs::path& folder, const std::vector<std::string>& additional_special_tokens) {
   const OptionalFile tokenizer_json(folder / "tokenizer.json");
   const OptionalFile config_file(folder / kTokenizerConfigFile);
   const OptionalFile special_tokens(folder / "special_tokens_map.json");
@@ -103,7 +103,8 @@ Pipeline read_tokenizer_folder(const fs::path& folder) {
                        .special_tokens = special_tokens.fields(),
                        .added_tokens = added_tokens.fields(),
                        .model = model.fields(),
-                       .defaults = JsonFields(defaults, class_name)},
+                       .defaults = JsonFields(defaults, class_name),
+                       .additional = additional_special_tokens},
                       pipeline);
   // Beside a tokenizer.json these two settings do not count: its post-processor decides.
   if (!tokenizer_json.present()) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "io/json.hpp"
 #include "text/tokenizer/pipeline.hpp"
@@ -11,7 +12,8 @@
 namespace fp8train::text {
 
 /// Throws InputError. Whatever would change the ids and is not implemented is refused by name.
-Pipeline read_tokenizer_folder(const std::filesystem::path& folder);
+Pipeline read_tokenizer_folder(const std::filesystem::path& folder,
+                               const std::vector<std::string>& additional_special_tokens = {});
 
 // ---- Its parts
 
@@ -29,11 +31,12 @@ void require_value(const JsonFields& fields, std::string_view key, const nlohman
 /// An absent file is an empty object.
 struct TokenSources {
   JsonFields tokenizer_json;
-  JsonFields config;          ///< tokenizer_config.json
-  JsonFields special_tokens;  ///< special_tokens_map.json
-  JsonFields added_tokens;    ///< added_tokens.json
-  JsonFields model;           ///< config.json
-  JsonFields defaults;        ///< Named tokens of the tokenizer's class.
+  JsonFields config;                    ///< tokenizer_config.json
+  JsonFields special_tokens;            ///< special_tokens_map.json
+  JsonFields added_tokens;              ///< added_tokens.json
+  JsonFields model;                     ///< config.json
+  JsonFields defaults;                  ///< Named tokens of the tokenizer's class.
+  std::vector<std::string> additional;  ///< The caller's special tokens.
 };
 
 /// Completes a pipeline that has its vocabulary and its normalizer.

@@ -99,6 +99,8 @@ struct Pipeline {
 
   std::optional<TokenId> bos_id;
   std::optional<TokenId> eos_id;
+  std::vector<ListedToken> listed_tokens;
+  TokenId first_new_id = 0;
   /// The added tokens that are marked as special.
   std::set<TokenId> special_ids;
   /// Such as "pad_token", with its text.

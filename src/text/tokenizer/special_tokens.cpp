@@ -1,10 +1,12 @@
 // Added tokens and named ones, such as EOS, which up to five files describe.
+#include <algorithm>
 #include <array>
 #include <string>
 
 #include "core/check.hpp"
 #include "io/ascii.hpp"
 #include "text/tokenizer/loader.hpp"
+#include "text/unicode.hpp"
 
 namespace fp8train::text {
 namespace {
@@ -65,7 +67,10 @@ class Reader {
     for (const std::string_view name : kStandardNames) add_named_token(std::string(name));
     for (const auto& [name, source] : named_) add_named_token(name);
     for (const Description& extra : extras_) add_if_new(extra);
+    pipeline_.first_new_id = static_cast<TokenId>(pipeline_.vocabulary.id_limit());
+    for (const std::string& content : sources_.additional) add_special(content);
     for (const auto& [content, description] : added_) install(description);
+    std::ranges::sort(pipeline_.listed_tokens, {}, &ListedToken::id);
     pipeline_.bos_id = id_of("bos_token");
     pipeline_.eos_id = id_of("eos_token");
   }
@@ -157,8 +162,28 @@ class Reader {
     if (!added_.contains(description.token.content)) add(description);
   }
 
+  void add_special(const std::string& content) {
+    constexpr const char* kKey = "additional_special_tokens";
+    const Vocabulary& vocabulary = pipeline_.vocabulary;
+    if (content.empty() || valid_utf8_prefix(content) < content.size())
+      fail<InputError>("{}: a token must be UTF-8 text that is not empty", kKey);
+    if (!vocabulary.find(content) && vocabulary.size() != vocabulary.id_limit())
+      fail<InputError>(
+          "{}: cannot add {}: the tokenizer's ids have gaps, so transformers would give it one that is taken", kKey,
+          describe(content));
+    add_if_new({.token = {.content = content}, .file = kKey});
+    added_.at(content).special = true;
+  }
+
   void install(Description description) {
     AddedToken& token = description.token;
+    pipeline_.listed_tokens.push_back({.id = token.id,
+                                       .content = token.content,
+                                       .single_word = token.single_word,
+                                       .lstrip = token.lstrip,
+                                       .rstrip = token.rstrip,
+                                       .normalized = description.normalized,
+                                       .special = description.special});
     if (description.special) pipeline_.special_ids.insert(token.id);
     if (description.normalized && pipeline_.normalizer == Normalizer::MarkSpacesAndPrefix)
       pipeline_.spaced_ids.insert(token.id);

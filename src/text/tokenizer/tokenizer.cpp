@@ -17,8 +17,8 @@ void check_utf8(std::string_view text) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const std::filesystem::path& folder)
-    : pipeline_(std::make_shared<text::Pipeline>(text::read_tokenizer_folder(folder))) {}
+Tokenizer::Tokenizer(const std::filesystem::path& folder, const std::vector<std::string>& additional_special_tokens)
+    : pipeline_(std::make_shared<text::Pipeline>(text::read_tokenizer_folder(folder, additional_special_tokens))) {}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
   check_utf8(text);
@@ -66,6 +66,10 @@ bool Tokenizer::is_special(TokenId id) const { return id == eos_id() || pipeline
 const std::map<std::string, std::string>& named_tokens(const Tokenizer& tokenizer) {
   return tokenizer.impl().named_tokens;
 }
+
+const std::vector<ListedToken>& added_tokens(const Tokenizer& tokenizer) { return tokenizer.impl().listed_tokens; }
+
+TokenId first_new_id(const Tokenizer& tokenizer) { return tokenizer.impl().first_new_id; }
 
 std::string StreamDecoder::push(TokenId id) {
   const text::Pipeline& pipeline = tokenizer_.impl();

@@ -44,6 +44,22 @@ std::vector<TokenId> encode_continuation(const Tokenizer& tokenizer, std::string
 /// "bos_token", "pad_token" and the like, with their texts, as a chat template sees them.
 const std::map<std::string, std::string>& named_tokens(const Tokenizer& tokenizer);
 
+/// An entry of tokenizer.json's `added_tokens`.
+struct ListedToken {
+  TokenId id = 0;
+  std::string content;
+  bool single_word = false;
+  bool lstrip = false;
+  bool rstrip = false;
+  bool normalized = false;
+  bool special = false;
+};
+
+/// From all of the files and from additional_special_tokens, by id.
+const std::vector<ListedToken>& added_tokens(const Tokenizer& tokenizer);
+/// The ids from this one to vocab_size() are of those additional_special_tokens that the files lack.
+TokenId first_new_id(const Tokenizer& tokenizer);
+
 /// Decodes a reply token by token, never splitting a character.
 class StreamDecoder {
  public:
