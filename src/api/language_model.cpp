@@ -49,7 +49,7 @@ TrainingData LanguageModel::load_data() {
     trainer::require_files(config, trainer::Split::Train);
     if (config.names_validation_data()) trainer::require_files(config, trainer::Split::Validation);
     sets = impl_->inputs.datasets();
-    impl_->inputs.require_trained_endings(*impl_->model);
+    impl_->inputs.train_untrained_endings(*impl_->model);
     impl_->saver.note_data(impl_->inputs);
   });
   trainer::require_equal_data(impl_->runtime, std::to_string(sets->train.examples.fingerprint()),

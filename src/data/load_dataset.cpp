@@ -281,6 +281,7 @@ std::uint64_t cache_key(std::span<const fs::path> files, const DatasetOptions& o
   for (const fs::path& file : files) key = hash_file_after(data::hash_after(key, file.string()), file);
   for (const fs::path& file : options.tokenizer_files)
     key = hash_file_after(data::hash_after(key, file.filename().string()), file);
+  for (const std::string& token : options.additional_special_tokens) key = data::hash_after(key, token);
   return key;
 }
 

@@ -21,6 +21,8 @@ struct DatasetOptions {
   std::function<ChatTemplate()> load_chat_template;
   /// The files that those two read. The cache tells tokenizers apart by their contents.
   std::vector<std::filesystem::path> tokenizer_files;
+  /// What the tokenizer has besides.
+  std::vector<std::string> additional_special_tokens;
 
   /// The model's. Every id and label must be below it.
   std::int64_t vocab_size = 0;

@@ -8,6 +8,8 @@
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
 #include "hub/lora.hpp"
+#include "hub/saved_modules.hpp"
+#include "hub/vocabulary.hpp"
 #include "io/json.hpp"
 #include "models/family.hpp"
 #include "nn/parameter_impl.hpp"
@@ -20,10 +22,12 @@ constexpr const char* kUntrainedSourceFile = "untrained_weights.json";
 
 class EngineWeights final : public ValueReader {
  public:
-  EngineWeights(const Engine& engine, Communicator& ranks) : engine_(engine), ranks_(ranks) {}
+  EngineWeights(const CausalLm& model, const Engine& engine, Communicator& ranks)
+      : tables_(token_tables(model)), engine_(engine), ranks_(ranks) {}
 
   void read(const Parameter& parameter, std::int64_t first, std::span<float> values) const override {
-    engine_.read(parameter, values, first);
+    const auto own = [&](const Parameter& it, std::int64_t from, std::span<float> to) { engine_.read(it, to, from); };
+    read_with_token_rows(tables_, own, parameter, first, values);
   }
 
   void on_writer(const std::function<void()>& work) const override {
@@ -39,6 +43,7 @@ class EngineWeights final : public ValueReader {
   }
 
  private:
+  std::vector<NamedTable> tables_;
   const Engine& engine_;
   Communicator& ranks_;
 };
@@ -80,6 +85,7 @@ DType write_model(const CausalLm& model, SmallFiles companions, const std::strin
 }
 
 void read_from_checkpoint(const CausalLm& model, const CheckpointContents& checkpoint) {
+  train_token_rows(model, read_token_rows_attachment(checkpoint.attachments, checkpoint.name));
   for (const NamedParameter& named : model.parameters()) {
     if (named.parameter.impl().frozen) continue;
     const auto found = checkpoint.weights.find(named.name);
@@ -89,6 +95,7 @@ void read_from_checkpoint(const CausalLm& model, const CheckpointContents& check
     named.parameter.set_initializer(
         [read = found->second.read](const InitialValues& piece) { read(piece.first, piece.values); });
   }
+  merge_token_rows(model);
 }
 
 /// The checkpoint's model, with all that it needs but the checkpoint's weights.
@@ -112,23 +119,12 @@ std::unique_ptr<CausalLm> untrained_model(const CheckpointContents& checkpoint, 
   } catch (const InputError& error) {
     refuse(error.what());
   }
+  ModelConfig trained = with_vocab_size(model->config(), config.vocab_size);
+  if (!config.json->value("tie_word_embeddings", true)) trained = with_untied_head(trained);  // As an adapter may ask.
   if (untrained_fingerprint(*model) != source.get<std::string>("fingerprint") ||
-      defining_keys(model->config()) != defining_keys(config))
+      defining_keys(trained) != defining_keys(config))
     refuse("it is no longer the model that the run started from");
-  return model;
-}
-
-/// The adapters' parameters, under PEFT's names. `adapted` is the model as it was trained.
-TensorSources adapter_from_checkpoint(const CausalLm& adapted, const CheckpointContents& checkpoint) {
-  read_from_checkpoint(adapted, checkpoint);
-  TensorSources tensors;
-  for (const AdapterTensor& tensor : adapter_tensors(adapted)) {
-    const auto read = [tensor](std::int64_t first, std::span<float> values) {
-      tensor.parameter.impl().initializer({.seed = 0, .first = tensor.part.first_element() + first, .values = values});
-    };
-    tensors[tensor.part.names.front()] = {.shape = tensor.part.shape, .read = read};
-  }
-  return tensors;
+  return with_vocabulary(std::move(model), trained);
 }
 
 std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, const std::string& adapter_config_text,
@@ -142,9 +138,14 @@ std::unique_ptr<CausalLm> merged_model(const CheckpointContents& checkpoint, con
     fail<InputError>(
         "{}: the base model {} has other weights than those that the adapter was trained on; put those back",
         checkpoint.name, base.name());
-  const std::unique_ptr<CausalLm> adapted = build_model(model->config());
+  const std::vector<std::int32_t> ids = read_token_rows_attachment(checkpoint.attachments, checkpoint.name);
+  const std::unique_ptr<CausalLm> adapted =
+      build_model(with_room_for(model->config(), {.end = ids.empty() ? 0 : ids.back() + 1}));
   add_adapters(*adapted, lora_options_of(config));
-  merge_adapter(*model, config, adapter_from_checkpoint(*adapted, checkpoint));
+  read_from_checkpoint(*adapted, checkpoint);
+  TensorSources tensors = initial_adapter_tensors(*adapted);
+  model = with_saved_modules(std::move(model), config, tensors);
+  merge_adapter(*model, config, std::move(tensors));
   return model;
 }
 
@@ -177,7 +178,7 @@ std::int64_t exported_bytes(const CausalLm& model, const ExportSource& source, c
 
 void export_model(const Runtime& runtime, const CausalLm& model, const Engine& engine, const ExportSource& source,
                   const ExportOptions& options) {
-  const EngineWeights weights(engine, *runtime.communicator());
+  const EngineWeights weights(model, engine, *runtime.communicator());
   ExportPlan plan = plan_for(model, source, options);
   weights.on_writer([&] {
     if (plan.is_adapter) refuse_base_folder(options.folder, source.name);
@@ -192,6 +193,7 @@ Attachments export_attachments(const CausalLm& model, const ExportSource& source
   files.merge(companion_files_for(model.config(), source.companions, options));
   Attachments attachments = to_attachments(files);
   attachments.insert(source.fingerprint.begin(), source.fingerprint.end());
+  attachments.merge(token_rows_attachment(model));
   if (!source.untrained_fingerprint.empty()) {
     attachments[kUntrainedSourceFile] = json_file_text({{"name", source.name},
                                                         {"revision", source.commit ? Json(*source.commit) : Json()},

@@ -252,7 +252,7 @@ ExportPlan plan_model_export(const CausalLm& model, const ExportOptions& options
     layout.experts = ExpertLayout::Separate;  // As they are published.
 
   ExportPlan plan;
-  for (const NamedParameter& named : model.parameters()) {
+  for (const NamedParameter& named : stored_parameters(model)) {
     const StoredWeight stored = model.stored_weight(named.name, layout);
     for (const StoredPart& part : stored.parts(named.parameter.shape()))
       plan.tensors.push_back(

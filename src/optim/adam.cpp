@@ -25,7 +25,8 @@ int group_of(const std::string& parameter, const std::vector<ParameterGroup>& gr
 }
 
 /// A misspelt or shadowed pattern would leave parameters at the wrong rate unnoticed.
-std::vector<ParameterGroup> checked_groups(std::vector<ParameterGroup> groups, const ModelPlan& plan) {
+std::vector<ParameterGroup> checked_groups(const EngineOptions& options, const ModelPlan& plan) {
+  std::vector<ParameterGroup> groups = options.groups;
   std::vector<std::string> trained;
   for (const PlannedParameter& planned : plan.parameters) {
     if (!planned.parameter.impl().frozen) trained.push_back(planned.name);
@@ -42,6 +43,11 @@ std::vector<ParameterGroup> checked_groups(std::vector<ParameterGroup> groups, c
       fail<InputError>("groups[{}].match: earlier groups take all that '{}' matches; the first group that matches wins",
                        index, group.match);
     }
+  }
+  for (const PlannedParameter& planned : plan.parameters) {
+    const double rate = planned.parameter.impl().least_learning_rate;
+    if (options.learning_rate > 0 && rate > options.learning_rate)
+      groups.push_back({.match = planned.name, .learning_rate_factor = rate / options.learning_rate});
   }
   groups.emplace_back();
   return groups;
@@ -79,7 +85,7 @@ AdamStep adam_step(const EngineOptions& options, const UpdateInputs& inputs) {
 ShardedAdam::ShardedAdam(const Placement& placement, const ModelPlan& plan, const EngineOptions& options)
     : options_(options),
       scaler_(options.loss_scaler, placement.policy.compute_dtype),
-      groups_(checked_groups(options.groups, plan)),
+      groups_(checked_groups(options, plan)),
       store_(placement, plan, options.seed),
       steps_(placement.optimizer_device, std::ssize(groups_)) {
   for (Unit& unit : store_.units()) plan_launches(unit);

@@ -77,7 +77,7 @@ class ShardedAdam {
 
   EngineOptions options_;
   LossScaler scaler_;
-  std::vector<ParameterGroup> groups_;  ///< The options', and then one that takes all other parameters.
+  std::vector<ParameterGroup> groups_;  ///< The options', those of a least rate, and one for all other parameters.
   UnitStore store_;
   std::vector<Launch> launches_;
   DeviceArray<AdamStep> steps_;  ///< One for each group, on the optimizer's device.
