@@ -19,7 +19,7 @@ constexpr double kClipEpsilon = 1e-6;
 constexpr int kMostFutileSkips = 20;
 
 /// The first that matches, or groups.size().
-int group_of(const std::string& parameter, const std::vector<ParameterGroup>& groups) {
+int group_of(const std::string& parameter, std::span<const ParameterGroup> groups) {
   const auto matches = [&](const ParameterGroup& group) { return matches_name(group.match, parameter); };
   return static_cast<int>(std::ranges::find_if(groups, matches) - groups.begin());
 }
@@ -94,10 +94,11 @@ ShardedAdam::ShardedAdam(const Placement& placement, const ModelPlan& plan, cons
 // No value depends on where a shard is cut, so groups need nothing of the kernel. Without any, a unit is one launch.
 void ShardedAdam::plan_launches(Unit& unit) {
   const std::size_t first_launch = launches_.size();
+  const auto with_patterns = std::span(groups_).first(groups_.size() - 1);
   for (const FlatBuffers& buffers : unit.buffers()) {
     const Shard& shard = *buffers.shard;
     const FlatLayout& layout = shard.layout();
-    const auto group_at = [&](int index) { return group_of(buffers.weights[index]->name(), options_.groups); };
+    const auto group_at = [&](int index) { return group_of(buffers.weights[index]->name(), with_patterns); };
     for (int begin = 0, end = 0; begin < layout.size(); begin = end) {
       const int group = group_at(begin);
       while (end < layout.size() && group_at(end) == group) ++end;

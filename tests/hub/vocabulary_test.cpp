@@ -150,9 +150,11 @@ TEST_CASE("new rows learn at a rate at which nothing else does, and their tables
   CHECK(run.model->head_weight().impl().frozen);
   CHECK(read_json(folder.path() / kAdapterConfigFile).at("trainable_token_indices") ==
         Json{{"wte", {run.first, run.first + 1}}});
-  CHECK(read_tensors(folder.path() / kAdapterWeightsFile)
-            .at("base_model.model.transformer.wte.token_adapter.trainable_tokens_delta")
-            .shape == Shape{2, run.model->hidden_size()});
+  const HostTensors tensors = read_tensors(folder.path() / kAdapterWeightsFile);
+  CHECK(tensors.at("base_model.model.transformer.wte.token_adapter.trainable_tokens_delta").shape ==
+        Shape{2, run.model->hidden_size()});
+  const std::vector<float>& b = tensors.at("base_model.model.transformer.h.0.mlp.c_fc.lora_B.weight").values;
+  CHECK(largest_gap(b, std::vector<float>(b.size())) < 1e-6);
 }
 
 TEST_CASE("an adapter that has only the head of a tied model unties it") {
