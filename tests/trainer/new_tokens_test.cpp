@@ -12,11 +12,12 @@ namespace {
 
 using Ids = std::vector<TokenId>;
 
-/// Its `base` folder has a model that knows no chat, and its rows call a tool.
+/// Its `base` folder has a model that knows no chat, and its answer has only new tokens: the frozen rows of so
+/// small a random model are too short for LoRA to make any other likely.
 struct BaseModelJob : Job {
   BaseModelJob() {
     succeeded(train(split("--max_steps 1 --output_dir base --save_dtype fp32")));
-    write("rows.jsonl", R"({"question": "Tide?", "answer": "<call>sea</call>"})");
+    write("rows.jsonl", R"({"question": "Tide?", "answer": "<call></call>"})");
     write("job.yaml",
           "model_name_or_path: base\n"
           "train_file: rows.jsonl\n"
@@ -37,7 +38,7 @@ TEST_CASE("a base model learns new tokens and to stop, and a resumed run gives t
   succeeded(job.train(run + Words{"150"}));
   CHECK(Tokenizer(job.output()).encode("<|im_start|><|im_end|><call></call>") == Ids{1024, 1025, 1026, 1027});
   CHECK(read_json(job.output() / "generation_config.json")["eos_token_id"] == Json{0, 1025});
-  CHECK(succeeded(job.run(split("generate --model out --prompt Tide?"))).out == "<call>sea</call>\n");
+  CHECK(succeeded(job.run(split("generate --model out --prompt Tide?"))).out == "<call></call>\n");
 
   succeeded(job.train(run + split("100 --output_dir parts")));
   succeeded(job.train(run + split("150 --output_dir parts")));
