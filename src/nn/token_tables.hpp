@@ -69,9 +69,11 @@ class TokenHead : public Linear, public TokenTable {
 
   const Parameter& table() const override { return weight(); }
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): a model never calls its head as a Linear.
   Tensor logits(const Tensor& x, const LogitOptions& options);
   Loss cross_entropy(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options);
   Tensor log_probabilities(const Tensor& x, std::span<const std::int32_t> labels, const LogitOptions& options);
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   ModuleBase& module() override { return *this; }
