@@ -49,7 +49,8 @@ TrainingData LanguageModel::load_data() {
     trainer::require_files(config, trainer::Split::Train);
     if (config.names_validation_data()) trainer::require_files(config, trainer::Split::Validation);
     sets = impl_->inputs.datasets();
-    impl_->inputs.train_untrained_endings(*impl_->model);
+    // Without LoRA the tables train anyway, and the caller's checkpoints decide which parameters there must be.
+    if (config.lora_r > 0) impl_->inputs.train_untrained_endings(*impl_->model);
     impl_->saver.note_data(impl_->inputs);
   });
   trainer::require_equal_data(impl_->runtime, std::to_string(sets->train.examples.fingerprint()),

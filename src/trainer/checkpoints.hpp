@@ -46,6 +46,7 @@ struct RunIdentity {
   std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
   std::string commit;  ///< Of a model on the hub, whose branch may have moved since.
   std::int64_t data_rules = kDataRules;
+  bool trains_endings_apart = true;    ///< As in TaskOptions.
   std::string validation_fingerprint;  ///< Only losses on the same data can be compared.
 };
 

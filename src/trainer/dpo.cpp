@@ -17,6 +17,8 @@ namespace {
 /// In a checkpoint: the fingerprint of the weights that gave its log-probabilities.
 constexpr const char* kReferenceWeightsFile = "reference_weights.txt";
 
+std::string fingerprint_of(const CausalLm& model) { return base_fingerprint(model).begin()->second; }
+
 /// [pairs]: each chosen answer's value less the rejected one's.
 Tensor preference_of(const Tensor& answers) {
   const Tensor pairs = answers.reshape({answers.shape()[0] / 2, 2});
@@ -49,37 +51,45 @@ class DpoObjective final : public Objective {
         validation_("reference_validation.bin", data.info().validation_fingerprint, data.info().validation_rows) {}
 
   Attachments prepare(const Preparation& run) override {
-    const std::string weights = base_fingerprint(model_.network()).begin()->second;
-    Attachments kept = {{kReferenceWeightsFile,
-                         run.saved.contains(kReferenceWeightsFile) ? run.saved.at(kReferenceWeightsFile) : weights}};
+    const std::string weights = fingerprint_of(model_.network());
+    reference_weights_ = run.saved.contains(kReferenceWeightsFile) ? run.saved.at(kReferenceWeightsFile) : weights;
     training_.restore(run.saved);
     validation_.restore(run.saved);
 
-    Sampler of_validation(context_.runtime, std::max<std::int64_t>(data_.info().validation_rows, 1),
-                          {.batch_size = context_.config.per_device_train_batch_size});
     const std::vector<Selection> to_train = unknown(training_, run.sampler, run.total_steps);
-    const std::vector<Selection> to_validate =
-        data_.info().validation_rows == 0 ? std::vector<Selection>()
-                                          : unknown(validation_, of_validation, of_validation.steps_per_epoch());
+    const std::vector<Selection> to_validate = unknown_of_validation();
     if (on_any_rank(context_.runtime, "checking the reference", !to_train.empty() || !to_validate.empty())) {
-      if (kept.at(kReferenceWeightsFile) != weights)
+      if (weights != reference_weights_)
         fail<InputError>("{}: the run has new pairs, but {} no longer holds the reference model that must score them",
                          context_.config.where("model_name_or_path"), context_.config.model_name_or_path);
       context_.observer.on_info("scoring the pairs with the reference model");
-      training_.add(context_.runtime, to_train, score_with_reference(run.engine, Split::Train, to_train));
-      validation_.add(context_.runtime, to_validate, score_with_reference(run.engine, Split::Validation, to_validate));
+      score_with_reference(run.engine, Split::Train, to_train);
+      score_with_reference(run.engine, Split::Validation, to_validate);
     }
 
+    Attachments kept = {{kReferenceWeightsFile, reference_weights_}};
     training_.save(kept);
     validation_.save(kept);
     return kept;
   }
 
+  /// FP8 lowers an answer's log-probability by more than a margin, so both models must run in one precision.
+  bool prepare_for_saved_model(const EngineOptions& options) override {
+    if (data_.info().validation_rows == 0) return true;
+    std::unique_ptr<CausalLm> reference = reopen_reference();
+    if (on_any_rank(context_.runtime, "opening the reference", reference == nullptr)) {
+      context_.observer.on_warning("the reference model has changed or gone, so the saved one is evaluated in FP8");
+      return false;
+    }
+    validation_.clear();
+    score_with_reference(model_.load_frozen(std::move(reference), options), Split::Validation, unknown_of_validation());
+    return true;
+  }
+
   Score score(Split split, const Selection& rows, const Selection& step) override {
     const double beta = context_.config.beta;
     const Batch batch = collate(data_.dataset(split), rows, step);
-    const Tensor log_ratios =
-        log_probabilities_of(batch) - upload((split == Split::Train ? training_ : validation_).of(rows));
+    const Tensor log_ratios = log_probabilities_of(batch) - upload(reference_of(split).of(rows));
     Tensor losses;
     if (context_.config.loss_type == LossType::Ipo) {
       const Tensor excess = preference_of(log_ratios / upload(answer_lengths(split, rows))) - 1 / (2 * beta);
@@ -122,20 +132,40 @@ class DpoObjective final : public Objective {
     return batches;
   }
 
-  std::vector<float> score_with_reference(Engine& engine, Split split, const std::vector<Selection>& batches) {
-    const Engine::Evaluation evaluation(engine);
-    std::vector<float> values;
-    for (std::int64_t index = 0; index < std::ssize(batches); ++index) {
-      context_.observer.on_progress("scoring with the reference model", index, std::ssize(batches));
-      std::ranges::copy(log_probabilities_of(collate(data_.dataset(split), batches[index])).to_floats(),
-                        std::back_inserter(values));
-    }
-    return values;
+  std::vector<Selection> unknown_of_validation() const {
+    const std::int64_t pairs = data_.info().validation_rows;
+    if (pairs == 0) return {};
+    Sampler sampler(context_.runtime, pairs, {.batch_size = context_.config.per_device_train_batch_size});
+    return unknown(validation_, sampler, sampler.steps_per_epoch());
   }
+
+  void score_with_reference(Engine& engine, Split split, const std::vector<Selection>& batches) {
+    std::vector<float> values;
+    {
+      const Engine::Evaluation evaluation(engine);
+      for (std::int64_t index = 0; index < std::ssize(batches); ++index) {
+        context_.observer.on_progress("scoring with the reference model", index, std::ssize(batches));
+        std::ranges::copy(log_probabilities_of(collate(data_.dataset(split), batches[index])).to_floats(),
+                          std::back_inserter(values));
+      }
+    }
+    reference_of(split).add(context_.runtime, batches, values);
+  }
+
+  /// Null if its files have gone or hold another model, as after training in place.
+  std::unique_ptr<CausalLm> reopen_reference() try {
+    std::unique_ptr<CausalLm> model = model_.initial_model();
+    return fingerprint_of(*model) == reference_weights_ ? std::move(model) : nullptr;
+  } catch (const InputError&) {
+    return nullptr;
+  }
+
+  ReferenceLogProbabilities& reference_of(Split split) { return split == Split::Train ? training_ : validation_; }
 
   TaskContext context_;
   const TokenData& data_;
   TextModel& model_;
+  std::string reference_weights_;
   ReferenceLogProbabilities training_;
   ReferenceLogProbabilities validation_;
 };

@@ -46,6 +46,12 @@ ModelFiles open_model(const RunConfig& config, Observer& observer, const std::st
   }
 }
 
+/// Such as "3 of 10 examples", for two counts of examples.
+std::string share_of_rows(const RunConfig& config, std::int64_t part, std::int64_t all) {
+  return config.task.reads_pairs ? fmt::format("{} of {} pairs", part / 2, all / 2)
+                                 : fmt::format("{} of {} examples", part, all);
+}
+
 }  // namespace
 
 Inputs::Inputs(const RunConfig& config, Observer& observer, const std::string& commit, ModelUse use)
@@ -139,8 +145,8 @@ Datasets Inputs::load_train_file() {
   if (!sets.validation)
     fail<InputError>("{} needs two examples or more from different rows, but train_file has one, or only repeats of it",
                      config_.where("validation_split"));
-  observer_.on_info(
-      fmt::format("validation_split: holding out {} of {} examples", sets.validation->counts.used, all.counts.used));
+  observer_.on_info("validation_split: holding out " +
+                    share_of_rows(config_, sets.validation->counts.used, all.counts.used));
   return sets;
 }
 
@@ -187,12 +193,13 @@ LoadedDataset Inputs::load(Split split) {
 
   const ExampleCounts& counts = data.counts;
   if (counts.dropped > 0)
-    observer_.on_warning(
-        fmt::format("{}: dropped {} of {} examples, which have no supervised token within max_length {}",
-                    data_key(config_, split), counts.dropped, counts.read, max_length_));
+    observer_.on_warning(fmt::format(
+        "{}: dropped {}, which {} within max_length {}", data_key(config_, split),
+        share_of_rows(config_, counts.dropped, counts.read),
+        config_.task.reads_pairs ? "do not have two different answers" : "have no supervised token", max_length_));
   if (counts.truncated > 0)
-    observer_.on_warning(fmt::format("{}: cut {} of {} examples at max_length {}", data_key(config_, split),
-                                     counts.truncated, counts.read, max_length_));
+    observer_.on_warning(fmt::format("{}: cut {} at max_length {}", data_key(config_, split),
+                                     share_of_rows(config_, counts.truncated, counts.read), max_length_));
   return data;
 }
 
@@ -229,7 +236,6 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) {
     }
   }
   add_token_rows(*model, std::move(ids));
-  train_untrained_endings(*model);
   return model;
 }
 
@@ -267,15 +273,11 @@ void Inputs::add_token_rows(const CausalLm& model, std::vector<TokenId> ids) {
                                 counted(std::ssize(all), "new token"), names, all.size() > kMostNamed ? " ..." : ""));
 }
 
-std::unique_ptr<CausalLm> Inputs::model_to_evaluate() const {
-  if (new_tokens_.empty()) return frozen_model();
-  std::unique_ptr<CausalLm> model = load_model(files_, {.new_tokens = new_tokens_});
-  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
-  return model;
-}
-
 std::unique_ptr<CausalLm> Inputs::frozen_model() const {
-  std::unique_ptr<CausalLm> model = checkpoint_ ? checkpoint_->load() : load_model(files_);
+  if (checkpoint_ && !new_tokens_.empty())
+    fail<InputError>("{} lacks the tokens that additional_special_tokens or chat_template would add; remove those keys",
+                     config_.model_name_or_path);
+  std::unique_ptr<CausalLm> model = checkpoint_ ? checkpoint_->load() : load_model(files_, {.new_tokens = new_tokens_});
   for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
   return model;
 }

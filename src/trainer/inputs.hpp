@@ -53,11 +53,10 @@ class Inputs {
 
   /// Ready for an Engine to train. The rows of new and untrained tokens train apart, as train_token_rows() says.
   std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {});
-  /// Gives such rows to a model that cannot end the answers of data that was asked for after it was made.
+  /// Gives such rows to a model that cannot end the answers of the data asked for so far.
   void train_untrained_endings(CausalLm& model);
-  /// frozen_model(), with rows for the config's new tokens.
-  std::unique_ptr<CausalLm> model_to_evaluate() const;
-  /// With the files' weights and every parameter frozen, so that an Engine makes no optimizer state.
+  /// With the files' weights, rows for the config's new tokens, and every parameter frozen, so that an Engine makes no
+  /// optimizer state.
   std::unique_ptr<CausalLm> frozen_model() const;
 
  private:

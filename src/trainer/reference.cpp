@@ -8,12 +8,15 @@
 #include "comm/communicator.hpp"
 
 namespace fp8train::trainer {
+namespace {
+
+constexpr float kUnknown = std::numeric_limits<float>::quiet_NaN();
+
+}  // namespace
 
 ReferenceLogProbabilities::ReferenceLogProbabilities(std::string file, const std::string& fingerprint,
                                                      std::int64_t pairs)
-    : file_(std::move(file)),
-      header_(fingerprint + '\n'),
-      values_(2 * pairs, std::numeric_limits<float>::quiet_NaN()) {}
+    : file_(std::move(file)), header_(fingerprint + '\n'), values_(2 * pairs, kUnknown) {}
 
 void ReferenceLogProbabilities::restore(const Attachments& saved) {
   if (!saved.contains(file_)) return;
@@ -26,6 +29,8 @@ void ReferenceLogProbabilities::save(Attachments& saved) const {
   if (values_.empty()) return;
   saved[file_] = header_ + std::string(reinterpret_cast<const char*>(values_.data()), std::span(values_).size_bytes());
 }
+
+void ReferenceLogProbabilities::clear() { std::ranges::fill(values_, kUnknown); }
 
 bool ReferenceLogProbabilities::knows(const Selection& pairs) const {
   return std::ranges::none_of(of(pairs), [](float value) { return std::isnan(value); });

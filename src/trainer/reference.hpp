@@ -23,6 +23,8 @@ class ReferenceLogProbabilities {
   /// As a line with the fingerprint, and then the values in FP32.
   void save(Attachments& saved) const;
 
+  void clear();
+
   bool knows(const Selection& pairs) const;
   /// NaN for those that are not known.
   std::vector<float> of(const Selection& pairs) const;

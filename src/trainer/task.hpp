@@ -104,6 +104,9 @@ class Objective {
   /// Called while the model has its initial weights, even if the run then resumes: the place to compute what the loss
   /// needs of a reference model. Checkpoints keep what it returns. A dry run does not call it.
   virtual Attachments prepare(const Preparation& /*run*/) { return {}; }
+  /// Called once the model is saved, if that is to be evaluated in another precision than it was trained in. False if
+  /// the objective cannot score it so. Otherwise it may have replaced the model's weights.
+  virtual bool prepare_for_saved_model(const EngineOptions& /*options*/) { return true; }
   /// `rows` may be none. In training they are a part of `step`, which is empty otherwise.
   virtual Score score(Split split, const Selection& rows, const Selection& step) = 0;
 };
@@ -121,6 +124,9 @@ struct TaskOptions {
   bool shapes_only = false;         ///< For a dry run, which reads no weights and saves none.
   std::optional<std::string> date;  ///< What a chat template takes for today, as YYYY-MM-DD.
   std::string commit;               ///< Unless it is empty, it takes the place of model_revision.
+  /// Whether an untrained token that ends answers gets a parameter of its own. The checkpoints of release 0.1.0 have
+  /// none.
+  bool trains_endings_apart = true;
 };
 
 /// What the parts are made from. What it refers to must outlive them.

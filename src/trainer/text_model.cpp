@@ -92,10 +92,22 @@ TextModel::TextModel(const TaskContext& context)
            .commit = inputs_.files().commit().value_or(""),
            .max_length = inputs_.max_length(),
            .save_dtype = config.save_dtype,
-           // It is not served in FP8, whose casts can add several percent to a loss. But DPO's reference was scored so.
-           .serving_precision = engine.precision == Precision::FP8 && !config.task.reads_pairs
-                                    ? precision_of(engine.fp8.compute_dtype)
-                                    : engine.precision};
+           // It is not served in FP8, whose casts can add several percent to a loss.
+           .serving_precision =
+               engine.precision == Precision::FP8 ? precision_of(engine.fp8.compute_dtype) : engine.precision};
+}
+
+std::unique_ptr<CausalLm> TextModel::initial_model() {
+  const TaskOptions& options = context_.options;
+  std::unique_ptr<CausalLm> model = inputs_.trainable_model({.shapes_only = options.shapes_only});
+  if (options.trains_endings_apart && !options.shapes_only) inputs_.train_untrained_endings(*model);
+  return model;
+}
+
+Engine& TextModel::load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options) {
+  saver_.reset();
+  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+  return running_.emplace(context_.runtime, std::move(model), options).engine();
 }
 
 Engine& TextModel::load(const EngineOptions& options) {
@@ -106,12 +118,12 @@ Engine& TextModel::load(const EngineOptions& options) {
     if (!context_.options.training) {
       if (holds_model(config.output_dir) && !is_same_file(config.model_name_or_path, config.output_dir))
         context_.observer.on_info("for the trained model, add --model_name_or_path " + config.output_dir.string());
-      model = inputs_.model_to_evaluate();
+      model = inputs_.frozen_model();
       return;
     }
     if (config.lora_r > 0) check_adapter_folder(config.output_dir, inputs_.files());
     if (const ModelFiles* base = inputs_.files().base()) check_adapter_folder(config.output_dir, *base);
-    model = inputs_.trainable_model({.shapes_only = shapes_only});
+    model = initial_model();
     if (shapes_only) return;
     saver_.emplace(config, inputs_, *model, context_.observer);
     info_.save_dtype = saver_->dtype();
@@ -125,15 +137,12 @@ Engine& TextModel::load(const EngineOptions& options) {
 Engine& TextModel::load_saved(const EngineOptions& options) {
   const RunConfig& config = context_.config;
   // An FP32 file holds exactly the values that the Engine has.
-  if (saver_->dtype() == DType::F32 && options.precision == config.engine.precision) return running_->engine();
-  saver_.reset();
-  running_.reset();
+  if (options.precision == config.engine.precision && saver_->dtype() == DType::F32) return running_->engine();
   std::unique_ptr<CausalLm> model;
   context_.runtime.communicator()->together("opening the saved model", [&] {
     model = load_model(ModelFiles(std::filesystem::absolute(config.output_dir), hub_options(context_.observer)));
   });
-  for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
-  return running_.emplace(context_.runtime, std::move(model), options).engine();
+  return load_frozen(std::move(model), options);
 }
 
 void TextModel::answer_sample_prompts() {

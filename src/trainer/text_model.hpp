@@ -55,6 +55,11 @@ class TextModel final : public Model {
   CausalLm& network() { return running_->model(); }
   const Device& device() const { return running_->device(); }
 
+  /// The model that training starts from. Not collective.
+  std::unique_ptr<CausalLm> initial_model();
+  /// Replaces the weights by these, after which nothing can be saved.
+  Engine& load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options);
+
   Engine& load(const EngineOptions& options) override;
   void save(const std::filesystem::path& folder) override {
     saver_->save(context_.runtime, running_->engine(), folder);

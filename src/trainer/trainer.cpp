@@ -117,6 +117,7 @@ class Trainer {
             .global_batch_size = sampler_.step_size(),
             .date = *task_options_.date,
             .commit = model().commit,
+            .trains_endings_apart = task_options_.trains_endings_apart,
             .validation_fingerprint = data().validation_fingerprint};
   }
 
@@ -138,7 +139,7 @@ class Trainer {
 
   // ---- Where to start. Rank 0 reads the folder and decides, and all ranks get its answers and errors.
 
-  /// Returns the date and the model's commit as they were when the run began.
+  /// Returns the options with which the run began.
   TaskOptions open_output_dir() {
     constexpr std::string_view kPurpose = "opening output_dir";
     on_first_rank(runtime_, kPurpose, [&] {
@@ -153,9 +154,11 @@ class Trainer {
                          config_.where("output_dir"), folder().string());
     });
     const std::optional<RunIdentity> earlier = run_to_continue(found_, config_);
+    const bool continues_model = earlier && has_same_model(*earlier);
     return {
         .date = broadcast(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
-        .commit = broadcast(runtime_, kPurpose, earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
+        .commit = broadcast(runtime_, kPurpose, continues_model ? earlier->commit : std::string()),
+        .trains_endings_apart = !on_any_rank(runtime_, kPurpose, continues_model && !earlier->trains_endings_apart)};
   }
 
   bool has_same_model(const RunIdentity& earlier) const {
@@ -275,10 +278,13 @@ class Trainer {
     const auto available = available_bytes(runtime_.device().name() != "cpu", {.world_size = runtime_.world_size()});
     const bool fits =
         serving_peak_bytes(config_, summary, peak, runtime_.world_size()) <= std::max(peak, available.value_or(0));
-    if (!on_any_rank(runtime_, "opening the saved model", !fits)) return served;
-    observer_.on_warning(
-        "there is no room to run the saved model as it will be served, so it runs in FP8, where its loss may be "
-        "several percent higher");
+    if (on_any_rank(runtime_, "opening the saved model", !fits)) {
+      observer_.on_warning(
+          "there is no room to run the saved model as it will be served, so it runs in FP8, where its loss may be "
+          "several percent higher");
+    } else if (task_.objective->prepare_for_saved_model(served)) {
+      return served;
+    }
     return evaluation_options(config_, config_.engine.precision);
   }
 

@@ -82,6 +82,21 @@ TEST_CASE("DPO's first step has no reward in any precision") {
   CHECK(job.series("eval_rewards/margins", "eval_loss").front() == 0);
 }
 
+TEST_CASE("after DPO in FP8, the saved model is compared with the reference as both are served") {
+  const DpoJob job;
+  const std::string lora = GENERATE("", " --lora_r 2");
+  succeeded(job.train(split("--max_steps 2 --precision fp8 --fp8.compute_dtype fp32" + lora)));
+  const double gain =
+      job.held_answer("out", "chosen").log_probability - job.held_answer("base", "chosen").log_probability;
+  CHECK(job.summary()["eval_rewards/chosen"] == Approx(0.3 * gain).margin(1e-5));
+}
+
+TEST_CASE("DPO in FP8 that replaces its own reference is evaluated in FP8") {
+  const DpoJob job;
+  CHECK_THAT(succeeded(job.train(split("--max_steps 2 --precision fp8 --output_dir base --overwrite_output_dir"))).err,
+             mentions("evaluated in FP8") && mentions("the saved model has validation loss 0."));
+}
+
 TEST_CASE("a DPO run resumes with the reference that it saved") {
   const DpoJob whole;
   const DpoJob job;
