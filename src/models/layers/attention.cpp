@@ -55,7 +55,7 @@ SelfAttention::SelfAttention(const Hyperparameters& hyper, const SelfAttentionOp
       out_(options.query_width(), hyper.width, {.bias = options.out_bias}) {
   register_module("qkv_proj", qkv_);
   if (options.rope) {
-    RotaryOptions rope = *options.rope;
+    Rope rope = *options.rope;
     rope.heads = options.heads;
     rope.key_value_heads = qkv_.weight().shape()[0] > options.query_width() ? options.key_value_heads : 0;
     if (options.head_norms) rope.norm_epsilon = hyper.norm_epsilon;

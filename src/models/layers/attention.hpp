@@ -9,6 +9,7 @@
 #include "models/config.hpp"
 #include "models/layers/block.hpp"
 #include "models/layers/merged_linear.hpp"
+#include "models/layers/rope.hpp"
 
 namespace fp8train {
 
@@ -18,8 +19,8 @@ struct SelfAttentionOptions {
   int heads = 0;
   int key_value_heads = 0;
   std::int64_t head_size = 0;
-  std::optional<RotaryOptions> rope;  ///< From read_rope().
-  bool head_norms = false;            ///< Each query and key head has an RMSNorm. It needs `rope`.
+  std::optional<Rope> rope;
+  bool head_norms = false;  ///< Each query and key head has an RMSNorm. It needs `rope`.
   std::optional<float> scale;
   std::int64_t window = 0;
   float dropout = 0;
@@ -48,9 +49,9 @@ class SelfAttention : public TokenMixer {
 
   Tensor operator()(const LayerInput& x, const Sequences& sequences, const Sequences& outputs) override;
 
- protected:
   const SelfAttentionOptions& options() const { return options_; }
 
+ protected:
   Tensor project_in(const LayerInput& x, const Sequences& sequences) { return qkv_(x, sequences); }
   Tensor rotate(const Tensor& qkv, const Sequences& sequences) { return rotate_ ? (*rotate_)(qkv, sequences) : qkv; }
   Tensor attend(const Tensor& qkv, const Sequences& sequences) { return attend_(qkv, sequences); }

@@ -69,15 +69,19 @@ void scale_as_llama3(std::vector<double>& frequencies, const RopeFields& fields)
 }
 
 /// YaRN (Peng et al., 2023) blends by a pair's index instead, and sharpens the softmax.
-void scale_as_yarn(RotaryOptions& options, const RopeFields& fields, double theta) {
+void scale_as_yarn(Rope& options, const RopeFields& fields) {
+  const double theta = options.theta;
   if (theta <= 1) fields.holder_of("rope_theta").reject("rope_theta", "must be above 1 for YaRN");
   const double factor = fields.extension();
   const auto pairs = static_cast<double>(options.frequencies.size());
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(static_cast<double>(fields.context()) / (2 * std::numbers::pi * times)) / std::log(theta);
   };
-  const double fast = pair_that_turns(fields.positive_or("beta_fast", 32));
-  const double slow = pair_that_turns(fields.positive_or("beta_slow", 1));
+  constexpr double kUsualFastTurns = 32;
+  const double fast_turns = fields.positive_or("beta_fast", kUsualFastTurns);
+  const double slow_turns = fields.positive_or("beta_slow", 1);
+  const double fast = pair_that_turns(fast_turns);
+  const double slow = pair_that_turns(slow_turns);
   const bool truncates = fields.rope().get_or("truncate", true);
   const double first = std::max(truncates ? std::floor(fast) : fast, 0.0);
   const double last = std::min(truncates ? std::ceil(slow) : slow, 2 * pairs - 1);
@@ -86,6 +90,9 @@ void scale_as_yarn(RotaryOptions& options, const RopeFields& fields, double thet
         std::clamp((static_cast<double>(i) - first) / (last == first ? 1e-3 : last - first), 0.0, 1.0);
     options.frequencies[i] *= 1 - slowed + slowed / factor;
   }
+  if (fast_turns == kUsualFastTurns && slow_turns == 1 && truncates) options.scaling = Rope::Scaling::Yarn;
+  options.factor = factor;
+  options.context = fields.context();
 
   const auto sharpening = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
   const double above = fields.rope().get_or("mscale", 0.0);
@@ -125,7 +132,7 @@ std::int64_t read_turned_features(const RopeFields& fields, std::int64_t head_si
 
 }  // namespace
 
-RotaryOptions read_rope(const JsonFields& config, std::int64_t head_size, const RopeDefaults& defaults) {
+Rope read_rope(const JsonFields& config, std::int64_t head_size, const RopeDefaults& defaults) {
   const RopeFields fields(config, defaults.layer_type);
   const JsonFields& rope = fields.rope();
   for (const auto& field : rope.json().items())
@@ -140,21 +147,24 @@ RotaryOptions read_rope(const JsonFields& config, std::int64_t head_size, const 
   const std::int64_t turned = read_turned_features(fields, head_size, defaults);
   // A proportional RoPE pairs features as if it turned them all, and leaves the slower pairs still.
   const std::int64_t paired = type == "proportional" ? head_size : turned;
-  RotaryOptions options{.head_size = head_size};
+  Rope options;
+  options.head_size = head_size;
+  options.theta = theta;
+  if (type != "default") options.scaling = type == "linear" ? Rope::Scaling::Linear : Rope::Scaling::ByPair;
   for (std::int64_t feature = 0; feature < paired; feature += 2) {
     const double exponent = static_cast<double>(feature) / static_cast<double>(paired);
     options.frequencies.push_back(feature < turned ? std::pow(theta, -exponent) : 0);
   }
 
   if (type == "linear" || type == "proportional") {
-    const double factor = type == "linear" ? read_positive(rope, "factor") : fields.positive_or("factor", 1);
-    for (double& frequency : options.frequencies) frequency /= factor;
+    options.factor = type == "linear" ? read_positive(rope, "factor") : fields.positive_or("factor", 1);
+    for (double& frequency : options.frequencies) frequency /= options.factor;
   } else if (type == "llama3") {
     scale_as_llama3(options.frequencies, fields);
   } else if (type == "longrope" || type == "su" || (type == "yarn" && defaults.yarn_is_longrope)) {
     scale_as_longrope(options, fields);
   } else if (type == "yarn") {
-    scale_as_yarn(options, fields, theta);
+    scale_as_yarn(options, fields);
   } else if (type != "default") {
     rope.reject(fields.type_key(),
                 fmt::format("is {}, which is not supported; the choices are: default, linear, llama3, "

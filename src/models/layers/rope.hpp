@@ -23,8 +23,19 @@ struct RopeDefaults {
   bool yarn_is_longrope = false;  ///< As in Phi-3's first configs.
 };
 
+/// The frequencies, and how they came about for formats that store that instead.
+struct Rope : RotaryOptions {
+  /// Yarn has its usual constants. With others it is ByPair, as is all that no formula here covers.
+  enum class Scaling : std::uint8_t { None, Linear, Yarn, ByPair };
+
+  double theta = 0;
+  Scaling scaling = Scaling::None;
+  double factor = 1;         ///< For Linear and Yarn.
+  std::int64_t context = 0;  ///< For Yarn: the length that the model was first trained on.
+};
+
 /// Fills in the frequencies, the amplitude and the head size.
-RotaryOptions read_rope(const JsonFields& config, std::int64_t head_size, const RopeDefaults& defaults = {});
+Rope read_rope(const JsonFields& config, std::int64_t head_size, const RopeDefaults& defaults = {});
 
 /// The positions that YaRN extends a model to, or 0. Configs often leave max_position_embeddings as it was.
 std::int64_t yarn_positions(const JsonFields& config);
