@@ -56,6 +56,12 @@ std::string_view Vocabulary::bytes_of(TokenId id) const {
   return id >= 0 && id < id_limit() ? std::string_view(bytes_[id]) : std::string_view();
 }
 
+std::vector<std::string> Vocabulary::spellings() const {
+  std::vector<std::string> by_id(bytes_.size());
+  for (const auto& [spelling, id] : ids_) by_id[id] = spelling;
+  return by_id;
+}
+
 void Alphabet::spell(std::string_view word, std::vector<TokenId>& ids) const {
   const auto spell_by_byte = [&](std::string_view text) {
     for (const unsigned char byte : text)
@@ -98,6 +104,15 @@ std::optional<std::string> read_spelling(std::string_view spelling) {
 Bpe::Bpe(std::span<const Merge> merges) : slots_(std::bit_ceil(2 * merges.size() + 1)) {
   std::uint32_t rank = 0;
   for (const Merge& merge : merges) slots_[slot_of(merge.left, merge.right)] = {.merge = merge, .rank = rank++};
+}
+
+std::vector<Merge> Bpe::merges() const {
+  std::vector<Slot> taken = slots_;
+  std::erase_if(taken, [](const Slot& slot) { return slot.merge.merged == kNoToken; });
+  std::ranges::sort(taken, {}, &Slot::rank);
+  std::vector<Merge> merges(taken.size());
+  std::ranges::transform(taken, merges.begin(), &Slot::merge);
+  return merges;
 }
 
 std::size_t Bpe::slot_of(TokenId left, TokenId right) const {

@@ -24,6 +24,9 @@ class Vocabulary {
   /// Empty if no token has this id.
   std::string_view bytes_of(TokenId id) const;
 
+  /// By id. Empty where no token has it.
+  std::vector<std::string> spellings() const;
+
   /// The number of tokens.
   std::int64_t size() const { return static_cast<std::int64_t>(ids_.size()); }
   /// One more than the largest id.
@@ -73,6 +76,9 @@ class Bpe {
   Bpe() = default;
   /// Earlier merges are applied first.
   explicit Bpe(std::span<const Merge> merges);
+
+  /// In the order in which they are applied.
+  std::vector<Merge> merges() const;
 
   /// Holds the working memory for a series of words, on one thread.
   class Encoder {

@@ -111,6 +111,13 @@ void AddedTokens::add(AddedToken token) {
   trie_[node].token = std::move(token);
 }
 
+std::vector<AddedToken> AddedTokens::tokens() const {
+  std::vector<AddedToken> all;
+  for (const TrieNode& node : trie_)
+    if (node.token) all.push_back(*node.token);
+  return all;
+}
+
 const AddedToken* AddedTokens::longest_prefix(std::string_view text) const {
   if (!first_bytes_[static_cast<unsigned char>(text.front())]) return nullptr;
   const AddedToken* longest = nullptr;

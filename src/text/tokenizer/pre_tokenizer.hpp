@@ -38,6 +38,7 @@ struct Segment {
 class AddedTokens {
  public:
   void add(AddedToken token);
+  std::vector<AddedToken> tokens() const;
 
   /// Cuts well-formed UTF-8 at the tokens. Where several fit, the leftmost wins, and then the longest.
   std::vector<Segment> split(std::string_view text) const;

@@ -25,14 +25,6 @@ constexpr std::size_t kLongestPattern = 4096;
 /// A step is an item of the pattern that is tried, or a byte that the match moves over in either direction.
 constexpr std::size_t kMatchStepsPerByte = 1000;
 
-constexpr std::string_view kLlama3Pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
-                                            R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kQwen35Pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
-                                            R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kO200kPattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
-    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 /// These take linear time on any text, so they are spared the cost of counting their steps.
 constexpr std::array kLinearPatterns = {kGpt2Pattern,  kQwen2Pattern, kQwen35Pattern, kLlama3Pattern,
                                         kO200kPattern, kDigitPattern, kDigitsPattern, kPunctuationPattern};
@@ -142,7 +134,7 @@ struct Regex::Compiled {
   bool is_metered = false;
 };
 
-Regex::Regex(std::string_view pattern) {
+Regex::Regex(std::string_view pattern) : source_(pattern) {
   if (pattern.size() > kLongestPattern) fail<InputError>("a pattern has more than {} bytes", kLongestPattern);
   const std::string source = to_pcre2_syntax(pattern);
   int error = 0;
