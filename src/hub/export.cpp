@@ -5,6 +5,7 @@
 #include "core/tensor_impl.hpp"
 #include "hub/companion_files.hpp"
 #include "hub/export_writer.hpp"
+#include "hub/gguf/export.hpp"
 #include "hub/hub.hpp"
 #include "hub/load.hpp"
 #include "hub/lora.hpp"
@@ -80,7 +81,12 @@ DType write_model(const CausalLm& model, SmallFiles companions, const std::strin
   ExportPlan plan = plan_model_export(model, options);
   pin_tokenizer(companions, model.config(), /*is_adapter=*/false);
   plan.files.merge(companion_files_for(model.config(), std::move(companions), options));
-  write_export(plan, InitialWeights(origin), options);
+  const InitialWeights weights(origin);
+  if (options.gguf) {
+    gguf::write_model(model, weights, plan.files, *options.gguf, options);
+  } else {
+    write_export(plan, weights, options);
+  }
   return options.dtype.value_or(model.config().dtype);
 }
 

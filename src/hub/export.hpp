@@ -16,8 +16,14 @@
 
 namespace fp8train {
 
+struct GgufTarget {
+  std::filesystem::path file;
+  bool quantizes = false;  ///< To Q8_0, whatever the dtype.
+};
+
 struct ExportOptions {
-  std::filesystem::path folder;  ///< Created if need be. It may be the folder that the model came from.
+  std::filesystem::path folder;    ///< Created if need be. It may be the folder that the model came from.
+  std::optional<GgufTarget> gguf;  ///< In place of `folder`, for convert_model() and convert_checkpoint().
   /// F32, BF16 or F16, or E4M3 for the block format. By default the source's, and F32 for an adapter.
   std::optional<DType> dtype;
   std::optional<std::string> chat_template;   ///< The Jinja text that the run used. It replaces the source's.
