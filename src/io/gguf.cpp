@@ -72,7 +72,7 @@ std::string header_of(const Metadata& metadata, const std::vector<TensorInfo>& t
   for (const TensorInfo& tensor : tensors) {
     append(bytes, tensor.name);
     append(bytes, static_cast<std::uint32_t>(tensor.shape.size()));
-    for (auto side = tensor.shape.rbegin(); side != tensor.shape.rend(); ++side) append(bytes, *side);
+    for (const std::int64_t side : Shape(tensor.shape.rbegin(), tensor.shape.rend())) append(bytes, side);
     append(bytes, tensor.type);
     append(bytes, offset);
     offset += stored_bytes(tensor);

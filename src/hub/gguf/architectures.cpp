@@ -45,9 +45,9 @@ constexpr Rename kPhi3Names[] = {{"self_attn.qkv_proj", "attn_qkv"}, {"mlp.gate_
 
 void describe_phi3(Describer& model) {
   model.decoder();
-  model.rope(RopeTables::ShortAndLong);
   model.set_size("attention.sliding_window", 0);
   model.without_windows();
+  model.rope(RopeTables::ShortAndLong);
   model.without_head_size();
 }
 
@@ -170,8 +170,9 @@ void describe_qwen3_5(Describer& model) {
   describe_qwen3(model);
   describe_delta_net(model);
   model.set_size("full_attention_interval", model.period("layer_types", [](const auto* layer) { return !layer; }));
-  // The pairs for each axis of an image, as published. Text has one position on all three.
-  model.set("rope.dimension_sections", std::vector<std::int32_t>{11, 11, 10, 0});
+  // The three axes of an image take turns at the pairs. Text has one position on all of them.
+  const auto pairs = static_cast<std::int32_t>(rope_of(model.attention()).frequencies.size());
+  model.set("rope.dimension_sections", std::vector<std::int32_t>{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
   for (const char* norm : {"attn_norm", "attn_q_norm", "attn_k_norm", "post_attention_norm", "output_norm"})
     model.edit(fmt::format("{}.weight", norm), add_one);
 }

@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "core/check.hpp"
-#include "hub/companion_files.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
 
@@ -50,8 +49,8 @@ OrderedJson tokens_to_assign(const Tokenizer& tokenizer) {
 
 }  // namespace
 
-std::optional<ChatPrompting> read_chat_prompting(const std::filesystem::path& folder, const Tokenizer& tokenizer) {
-  const PromptFormat format = read_prompt_format(ModelFiles(folder.string(), {}));
+std::optional<ChatPrompting> read_chat_prompting(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+                                                 const PromptFormat& format) {
   const std::optional<ChatTemplate> own = format.plain ? std::nullopt : ChatTemplate::find(folder, tokenizer);
   if (!own) return std::nullopt;
   const ChatTemplate chat = own->with_variables(format.template_kwargs);

@@ -4,11 +4,15 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <vector>
+#include <string_view>
 
+#include "hub/companion_files.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace fp8train::gguf {
+
+/// For a model that was trained on plain prompts. Without any template, llama.cpp's chats would wrap them in ChatML.
+inline constexpr std::string_view kPlainTemplate = "{%- for message in messages %}{{- message.content }}{%- endfor %}";
 
 struct ChatPrompting {
   /// The templates, each after the variables that it gets here and would not get there.
@@ -19,6 +23,7 @@ struct ChatPrompting {
 };
 
 /// Nothing if the model in `folder` has no chat template, or was trained on plain prompts.
-std::optional<ChatPrompting> read_chat_prompting(const std::filesystem::path& folder, const Tokenizer& tokenizer);
+std::optional<ChatPrompting> read_chat_prompting(const std::filesystem::path& folder, const Tokenizer& tokenizer,
+                                                 const PromptFormat& format);
 
 }  // namespace fp8train::gguf

@@ -45,7 +45,8 @@ class VocabularyDescriber {
         warn_(warn),
         tokenizer_(folder),
         pipeline_(tokenizer_.impl()),
-        chat_(read_chat_prompting(folder, tokenizer_)),
+        format_(read_prompt_format(ModelFiles(folder.string(), {}))),
+        chat_(read_chat_prompting(folder, tokenizer_, format_)),
         spellings_(pipeline_.vocabulary.spellings()),
         added_(pipeline_.raw_tokens.tokens()) {
     std::ranges::copy(pipeline_.normalized_tokens.tokens(), std::back_inserter(added_));
@@ -59,6 +60,7 @@ class VocabularyDescriber {
     describe_tokens(stops);
     pipeline_.alphabet.by_character() ? describe_characters() : describe_bytes();
     describe_stripping();
+    if (format_.plain) keys_["tokenizer.chat_template"] = std::string(kPlainTemplate);
     if (chat_) keys_["tokenizer.chat_template"] = chat_->source;
     if (chat_ && chat_->tool_source) keys_["tokenizer.chat_template.tool_use"] = *chat_->tool_source;
     return std::move(keys_);
@@ -231,6 +233,7 @@ class VocabularyDescriber {
   const Warn& warn_;
   Tokenizer tokenizer_;
   const text::Pipeline& pipeline_;
+  PromptFormat format_;
   std::optional<ChatPrompting> chat_;
   std::vector<std::string> spellings_;
   std::vector<text::AddedToken> added_;
