@@ -1,4 +1,4 @@
-fp8train_add_tests(hub data_layout_test.cpp export_folder_test.cpp export_test.cpp hub_test.cpp
+fp8train_add_tests(hub data_layout_test.cpp export_folder_test.cpp export_test.cpp gguf_test.cpp hub_test.cpp
   layouts_test.cpp load_test.cpp lora_test.cpp vocabulary_test.cpp weight_files_test.cpp weight_rounding_test.cpp)
 target_link_libraries(hub_tests PRIVATE fp8train_model_fixture)
 

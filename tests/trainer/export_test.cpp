@@ -40,6 +40,22 @@ TEST_CASE("export gives one model from a LoRA run's adapter and from its checkpo
              mentions("is a checkpoint; make a model of it with 'fp8train export"));
 }
 
+TEST_CASE("export gives one GGUF file from an adapter, its checkpoint and the merged model") {
+  const Job job;
+  succeeded(job.train(split("--output_dir base --max_steps 1")));
+  succeeded(job.train(split("--model_name_or_path base --from_scratch false --lora_r 2 --max_steps 2 --save_steps 2")));
+  succeeded(job.run(split("export --from out --to merged")));
+  const auto file_from = [&](const std::string& model) {
+    const Outcome outcome = succeeded(job.run(split("export --to a.gguf --overwrite --dtype q8_0 --from " + model)));
+    CHECK_THAT(outcome.err, mentions("in q8_0 to a.gguf"));
+    return read_file(job.path() / "a.gguf");
+  };
+  const std::string merged = file_from("merged");
+  CHECK((file_from("out") == merged));
+  CHECK((file_from("out/checkpoint-2") == merged));
+  CHECK((file_from("base") != merged));
+}
+
 TEST_CASE("a model that learned plain prompts is asked without its chat template, wherever it is exported") {
   const Job job;
   job.write("model/chat_template.jinja",
@@ -217,6 +233,8 @@ TEST_CASE("export refuses with 2 what would lose a model or cannot be read") {
   succeeded(job.train(split("--max_steps 1 --save_steps 1")));
   job.write("pointer/config.json", read_file(job.output() / "config.json"));
   job.write("pointer/model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  job.write("mine.gguf", "mine");
+  job.write("folder.gguf/notes", "mine");
   const auto before = contents(job.path());
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"--from out", "--to"},
@@ -225,6 +243,10 @@ TEST_CASE("export refuses with 2 what would lose a model or cannot be read") {
       {"--from out --to job.yaml", "is a file"},
       {"--from out --to new --dtype int4", "bf16"},
       {"--from out --to new --dtype fp8", "Conv1D"},
+      {"--from out --to new --dtype q8_0", "only for GGUF"},
+      {"--from out --to new.gguf --dtype fp8", "use q8_0"},
+      {"--from out --to mine.gguf", "--overwrite"},
+      {"--from out --to folder.gguf --overwrite", "is a folder"},
       {"--from out/checkpoint-9 --to new", "no such folder"},
       {"--from pointer --to new", "Git LFS pointer"},
   };
