@@ -11,6 +11,7 @@
 #include "trainer/inference.hpp"
 #include "trainer/new_tokens.hpp"
 #include "trainer/support.hpp"
+#include "trainer/text_model.hpp"
 #include "trainer/trainer.hpp"
 
 namespace fp8train::test {
@@ -182,11 +183,12 @@ TEST_CASE("the row of a token that ends answers trains apart if the base never t
   train_in_process(job, "--max_steps 1 --save_dtype fp32");
   const RunConfig config =
       job.config({"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
-  const auto load = [&] {
+  const Runtime runtime;
+  const auto load = [&](const trainer::TaskOptions& options = {}) {
     Recorder recorder;
-    Inputs inputs(config, recorder);
-    inputs.datasets();
-    return trained_token_ids(*inputs.trainable_model());
+    trainer::TextModel model({config, runtime, recorder, options});
+    model.inputs().datasets();
+    return trained_token_ids(*model.initial_model());
   };
   CHECK(load().empty());
 
@@ -196,10 +198,10 @@ TEST_CASE("the row of a token that ends answers trains apart if the base never t
   std::fill(weights.begin() + static_cast<std::ptrdiff_t>(sizeof(header_size) + header_size), weights.end(), '\0');
   write_file(job.output() / "model.safetensors", weights);
   CHECK(load() == std::vector<TokenId>{0});
+  CHECK(load({.trains_endings_apart = false}).empty());
 
   const fp8train::Config of_library(job.path() / "job.yaml",
                                     {"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
-  const Runtime runtime;
   LanguageModel early(runtime, of_library);
   const std::size_t parameters = early.module().parameters().size();
   early.load_data();
