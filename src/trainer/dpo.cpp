@@ -180,6 +180,10 @@ Task open_dpo_task(const TaskContext& context) {
         context.config.where("task"));
   auto model = open_text_model(context);
   auto data = std::make_unique<TokenData>(context, model->inputs());
+  if (model->inputs().trains_on_plain_text() && prompt_template(model->inputs(), PromptMode::AsTrained))
+    context.observer.on_warning(
+        "pairs of plain strings go through no chat template, though the model is asked through one; unless the prompts "
+        "have its markup already, give them as messages, or rename 'prompt' to 'question'");
   auto objective = std::make_unique<DpoObjective>(context, *data, *model);
   return {std::move(data), std::move(model), std::move(objective)};
 }

@@ -65,7 +65,7 @@ std::optional<ChatTemplate> prompt_template(Inputs& inputs, PromptMode mode) {
 
 std::optional<ChatTemplate> template_of_run(Inputs& inputs) {
   if (inputs.trains_on_conversations()) return inputs.used_chat_template();
-  return prompt_template(inputs, inputs.trains_on_plain_text() ? PromptMode::Raw : PromptMode::AsTrained);
+  return prompt_template(inputs, inputs.teaches_plain_prompts() ? PromptMode::Raw : PromptMode::AsTrained);
 }
 
 ServedModel::ServedModel(const RunConfig& config, PromptMode mode, std::string_view option, Observer& observer)

@@ -41,6 +41,10 @@ class Inputs {
   /// Whether it has texts or string prompts, and whether it has conversations. It may have both.
   bool trains_on_plain_text() const { return trains_on_plain_text_; }
   bool trains_on_conversations() const { return trains_on_conversations_; }
+  /// Whether the result is to be asked without a chat template. DPO only adjusts a model, and teaches it no format.
+  bool teaches_plain_prompts() const {
+    return trains_on_plain_text_ && !trains_on_conversations_ && !config_.task.reads_pairs;
+  }
   /// Tells a template that prints the date to print this one, which an earlier ChatTemplate::date() gave. Call it
   /// before anything loads the template.
   void set_chat_date(std::string date) { chat_date_ = std::move(date); }

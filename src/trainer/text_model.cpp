@@ -37,9 +37,9 @@ void ModelSaver::note_data(Inputs& inputs) {
     if (const std::optional<TokenId> end = chat->end_of_turn()) of_data_.stop_tokens.push_back(*end);
   }
   if (!inputs.trains_on_text()) return;  // Rows of ids do not say how they were made.
-  of_data_.prompt_format = inputs.trains_on_conversations()
-                               ? PromptFormat{.template_kwargs = config_.chat_template_kwargs}
-                               : PromptFormat{.plain = true};
+  if (inputs.trains_on_conversations())
+    of_data_.prompt_format = PromptFormat{.template_kwargs = config_.chat_template_kwargs};
+  if (inputs.teaches_plain_prompts()) of_data_.prompt_format = PromptFormat{.plain = true};
   // Texts and completions end in the tokenizer's EOS, whatever the model's config says.
   if (const std::optional<TokenId> eos = inputs.tokenizer().eos_id()) of_data_.stop_tokens.push_back(*eos);
 }

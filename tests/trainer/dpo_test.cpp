@@ -97,6 +97,14 @@ TEST_CASE("DPO in FP8 that replaces its own reference is evaluated in FP8") {
              mentions("evaluated in FP8") && mentions("the saved model has validation loss 0."));
 }
 
+TEST_CASE("a chat model is still one after DPO on plain strings") {
+  const DpoJob job;
+  job.write("base/chat_template.jinja", "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}");
+  CHECK_THAT(Run(job, split("--max_steps 1")).log, mentions("go through no chat template"));
+  CHECK_THAT(succeeded(job.run(split("generate --model out --prompt a --max-new-tokens 1"))).err,
+             mentions("through the model's chat template"));
+}
+
 TEST_CASE("a DPO run resumes with the reference that it saved") {
   const DpoJob whole;
   const DpoJob job;
