@@ -64,8 +64,8 @@ int preview_command(const Words& words, Console& console) {
   const auto tokenizer = data.used_tokenizer() && !json ? std::optional(inputs.tokenizer()) : std::nullopt;
   if (config.task.reads_pairs) max_rows *= 2;
   const std::int64_t rows = max_rows == 0 ? examples.size() : std::min(max_rows, examples.size());
-  console.on_info(
-      fmt::format("showing {} of {} examples, which have {} tokens in all", rows, examples.size(), examples.tokens()));
+  console.on_info(fmt::format("showing {} of {} {}, which have {} tokens in all", rows, examples.size(),
+                              config.task.reads_pairs ? "answers" : "examples", examples.tokens()));
   for (std::int64_t row = 0; row < rows; ++row) {
     const Example example = examples.example(row);
     if (json) {

@@ -122,10 +122,11 @@ int run_train(const RunConfig& config, Console& console) {
           result.evaluation ? "; the saved model has validation " + scores(*result.evaluation) : ""));
       break;
     case trainer::Ending::FinishedEarlier:
-      console.on_info(fmt::format(
-          "nothing to do: {} holds this run's model after all {}; raise max_steps to go on, or {} to start over",
-          config.output_dir.string(), steps,
-          config.overwrite_output_dir ? "remove its checkpoints" : "pass --overwrite_output_dir"));
+      console.on_info(
+          fmt::format("nothing to do: {} holds this run's model after {} {}; raise {} to go on, or {} to start over",
+                      config.output_dir.string(), progress.stopped_early ? "an early stop at" : "all", steps,
+                      progress.stopped_early ? "early_stopping_patience" : "max_steps",
+                      config.overwrite_output_dir ? "remove its checkpoints" : "pass --overwrite_output_dir"));
       break;
     case trainer::Ending::Stopped:
       const Resume& resume = config.resume_from_checkpoint;

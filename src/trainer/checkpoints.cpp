@@ -38,7 +38,6 @@ Attachments to_attachments(const SavedRun& run) {
                 {"date", run.identity.date},
                 {"commit", run.identity.commit},
                 {"data_rules", run.identity.data_rules},
-                {"trains_endings_apart", run.identity.trains_endings_apart},
                 {"model_config", parse_json(run.identity.model_keys, kStateFile)},
                 {"data_fingerprint", run.identity.data_fingerprint},
                 {"global_batch_size", run.identity.global_batch_size}};
@@ -93,8 +92,7 @@ SavedRun read_saved_run(const std::filesystem::path& checkpoint) {
                                .global_batch_size = count_in(state, "global_batch_size"),
                                .date = state.get<std::string>("date"),
                                .commit = state.get_or<std::string>("commit", ""),
-                               .data_rules = state.get_or<std::int64_t>("data_rules", 1),
-                               .trains_endings_apart = state.get_or<bool>("trains_endings_apart", false)},
+                               .data_rules = state.get_or<std::int64_t>("data_rules", 1)},
                   .progress = {.step = count_in(state, "step"),
                                .skipped_steps = count_in(state, "skipped_steps"),
                                .num_tokens = count_in(state, "num_tokens"),

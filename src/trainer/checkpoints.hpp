@@ -22,6 +22,7 @@ struct BestEvaluation {
   double loss = 0;
   std::int64_t later = 0;      ///< The evaluations since.
   std::int64_t last_step = 0;  ///< Of the last one that was compared.
+  bool is_forgotten = false;   ///< By a run that resumes, which then starts comparing with its first weights.
 };
 
 /// How far a run has got, over all ranks and all the processes that have worked on it.
@@ -46,7 +47,6 @@ struct RunIdentity {
   std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
   std::string commit;  ///< Of a model on the hub, whose branch may have moved since.
   std::int64_t data_rules = kDataRules;
-  bool trains_endings_apart = true;    ///< As in TaskOptions.
   std::string validation_fingerprint;  ///< Only losses on the same data can be compared.
 };
 

@@ -175,8 +175,8 @@ class DpoObjective final : public Objective {
 Task open_dpo_task(const TaskContext& context) {
   if (!context.options.training)
     fail<InputError>(
-        "{}: DPO compares a model with the one that it started from, so only the run itself evaluates it; for the loss "
-        "on the chosen answers, pass --task sft --completion_column chosen",
+        "{}: DPO compares a model with the one that it started from, so only the run itself evaluates it; its "
+        "summary.json has the result",
         context.config.where("task"));
   auto model = open_text_model(context);
   auto data = std::make_unique<TokenData>(context, model->inputs());

@@ -203,7 +203,8 @@ LoadedDataset Inputs::load(Split split) {
   return data;
 }
 
-std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) {
+std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options,
+                                                  const std::optional<std::vector<TokenId>>& token_rows) {
   options.from_scratch = config_.from_scratch;
   options.merge_adapter = true;
   options.new_tokens = new_tokens_;
@@ -222,6 +223,10 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) {
         fmt::format("{} has no effect: the model has no experts", config_.where("router_aux_loss_coef")));
   // From scratch, every row is as new as any other.
   if (config_.from_scratch) return model;
+  if (token_rows) {
+    add_token_rows(*model, *token_rows);
+    return model;
+  }
   std::vector<TokenId> ids(new_tokens_.end - new_tokens_.first);
   std::iota(ids.begin(), ids.end(), static_cast<TokenId>(new_tokens_.first));
   if (options.shapes_only) {
@@ -236,6 +241,7 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options) {
     }
   }
   add_token_rows(*model, std::move(ids));
+  train_untrained_endings(*model);
   return model;
 }
 

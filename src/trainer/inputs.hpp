@@ -55,9 +55,11 @@ class Inputs {
   /// One of the two, for a command that needs no more.
   LoadedDataset dataset(Split split);
 
-  /// Ready for an Engine to train. The rows of new and untrained tokens train apart, as train_token_rows() says.
-  std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {});
-  /// Gives such rows to a model that cannot end the answers of the data asked for so far.
+  /// Ready for an Engine to train. The rows of new and untrained tokens train apart, as train_token_rows() says, or
+  /// else those of `token_rows`.
+  std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {},
+                                            const std::optional<std::vector<TokenId>>& token_rows = {});
+  /// Gives such rows to a model that cannot end the answers of data that was asked for after it was made.
   void train_untrained_endings(CausalLm& model);
   /// With the files' weights, rows for the config's new tokens, and every parameter frozen, so that an Engine makes no
   /// optimizer state.

@@ -146,7 +146,8 @@ void Loop::evaluate_if_due(bool is_logged) {
   const std::int64_t step = progress_.step;
   const bool is_last = step == parts_.plan.total_steps;
   const bool is_due = parts_.plan.evaluates_midway(step) || (is_last && config.load_best_model_at_end);
-  if (!is_due || parts_.task.data->info().validation_rows == 0) return;
+  const bool is_first_candidate = std::exchange(progress_.best.is_forgotten, false) && config.load_best_model_at_end;
+  if ((!is_due && !is_first_candidate) || parts_.task.data->info().validation_rows == 0) return;
 
   const bool compares = config.load_best_model_at_end || config.early_stopping_patience;
   const bool must_compare = compares && progress_.best.last_step < step;
@@ -162,7 +163,7 @@ void Loop::evaluate_if_due(bool is_logged) {
   // The line of weights that become the result is that of the saved file.
   const bool is_result =
       (is_last || progress_.stopped_early) && (!config.load_best_model_at_end || best.step == step || best.step == 0);
-  if (!is_logged && !is_result) parts_.log.add_evaluation(step, *result);
+  if (is_due && !is_logged && !is_result) parts_.log.add_evaluation(step, *result);
   if (progress_.stopped_early)
     parts_.observer.on_info(fmt::format("stopping early, at step {}: no lower validation loss in {}", step,
                                         counted(best.later, "evaluation")));

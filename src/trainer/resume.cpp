@@ -89,27 +89,45 @@ Decision start_new_run(const Request& request) {
   return {.action = Action::Begin};
 }
 
-/// Empty if the run can go on comparing with the checkpoint's best evaluation.
-std::string_view why_best_is_lost(const FoundCheckpoint& checkpoint, const Request& request) {
+bool has_intact_checkpoint(const FolderState& folder, std::int64_t step) {
+  return std::ranges::any_of(folder.checkpoints, [&](const FoundCheckpoint& found) {
+    return found.condition == Condition::Intact && found.run.progress.step == step;
+  });
+}
+
+/// Forgets the best evaluation of `checkpoint`, if the run cannot go on comparing with it.
+Decision with_usable_best(Decision decision, const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
-  const std::int64_t step = checkpoint.run.progress.best.step;
-  if (step == 0) return {};
-  if (checkpoint.run.identity.validation_fingerprint != identity.validation_fingerprint)
-    return "the validation data has changed";
-  if (!config.load_best_model_at_end) return {};
-  if (!checkpoint.is_in_output_dir) return "their checkpoints are not in output_dir";
-  const bool was_pinned = config::saved_config(checkpoint.run.identity.config).load_best_model_at_end;
-  return was_pinned ? "" : "load_best_model_at_end was off, so the best checkpoint was not kept";
+  const std::int64_t step = checkpoint.run.progress.step;
+  const BestEvaluation& best = checkpoint.run.progress.best;
+  const bool has_same_data = checkpoint.run.identity.validation_fingerprint == identity.validation_fingerprint;
+  const bool has_weights = checkpoint.is_in_output_dir && has_intact_checkpoint(folder, best.step);
+  if (best.step == 0 || (has_same_data && (has_weights || !config.load_best_model_at_end))) return decision;
+
+  const bool was_chosen = config::saved_config(checkpoint.run.identity.config).load_best_model_at_end;
+  if (!has_weights && was_chosen && checkpoint.is_in_output_dir && folder.finished)
+    return refuse(
+        "{}: {} holds the best model, of step {}, whose checkpoint is gone; so that a worse one cannot replace it, go "
+        "on "
+        "in another folder, with --resume_from_checkpoint {}",
+        config.where("output_dir"), folder.path.string(), best.step, checkpoint.folder.string());
+  decision.start.progress.best = {.is_forgotten = true};
+  // A checkpoint precedes its own evaluation. If that was better, the earlier best has rightly gone.
+  const bool may_be_better = was_chosen && has_same_data && checkpoint.is_in_output_dir && best.last_step < step;
+  if (!may_be_better)
+    decision.warnings.push_back(
+        fmt::format("evaluations before step {} are not compared: {}", step,
+                    has_same_data ? "output_dir lacks the best checkpoint" : "the validation data has changed"));
+  return decision;
 }
 
 /// Whether the folder holds the result that the run would reach from its newest checkpoint.
 bool is_finished(const FoundCheckpoint& checkpoint, const Request& request) {
   const auto& [folder, config, identity, total_steps] = request;
   if (!folder.finished) return false;
-  const RunConfig before = config::saved_config(checkpoint.run.identity.config);
-  if (before.load_best_model_at_end != config.load_best_model_at_end) return false;
+  const auto patience = config::saved_config(checkpoint.run.identity.config).early_stopping_patience;
   return folder.finished->step == total_steps ||
-         (folder.finished->stopped_early && before.early_stopping_patience == config.early_stopping_patience);
+         (folder.finished->stopped_early && patience == config.early_stopping_patience);
 }
 
 Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) {
@@ -123,15 +141,9 @@ Decision resume_from(const FoundCheckpoint& checkpoint, const Request& request) 
         "--overwrite_output_dir to replace it",
         config.where("output_dir"), folder.path.string(), folder.finished->step, total_steps);
   }
-  Decision decision = {
-      .action = Action::Resume,
-      .checkpoint = checkpoint.folder,
-      .start = {.progress = progress, .steps_in_folder = checkpoint.is_in_output_dir ? progress.step : 0}};
-  if (const std::string_view reason = why_best_is_lost(checkpoint, request); !reason.empty()) {
-    decision.start.progress.best = {};
-    decision.warnings.push_back(fmt::format("evaluations before step {} are not compared: {}", progress.step, reason));
-  }
-  return decision;
+  const Start start = {.progress = progress, .steps_in_folder = checkpoint.is_in_output_dir ? progress.step : 0};
+  return with_usable_best({.action = Action::Resume, .checkpoint = checkpoint.folder, .start = start}, checkpoint,
+                          request);
 }
 
 /// A scheduler repeats the command, which must not go back to the named checkpoint once it has saved its own.

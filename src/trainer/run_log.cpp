@@ -168,12 +168,20 @@ void MetricsLog::drop_later_lines(const KeptLines& kept) {
     const std::optional<LoggedStep> logged = read_metrics_line(line);
     if (!logged || logged->step > (logged->is_evaluation ? kept.evaluations : kept.steps)) continue;
     if (logged->is_evaluation) last_evaluated_ = logged->step;
+    note_initial_loss(line);
     rest += line;
   }
   if (rest.size() < text.size()) write_file(path_, rest);
 }
 
+void MetricsLog::note_initial_loss(std::string_view line) {
+  if (!line.starts_with(R"({"step":0,"eval_loss":)")) return;
+  if (const Json loss = parse_json(line, path_.string())["eval_loss"]; loss.is_number())
+    initial_loss_ = loss.get<double>();
+}
+
 void MetricsLog::append(const std::string& line) {
+  note_initial_loss(line);
   backlog_ += line + '\n';
   note_outcome(write_backlog());
 }

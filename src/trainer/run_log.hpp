@@ -58,18 +58,23 @@ class MetricsLog {
   /// The last step among the kept lines that has an evaluation, or 0.
   std::int64_t last_evaluated() const { return last_evaluated_; }
 
+  /// That of step 0, if the file has it.
+  std::optional<double> initial_loss() const { return initial_loss_; }
+
   void append(const std::string& line);
   /// Waits for the disk.
   void sync();
 
  private:
   void drop_later_lines(const KeptLines& kept);
+  void note_initial_loss(std::string_view line);
   bool write_backlog();
   void note_outcome(bool succeeded);
 
   std::filesystem::path path_;
   std::function<void(const std::string&)> on_warning_;
   std::int64_t last_evaluated_ = 0;
+  std::optional<double> initial_loss_;
   int descriptor_ = -1;
   std::string backlog_;
   bool is_failing_ = false;
@@ -84,6 +89,8 @@ class RunLog {
   void open_files(report::ReportOptions options, const KeptLines& kept);
   /// The last step whose evaluation is in the files, or 0.
   std::int64_t last_evaluated() const { return metrics_ ? metrics_->last_evaluated() : 0; }
+  /// The validation loss of step 0, if the files have it.
+  std::optional<double> initial_loss() const { return metrics_ ? metrics_->initial_loss() : std::nullopt; }
 
   void add_step(const StepRecord& record);
   void add_evaluation(std::int64_t step, const EvaluationResult& result);

@@ -68,6 +68,8 @@ class Model {
   virtual ~Model() = default;
 
   const ModelInfo& info() const { return info_; }
+  /// Before load(), if the run resumes: gives it that checkpoint's attachments.
+  virtual void expect_checkpoint(const Attachments& /*saved*/, const std::string& /*name*/) {}
   /// Call it before the members below and before the Objective's. The Engine lives until the next load.
   virtual Engine& load(const EngineOptions& options) = 0;
   virtual void save(const std::filesystem::path& folder) = 0;
@@ -124,9 +126,6 @@ struct TaskOptions {
   bool shapes_only = false;         ///< For a dry run, which reads no weights and saves none.
   std::optional<std::string> date;  ///< What a chat template takes for today, as YYYY-MM-DD.
   std::string commit;               ///< Unless it is empty, it takes the place of model_revision.
-  /// Whether an untrained token that ends answers gets a parameter of its own. The checkpoints of release 0.1.0 have
-  /// none.
-  bool trains_endings_apart = true;
 };
 
 /// What the parts are made from. What it refers to must outlive them.

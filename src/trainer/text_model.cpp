@@ -2,6 +2,7 @@
 
 #include "core/check.hpp"
 #include "hub/load.hpp"
+#include "hub/vocabulary.hpp"
 #include "trainer/format.hpp"
 #include "trainer/new_tokens.hpp"
 #include "trainer/output_dir.hpp"
@@ -97,11 +98,12 @@ TextModel::TextModel(const TaskContext& context)
                engine.precision == Precision::FP8 ? precision_of(engine.fp8.compute_dtype) : engine.precision};
 }
 
+void TextModel::expect_checkpoint(const Attachments& saved, const std::string& name) {
+  token_rows_ = read_token_rows_attachment(saved, name);
+}
+
 std::unique_ptr<CausalLm> TextModel::initial_model() {
-  const TaskOptions& options = context_.options;
-  std::unique_ptr<CausalLm> model = inputs_.trainable_model({.shapes_only = options.shapes_only});
-  if (options.trains_endings_apart && !options.shapes_only) inputs_.train_untrained_endings(*model);
-  return model;
+  return inputs_.trainable_model({.shapes_only = context_.options.shapes_only}, token_rows_);
 }
 
 Engine& TextModel::load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options) {

@@ -60,6 +60,7 @@ class TextModel final : public Model {
   /// Replaces the weights by these, after which nothing can be saved.
   Engine& load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options);
 
+  void expect_checkpoint(const Attachments& saved, const std::string& name) override;
   Engine& load(const EngineOptions& options) override;
   void save(const std::filesystem::path& folder) override {
     saver_->save(context_.runtime, running_->engine(), folder);
@@ -73,6 +74,8 @@ class TextModel final : public Model {
 
   TaskContext context_;
   Inputs inputs_;
+  /// Those that train apart in the checkpoint. The base may no longer show which they are, if it was trained in place.
+  std::optional<std::vector<TokenId>> token_rows_;
   std::optional<RunningModel> running_;
   std::optional<ModelSaver> saver_;
   std::optional<ChatTemplate> sample_template_;  ///< Chosen before training.

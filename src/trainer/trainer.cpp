@@ -75,6 +75,7 @@ class Trainer {
     if (decision.action == Decision::Action::AlreadyFinished)
       return {.ending = Ending::FinishedEarlier, .progress = decision.start.progress};
 
+    const Attachments saved = read_attachments_of(decision);
     Engine& engine = task_.model->load(engine_options(config_, plan_));
     on_first_rank(runtime_, "checking the disk", [&] {
       output_->require_room(found_.holds_source_model ? bytes_with_checkpoint() : model().saved_bytes);
@@ -82,7 +83,8 @@ class Trainer {
     log_setup(engine.summary());
     task_.model->answer_sample_prompts();
     const Stopwatch unsaved_work;
-    prepare_objective(engine, decision);
+    attachments_ = task_.objective->prepare({engine, sampler_, plan_.total_steps, saved});
+    attachments_.insert(model().attachments.begin(), model().attachments.end());
     const Start start = load_checkpoint(engine, decision);
 
     RunSummary summary = {.device = runtime_.device().name(),
@@ -117,7 +119,6 @@ class Trainer {
             .global_batch_size = sampler_.step_size(),
             .date = *task_options_.date,
             .commit = model().commit,
-            .trains_endings_apart = task_options_.trains_endings_apart,
             .validation_fingerprint = data().validation_fingerprint};
   }
 
@@ -139,7 +140,7 @@ class Trainer {
 
   // ---- Where to start. Rank 0 reads the folder and decides, and all ranks get its answers and errors.
 
-  /// Returns the options with which the run began.
+  /// Returns the date and the model's commit as they were when the run began.
   TaskOptions open_output_dir() {
     constexpr std::string_view kPurpose = "opening output_dir";
     on_first_rank(runtime_, kPurpose, [&] {
@@ -154,11 +155,9 @@ class Trainer {
                          config_.where("output_dir"), folder().string());
     });
     const std::optional<RunIdentity> earlier = run_to_continue(found_, config_);
-    const bool continues_model = earlier && has_same_model(*earlier);
     return {
         .date = broadcast(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
-        .commit = broadcast(runtime_, kPurpose, continues_model ? earlier->commit : std::string()),
-        .trains_endings_apart = !on_any_rank(runtime_, kPurpose, continues_model && !earlier->trains_endings_apart)};
+        .commit = broadcast(runtime_, kPurpose, earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
   }
 
   bool has_same_model(const RunIdentity& earlier) const {
@@ -180,13 +179,15 @@ class Trainer {
             .start = broadcast(runtime_, kPurpose, decision.start)};
   }
 
-  void prepare_objective(Engine& engine, const Decision& decision) {
+  /// Of the checkpoint to resume from, if any. All those of one run describe the same model and reference.
+  Attachments read_attachments_of(const Decision& decision) {
     Attachments saved;
+    if (decision.action != Decision::Action::Resume) return saved;
     runtime_.communicator()->together("reading the checkpoint", [&] {
-      if (decision.action == Decision::Action::Resume) saved = read_attachments(decision.checkpoint);
+      saved = read_attachments(decision.checkpoint);
+      task_.model->expect_checkpoint(saved, decision.checkpoint);
     });
-    attachments_ = task_.objective->prepare({engine, sampler_, plan_.total_steps, saved});
-    attachments_.insert(model().attachments.begin(), model().attachments.end());
+    return saved;
   }
 
   /// Only loading a checkpoint verifies its weights. One that fails is recorded in found_, and the run decides again.
@@ -304,6 +305,9 @@ class Trainer {
       summary.evaluation = evaluate(runtime_, task_, *saved, config_.per_device_train_batch_size, observer_);
       if (summary.model_step == summary.progress.step) log_.add_evaluation(summary.model_step, *summary.evaluation);
       require_finite(*summary.evaluation, "the saved model is of no use; try a lower learning_rate");
+      if (const std::optional<double> initial = log_.initial_loss(); initial && summary.evaluation->loss > *initial)
+        observer_.on_warning(fmt::format("the validation loss has risen from {:.4f} at step 0 to {:.4f}", *initial,
+                                         summary.evaluation->loss));
     }
     const Footprint largest = largest_footprint(runtime_, {.state_bytes = summary.model.state_bytes,
                                                            .peak_memory_bytes = runtime_.device().peak_memory_bytes(),

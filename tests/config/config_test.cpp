@@ -505,7 +505,7 @@ TEST_CASE("every shipped config loads without a warning and names files that exi
     const RunConfig config = read_config(entry.path());
     CHECK(config_warnings(config).empty());
     ++count;
-    if (!config.task.is_language_model) continue;
+    if (!config.task.is_language_model || config.dataset_name) continue;
     CHECK(fs::exists(config.train_file.at(0)));
     CHECK(fs::exists(config.validation_file.at(0)));
     for (const std::string& prompt : config.sample_prompts)

@@ -117,6 +117,34 @@ TEST_CASE("losses on other validation data are not compared") {
   CHECK(job.summary()["best_step"] > 55);
 }
 
+TEST_CASE("nothing replaces a finished run's best model by a worse one unasked") {
+  const OverfittingJob job;
+  Run(job, kBest);
+  const std::string best = job.weights();
+  CHECK(Run(job, {}).ending == trainer::Ending::FinishedEarlier);
+  std::filesystem::remove_all(job.output() / ("checkpoint-" + std::to_string(job.best_step())));
+  CHECK_THROWS_WITH(Run(job, kBest + split("--max_steps 61")), mentions("whose checkpoint is gone"));
+  CHECK(job.weights() == best);
+}
+
+TEST_CASE("a checkpoint that has become the best stays so under other eval_steps") {
+  const Words words = kBest + split("--save_steps 3 --save_total_limit 1");
+  const OverfittingJob whole;
+  Run(whole, words);
+  const OverfittingJob job;
+  Run(job, words, {.kill_after = whole.best_step() + 1});
+  CHECK_THAT(Run(job, words + split("--eval_steps 59")).log, !mentions("not compared"));
+  CHECK(job.weights() == whole.weights());
+}
+
+TEST_CASE("a result that is worse than the start gets a warning, also after a resume") {
+  const OverfittingJob job;
+  CHECK_THAT(Run(job, split("--max_steps 4")).log, !mentions("has risen"));
+  job.write("held.jsonl", R"({"input_ids": [100, 200, 300]})");
+  Run(job, kOverwrite + split("--max_steps 8"), {.stop_after = 2});
+  CHECK_THAT(Run(job, split("--max_steps 8")).log, mentions("resuming from") && mentions("has risen from"));
+}
+
 TEST_CASE("all ranks stop early and load the best model") {
   if (!has_mpirun()) SKIP_TEST("needs mpirun");
   const OverfittingJob job;

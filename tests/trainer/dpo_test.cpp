@@ -157,7 +157,7 @@ TEST_CASE("DPO can be planned and previewed, but eval has no reference") {
              mentions("pair 1, chosen") && mentions("pair 1, rejected"));
   const Outcome outcome = job.run(split("eval --config job.yaml"));
   CHECK(outcome.status != 0);
-  CHECK_THAT(outcome.err, mentions("--completion_column chosen"));
+  CHECK_THAT(outcome.err, mentions("only the run itself evaluates it"));
 }
 
 }  // namespace

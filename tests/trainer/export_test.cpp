@@ -47,7 +47,7 @@ TEST_CASE("export gives one GGUF file from an adapter, its checkpoint and the me
   succeeded(job.run(split("export --from out --to merged")));
   const auto file_from = [&](const std::string& model) {
     const Outcome outcome = succeeded(job.run(split("export --to a.gguf --overwrite --dtype q8_0 --from " + model)));
-    CHECK_THAT(outcome.err, mentions("in q8_0 to a.gguf"));
+    CHECK_THAT(outcome.err, mentions("in q8_0 to " + (job.path() / "a.gguf").string()));
     return read_file(job.path() / "a.gguf");
   };
   const std::string merged = file_from("merged");

@@ -11,7 +11,6 @@
 #include "trainer/inference.hpp"
 #include "trainer/new_tokens.hpp"
 #include "trainer/support.hpp"
-#include "trainer/text_model.hpp"
 #include "trainer/trainer.hpp"
 
 namespace fp8train::test {
@@ -184,11 +183,11 @@ TEST_CASE("the row of a token that ends answers trains apart if the base never t
   const RunConfig config =
       job.config({"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});
   const Runtime runtime;
-  const auto load = [&](const trainer::TaskOptions& options = {}) {
+  const auto load = [&](const std::optional<std::vector<TokenId>>& of_checkpoint = {}) {
     Recorder recorder;
-    trainer::TextModel model({config, runtime, recorder, options});
-    model.inputs().datasets();
-    return trained_token_ids(*model.initial_model());
+    Inputs inputs(config, recorder);
+    inputs.datasets();
+    return trained_token_ids(*inputs.trainable_model({}, of_checkpoint));
   };
   CHECK(load().empty());
 
@@ -198,7 +197,7 @@ TEST_CASE("the row of a token that ends answers trains apart if the base never t
   std::fill(weights.begin() + static_cast<std::ptrdiff_t>(sizeof(header_size) + header_size), weights.end(), '\0');
   write_file(job.output() / "model.safetensors", weights);
   CHECK(load() == std::vector<TokenId>{0});
-  CHECK(load({.trains_endings_apart = false}).empty());
+  CHECK(load(std::vector<TokenId>()).empty());
 
   const fp8train::Config of_library(job.path() / "job.yaml",
                                     {"--model_name_or_path", job.output(), "--from_scratch", "false", "--lora_r", "2"});

@@ -120,7 +120,7 @@ TEST_CASE("a failure in an evaluation or between steps saves the weights first")
   } observer;
   observer.in_evaluation = GENERATE(false, true);
   const Job job;
-  const Words words = test::split("--max_steps 6 --eval_steps 2 --eval_on_start false --validation_file") +
+  const Words words = test::split("--max_steps 6 --eval_steps 2 --validation_file") +
                       Words{job.path() / "rows.jsonl", "--save_steps", GENERATE("0", "500")};
   CHECK_THROWS_WITH(train(job.config(words), observer), observer.in_evaluation ? "no room" : "a callback failed");
   CHECK(Run(job, words).first_step() == 5);
@@ -149,7 +149,8 @@ TEST_CASE("a step that runs out of memory after a micro-batch leaves the weights
 
 TEST_CASE("a kill in the first evaluation costs no step") {
   const Job job;
-  const Words words = test::split("--max_steps 6 --eval_steps 2 --validation_file") + Words{job.path() / "rows.jsonl"};
+  const Words words = test::split("--max_steps 6 --eval_steps 2 --eval_on_start false --validation_file") +
+                      Words{job.path() / "rows.jsonl"};
   CHECK(!Run(job, words, {.kill_while = "evaluating"}).ending);
   CHECK(Run(job, words).first_step() == 3);
   CHECK(job.series("step", "eval_loss") == Series{2, 4, 6});

@@ -49,6 +49,14 @@ TEST_CASE("a base model learns new tokens and to stop, and a resumed run gives t
   CHECK(read_json(job.path() / "out-merged/config.json")["vocab_size"] == 1028);
 }
 
+TEST_CASE("a run that has added its tokens to its own base can be extended") {
+  const BaseModelJob job;
+  const Words in_place = split("--output_dir base --overwrite_output_dir --resume_from_checkpoint auto --max_steps");
+  std::filesystem::remove_all(job.path() / "base/checkpoint-1");
+  succeeded(job.train(in_place + Words{"2"}));
+  CHECK_THAT(succeeded(job.train(in_place + Words{"3"})).err, mentions("resuming from") && mentions("4 new tokens"));
+}
+
 TEST_CASE("the tokens of a run are not those that the cache has of another") {
   const Job job;
   job.write("rows.jsonl", R"({"text": "<a><b>"})");

@@ -2,7 +2,6 @@
 // of them. The trainer saved each after step 2 of the job.yaml beside them, one with `--lora_r 2`.
 #include "io/files.hpp"
 #include "support/catch.hpp"
-#include "trainer/checkpoints.hpp"
 #include "trainer/support.hpp"
 
 namespace fp8train::test {
@@ -37,7 +36,6 @@ TEST_CASE("the trainer's version-1 checkpoints resume and export") {
   CHECK(job.series("step") == Series{3});
   CHECK(job.series("num_tokens") == Series{44});
   CHECK(job.series("loss").at(0) == near(next));
-  CHECK_FALSE(trainer::read_saved_run(job.output() / "checkpoint-3").identity.trains_endings_apart);
 }
 
 }  // namespace
