@@ -7,6 +7,7 @@
 #include "engine/checkpoint/checkpoint.hpp"
 #include "hub/export.hpp"
 #include "hub/export_folder.hpp"
+#include "io/ascii.hpp"
 #include "io/files.hpp"
 #include "io/lock.hpp"
 #include "trainer/checkpoint_model.hpp"
@@ -66,7 +67,7 @@ int export_command(const Words& words, Console& console) {
   if (app.count("--dtype") > 0) options.dtype = dtype;
 
   std::optional<FolderLock> lock;
-  if (to.extension() == ".gguf") {
+  if (ascii::lower(to.extension().string()) == ".gguf") {
     if (dtype == DType::E4M3) fail<InputError>("--dtype: GGUF has no fp8; use q8_0, which is as small");
     check_gguf_target(to, overwrite);
     options.gguf = GgufTarget{.file = to, .quantizes = !dtype};

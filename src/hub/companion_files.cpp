@@ -242,10 +242,12 @@ void add_special_tokens(SmallFiles& files, const Tokenizer& tokenizer, const std
   if (config.contains(kDecoderKey)) config[kDecoderKey] = by_id;
   // transformers 5 has renamed the list, and 4 has an object under the new name.
   const bool is_renamed = config.value("extra_special_tokens", Json()).is_array();
-  Json& named = config[is_renamed ? "extra_special_tokens" : "additional_special_tokens"];
-  if (!named.is_array()) named = Json::array();
-  for (const std::string& token : tokens)
-    if (std::find(named.begin(), named.end(), token) == named.end()) named.push_back(token);
+  for (const char* key : {is_renamed ? "extra_special_tokens" : "additional_special_tokens", kNewTokensKey}) {
+    Json& named = config[key];
+    if (!named.is_array()) named = Json::array();
+    for (const std::string& token : tokens)
+      if (std::find(named.begin(), named.end(), token) == named.end()) named.push_back(token);
+  }
   files[std::string(kTokenizerConfigFile)] = json_file_text(config);
 }
 

@@ -41,6 +41,10 @@ SmallFiles read_companion_files(const ModelFiles& source, const ModelConfig& mod
 /// is none.
 SmallFiles companion_files_for(const ModelConfig& config, SmallFiles files, const ExportOptions& options);
 
+/// Of tokenizer_config.json: the additional_special_tokens that runs asked for, apart from those that the model came
+/// with.
+inline constexpr const char* kNewTokensKey = "fp8train_new_tokens";
+
 /// Makes `files` those of `tokenizer`, which was read from them with these additional_special_tokens.
 void add_special_tokens(SmallFiles& files, const Tokenizer& tokenizer, const std::vector<std::string>& tokens);
 

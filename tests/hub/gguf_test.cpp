@@ -72,9 +72,15 @@ class GgufSource : public ModelCopy {
     return std::get<T>(vocabulary().at(name == "chat_template" ? "tokenizer." + name : "tokenizer.ggml." + name));
   }
 
-  gguf::Metadata vocabulary() const {
+  std::string warnings() const {
+    std::string all;
+    vocabulary([&](const std::string& warning) { all += warning + '\n'; });
+    return all;
+  }
+
+  gguf::Metadata vocabulary(const gguf::Warn& warn = [](const std::string&) {}) const {
     write("tokenizer.json", tokenizer.dump());
-    return gguf::describe_vocabulary(config(), path(), [](const std::string&) {});
+    return gguf::describe_vocabulary(config(), path(), warn);
   }
 
   ModelConfig config() const { return parse_model_config(read_file(path() / kConfigFile), "config.json"); }
@@ -148,6 +154,26 @@ TEST_CASE("GGUF's tokens fill the embedding, and only those that frame a text ar
   CHECK(source.key<std::uint32_t>("eom_token_id") == 5);
 }
 
+TEST_CASE("a run's new tokens are warned of if llama.cpp knows their exact names") {
+  GgufSource source;
+  for (const char* token : {"<fim_x>", "<|call|>", "<PRE>", "[PAD]", "<eos>"}) {
+    Json& added = source.tokenizer["added_tokens"];
+    added.push_back(special_token(token, kGgufEnd + added.size()));
+  }
+  source.write("generation_config.json", R"({"eos_token_id": [35]})");
+  const auto types = source.key<std::vector<std::int32_t>>("token_type");
+  CHECK(std::vector(types.begin() + 31, types.begin() + 36) == std::vector{4, 3, 3, 3, 3});
+  CHECK(source.warnings().empty());
+
+  SmallFiles files = {{"tokenizer_config.json", read_file(source.path() / "tokenizer_config.json")}};
+  add_special_tokens(files, Tokenizer(source.path()), {"<fim_x>", "<|call|>", "<PRE>", "<eos>"});
+  source.write("tokenizer_config.json", files.at("tokenizer_config.json"));
+  const std::string warnings = source.warnings();
+  CHECK_THAT(warnings,
+             mentions(R"(end a reply at the new token "<|call|>")") && mentions(R"(hide the new token "<PRE>")"));
+  CHECK(std::ranges::count(warnings, '\n') == 2);
+}
+
 TEST_CASE("llama.cpp's pre-tokenizer is told from the pattern") {
   GgufSource source;
   CHECK(source.key<std::string>("pre") == "gpt-2");
@@ -203,8 +229,12 @@ TEST_CASE("GGUF's template has the format that the model was trained on") {
   source.set_template("{{ date_string }}");
   CHECK(source.key<std::string>("chat_template").starts_with("{%- set date_string = undefined %}"));
 
+  CHECK(source.warnings().empty());
   source.write("generation_config.json", R"({"fp8train_plain_prompts": true})");
   CHECK(source.key<std::string>("chat_template") == gguf::kPlainTemplate);
+  CHECK_THAT(source.warnings(), mentions("delete fp8train_plain_prompts"));
+  fs::remove(source.path() / "chat_template.jinja");
+  CHECK(source.warnings().empty());
 }
 
 // ---- With llama.cpp itself

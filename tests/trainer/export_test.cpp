@@ -245,6 +245,7 @@ TEST_CASE("export refuses with 2 what would lose a model or cannot be read") {
       {"--from out --to new --dtype fp8", "Conv1D"},
       {"--from out --to new --dtype q8_0", "only for GGUF"},
       {"--from out --to new.gguf --dtype fp8", "use q8_0"},
+      {"--from out --to NEW.GGUF --dtype fp8", "use q8_0"},
       {"--from out --to mine.gguf", "--overwrite"},
       {"--from out --to folder.gguf --overwrite", "is a folder"},
       {"--from out/checkpoint-9 --to new", "no such folder"},

@@ -34,14 +34,57 @@ constexpr KnownSplit kKnownSplits[] = {{"gpt-2", {text::kGpt2Pattern}},
                                        {"gpt-4o", {text::kO200kPattern}},
                                        {"tekken", {kTekkenPattern}, true}};
 
-/// Parts of the names that llama.cpp takes for control tokens in any case, with a complaint if they are not.
-constexpr std::string_view kControlNames[] = {"fim_",   "repo_name", "reponame", "file_sep",   "endoftext",
-                                              "im_end", "eot_id",    "eom_id",   "end_of_text"};
+// llama.cpp takes tokens of these names for control tokens, with a complaint if the file says otherwise.
+
+/// It also ends a reply at each of them.
+constexpr std::string_view kStopNames[] = {"<|eot_id|>",
+                                           "<|eom_id|>",
+                                           "<|im_end|>",
+                                           "<|end|>",
+                                           "<|return|>",
+                                           "<|call|>",
+                                           "<|calls|>",
+                                           "<|flush|>",
+                                           "<end_of_turn>",
+                                           "<turn|>",
+                                           "<|tool_response>",
+                                           "<|endoftext|>",
+                                           "<|end_of_text|>",
+                                           "<end_of_utterance>",
+                                           "</s>",
+                                           "<eos>",
+                                           "[EOS]",
+                                           "<EOT>",
+                                           "_<EOT>",
+                                           "[EOT]",
+                                           "[e~[",
+                                           "<｜end▁of▁sentence｜>",
+                                           "<|fim_pad|>",
+                                           "<fim-pad>",
+                                           "<fim_pad>",
+                                           "<PAD>",
+                                           "[PAD]",
+                                           "<|fim_repo|>",
+                                           "<fim-repo>",
+                                           "<|repo_name|>",
+                                           "<reponame>",
+                                           "<REPO>",
+                                           "<|file_sep|>"};
+constexpr std::string_view kInfillNames[] = {
+    "<|fim_prefix|>", "<fim-prefix>",    "<fim_prefix>",   "<|code_prefix|>", "<|prefix|>",     "<PRE>",
+    "▁<PRE>",         "<｜fim▁begin｜>", "<|fim_suffix|>", "<fim-suffix>",    "<fim_suffix>",   "<|code_suffix|>",
+    "<|suffix|>",     "<SUF>",           "▁<SUF>",         "<｜fim▁hole｜>",  "<|fim_middle|>", "<fim-middle>",
+    "<fim_middle>",   "<|code_middle|>", "<|middle|>",     "<MID>",           "▁<MID>",         "<｜fim▁end｜>"};
+
+bool is_control_name(std::string_view token) {
+  return std::ranges::count(kStopNames, token) > 0 || std::ranges::count(kInfillNames, token) > 0;
+}
 
 class VocabularyDescriber {
  public:
   VocabularyDescriber(ModelConfig config, const std::filesystem::path& folder, const Warn& warn)
       : config_(std::move(config)),
+        folder_(folder),
         warn_(warn),
         tokenizer_(folder),
         pipeline_(tokenizer_.impl()),
@@ -58,9 +101,10 @@ class VocabularyDescriber {
     describe_stops(stops);
     describe_start();
     describe_tokens(stops);
+    check_new_tokens(stops);
     pipeline_.alphabet.by_character() ? describe_characters() : describe_bytes();
     describe_stripping();
-    if (format_.plain) keys_["tokenizer.chat_template"] = std::string(kPlainTemplate);
+    if (format_.plain) describe_plain_prompts();
     if (chat_) keys_["tokenizer.chat_template"] = chat_->source;
     if (chat_ && chat_->tool_source) keys_["tokenizer.chat_template.tool_use"] = *chat_->tool_source;
     return std::move(keys_);
@@ -116,13 +160,13 @@ class VocabularyDescriber {
   /// An added token is printed, as it is here, unless it only frames a text.
   TokenType type_of_added(TokenId id, const std::vector<TokenId>& stops) const {
     const std::string& spelling = spellings_[id];
-    const auto has = [&](std::string_view part) { return spelling.find(part) != std::string::npos; };
     const auto is_it = [&](const auto& named) { return named.second == spelling; };
     if (std::ranges::count(stops, id) > 0 || std::ranges::any_of(pipeline_.named_tokens, is_it) ||
-        std::ranges::any_of(kControlNames, has))
+        is_control_name(spelling))
       return Control;
     // Such as Gemma's runs of spaces, to which merges lead. As an added token it would print its markers.
-    const bool holds_spaces = pipeline_.alphabet.by_character() && has(text::kSpaceMarker);
+    const bool holds_spaces =
+        pipeline_.alphabet.by_character() && spelling.find(text::kSpaceMarker) != std::string::npos;
     return holds_spaces && !tokenizer_.is_special(id) ? Normal : UserDefined;
   }
 
@@ -142,6 +186,32 @@ class VocabularyDescriber {
     }
     set("tokens", std::move(tokens));
     set("token_type", std::move(types));
+  }
+
+  /// Only of those that a run added. Published tokenizers have many such names, and mean what llama.cpp does by them.
+  void check_new_tokens(const std::vector<TokenId>& stops) const {
+    const std::filesystem::path file = folder_ / kTokenizerConfigFile;
+    if (!is_file(file)) return;
+    const Json asked_for = read_json(file).value(kNewTokensKey, Json::array());
+    for (const text::AddedToken& token : added_) {
+      const Json name = token.content;
+      if (!is_control_name(token.content) || std::ranges::count(stops, token.id) > 0 ||
+          std::find(asked_for.begin(), asked_for.end(), name) == asked_for.end())
+        continue;
+      warn_(fmt::format(
+          "llama.cpp will {} the new token {} because of its name, and generate does not; if the model is to write it, "
+          "train with another name in additional_special_tokens",
+          std::ranges::count(kStopNames, token.content) > 0 ? "end a reply at" : "hide", fp8train::describe(name)));
+    }
+  }
+
+  void describe_plain_prompts() {
+    keys_["tokenizer.chat_template"] = std::string(kPlainTemplate);
+    if (ChatTemplate::find(folder_, tokenizer_))
+      warn_(fmt::format(
+          "the model was trained on plain prompts, so a template that adds nothing replaces its chat template; to keep "
+          "that, delete fp8train_plain_prompts from the model's {} and export again",
+          kGenerationConfigFile));
   }
 
   std::vector<text::Merge> merges() const {
@@ -230,6 +300,7 @@ class VocabularyDescriber {
   }
 
   ModelConfig config_;
+  std::filesystem::path folder_;
   const Warn& warn_;
   Tokenizer tokenizer_;
   const text::Pipeline& pipeline_;
