@@ -18,7 +18,7 @@ function owns(name, headers,    count, names, i) {
 # The public headers include each other as they need, and an example may include any of them.
 function layer_of(path, includer) {
   if (path in owner && includer !~ /^(public|example)$/) return owner[path]
-  if (path ~ /^kernels\/common\//) return "common"
+  if (path ~ /^kernels\/common\/|data\/row_limit\.hpp$/) return "common"
   if (path ~ /^(include|fp8train)\//) return "public"
   if (path ~ /^apps\/arrow\//) return "arrow"
   if (path ~ /^apps\/fp8train\//) return "program"
@@ -32,7 +32,7 @@ function layer_of(path, includer) {
 
 BEGIN {
   layer("common")
-  layer("arrow")
+  layer("arrow", "common")
   layer("public")
   layer("example", "public")
   layer("core", "common")

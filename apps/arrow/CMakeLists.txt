@@ -1,6 +1,6 @@
 # Not an internal target: it links nothing of the library's, and ASan cannot work within its limit on memory.
 add_executable(fp8train_arrow json_row.cpp main.cpp)
-target_include_directories(fp8train_arrow PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(fp8train_arrow PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(fp8train_arrow SYSTEM PRIVATE ${FP8TRAIN_ARROW_HEADERS})
 target_compile_options(fp8train_arrow PRIVATE -O2 ${FP8TRAIN_WARNINGS} $<$<BOOL:${FP8TRAIN_WERROR}>:-Werror>)
 target_link_libraries(fp8train_arrow PRIVATE ${FP8TRAIN_PARQUET_LIBRARY} ${FP8TRAIN_ARROW_LIBRARY})

@@ -15,11 +15,10 @@
 #include <string_view>
 #include <utility>
 
+#include "data/row_limit.hpp"
+
 namespace fp8train::arrow_reader {
 namespace {
-
-/// As data::kMaxRowBytes.
-constexpr std::size_t kMaxRowMiB = 64;
 
 class RowWriter {
  public:
@@ -72,8 +71,8 @@ class RowWriter {
 
  private:
   void append(std::string_view text) {
-    if (text_.size() + text.size() > kMaxRowMiB << 20)
-      throw Refusal("the row has more than " + std::to_string(kMaxRowMiB) + " MiB; divide or remove it");
+    if (text_.size() + text.size() > data::kMaxRowBytes)
+      throw Refusal("the row has more than " + std::to_string(data::kMaxRowBytes >> 20) + " MiB; divide or remove it");
     text_ += text;
   }
 

@@ -36,9 +36,10 @@ constexpr std::uint32_t kMaxFooterMiB = 128;
 constexpr std::int64_t kRowsInBatch = 64;
 constexpr std::int64_t kReadBufferBytes = 1 << 16;
 
-/// Run lengths let a few bytes stand for any number of rows. The ratio is about gzip's highest.
-constexpr std::int64_t kMaxExpansion = 1000;
-constexpr std::int64_t kAlwaysAllowedBytes = 256 << 20;
+/// Run lengths let a few bytes stand for any number of rows. Real data comes near the ratio only if short rows share a
+/// long value, such as a system prompt.
+constexpr std::int64_t kMaxExpansion = 10'000;
+constexpr std::int64_t kAlwaysAllowedBytes = std::int64_t{4} << 30;
 constexpr std::int64_t kShortestRowBytes = R"({"text":"a"})"sv.size();
 
 constexpr std::string_view kParquetMagic = "PAR1";
@@ -93,7 +94,7 @@ class Table {
   void require_modest_expansion(std::int64_t count, std::int64_t bytes_each = 1) const {
     if (count > (kAlwaysAllowedBytes + kMaxExpansion * size_) / bytes_each)
       throw Refusal("the file expands to more than " + std::to_string(kMaxExpansion) +
-                    " times its size; if its rows are meant to repeat, use train_file_weights");
+                    " times its size; if you trust it, write it again as JSON Lines");
   }
 
   void print_batch(const arrow::RecordBatch& batch) {

@@ -295,10 +295,13 @@ void write_token_file(const fs::path& path, std::span<const fs::path> files, std
   }
   if (stats.counts.used == 0) {
     for (const std::string& warning : warnings) options.on_warning(warning);  // They may hold the reason.
+    const std::string names = fmt::format("{}", fmt::join(std::vector<std::string>(files.begin(), files.end()), ", "));
+    if (stats.counts.read == 0 && warnings.empty())
+      fail<InputError>("{}: there are no rows, and so no supervised tokens", names);
     fail<InputError>(
         "{}: no example has a supervised token after its first and within max_length ({} read, max_length {}); "
         "raise max_length, or check the labels and roles",
-        fmt::join(std::vector<std::string>(files.begin(), files.end()), ", "), stats.counts.read, options.max_length);
+        names, stats.counts.read, options.max_length);
   }
   writer.commit(stats, warnings);
 }

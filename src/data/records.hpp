@@ -12,14 +12,12 @@
 #include <variant>
 #include <vector>
 
+#include "data/row_limit.hpp"
 #include "io/byte_stream.hpp"
 #include "io/encoding.hpp"
 #include "io/files.hpp"
 
 namespace fp8train::data {
-
-/// The most text that one row may have.
-inline constexpr std::size_t kMaxRowBytes = std::size_t{64} << 20;
 
 /// A file's text, a little at a time, whatever its compression and encoding. It is UTF-8, and its lines end in LF.
 class TextStream {

@@ -40,6 +40,14 @@ TEST_CASE("an empty shard and streams that were joined are read") {
   const std::vector files = {arrow_fixture("empty.parquet"), arrow_fixture("rows.parquet")};
   CHECK(load_dataset(files, data_options()).counts.used == 5);
   CHECK(load(arrow_bytes("stream.arrow") + arrow_bytes("views.arrow")).counts.used == 10);
+  CHECK_THAT(arrow_refusal(arrow_bytes("empty.parquet")), mentions("there are no rows"));
+}
+
+TEST_CASE("rows may share a value that makes them thousands of times as large as their file") {
+  data::ArrowRecords records(arrow_fixture("shared.parquet"));
+  int rows = 0;
+  while (records.next()) ++rows;
+  CHECK(rows == 17'000);
 }
 
 TEST_CASE("a bad row of a Parquet file is named by its number") {
@@ -69,7 +77,7 @@ TEST_CASE("a Parquet or Arrow file that asks for too much is refused") {
   parquet.at(parquet.size() - 5) = '\x7F';
   CHECK_THAT(arrow_refusal(parquet), mentions("footer has more than 128 MiB"));
 
-  CHECK_THAT(arrow_refusal(arrow_bytes("endless.arrow")), mentions("expands to more than 1000 times its size"));
+  CHECK_THAT(arrow_refusal(arrow_bytes("endless.arrow")), mentions("expands to more than 10000 times its size"));
 
   // A compressed buffer starts with the size that it unpacks to.
   std::string packed = arrow_bytes("large.arrow");

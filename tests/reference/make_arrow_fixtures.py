@@ -90,6 +90,11 @@ def write_types():
     }), pa.ipc.new_stream)
 
 
+def write_shared():
+    system = pa.DictionaryArray.from_arrays([0] * 17_000, ["s" * 17_000])
+    write_parquet("shared.parquet", pa.table({"system": system}), compression="brotli")
+
+
 def write_refused():
     write_parquet("image.parquet", table_of([{"text": "a"}, {"text": "b", "image": {"bytes": b"\x89PNG"}}]))
     write_parquet("long.parquet", pa.table({"text": ["a", "b" * (65 << 20)]}), compression="brotli")
@@ -101,4 +106,5 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     write_rows()
     write_types()
+    write_shared()
     write_refused()
