@@ -114,9 +114,22 @@ void answer_file(const AskingCommand& command, const std::filesystem::path& file
   if (counts.compared > 0)
     console.on_info(fmt::format("exact matches: {} of {} ({:.1f}%)", counts.matches, counts.compared,
                                 100.0 * static_cast<double>(counts.matches) / static_cast<double>(counts.compared)));
+  if (counts.compared == 0 && counts.answered > 0)
+    console.on_info(
+        "no reply was compared, since no row ends in an answer that is text; --completion-column and --prompt-column "
+        "can name the keys");
   if (counts.failed > 0)
     fail<InputError>("{} of {} could not be asked; each has an 'error' that says why", counts.failed,
                      trainer::counted(printed, "row"));
+}
+
+/// Linux's terminals drop what is typed into a line beyond this.
+constexpr std::size_t kTerminalLineBytes = 4095;
+
+/// Ctrl-C has the terminal discard the line, and so starts a new one.
+void wait_at_prompt() {
+  std::cerr << "> ";
+  while (!wait_for_input()) std::cerr << "\n> ";
 }
 
 }  // namespace
@@ -130,7 +143,7 @@ int generate_command(const Words& words, Console& console) {
   trainer::RowsRequest request;
   CLI::Option* one = command.add_option("--prompt", prompt, "The user's message, or the text to continue");
   CLI::Option* many = add_field(command, "--input", field::path_as_written(file),
-                                "Rows as in training, or a prompt on each line; - is standard input");
+                                "One file of rows as in training, or of a prompt on each line; - is standard input");
   one->type_name("")->excludes(many);
   const auto add_row_option = [&](const std::string& name, const config::Field& value, const std::string& help) {
     add_field(command, name, value, help)->needs(many);
@@ -158,13 +171,22 @@ int chat_command(const Words& words, Console& console) {
   if (!model.chats()) console.on_info("without a chat template, each line is continued by itself");
   trainer::Dialogue dialogue(model, command.system, command.options, console);
   const bool is_typed = isatty(STDIN_FILENO) != 0;
-  if (is_typed) console.on_info("Ctrl-C ends a reply, and Ctrl-D the conversation");
-  catch_interrupts();
+  if (is_typed) {
+    catch_interrupts();
+    console.on_info("Ctrl-C ends a reply, and Ctrl-D the conversation");
+  }
 
   std::int64_t unanswered = 0;
   for (std::string line;;) {
-    if (is_typed) std::cerr << "> ";
+    if (is_typed) wait_at_prompt();
     if (!std::getline(std::cin, line)) break;
+    if (is_typed && line.size() == kTerminalLineBytes) {
+      console.on_warning(
+          fmt::format("the terminal cuts a line at {} bytes, so this one is not asked; pipe it in, or use 'fp8train "
+                      "generate --prompt'",
+                      kTerminalLineBytes));
+      continue;
+    }
     if (line.ends_with('\r')) line.pop_back();
     if (ascii::trim(line).empty()) continue;
     take_interrupt();  // One at the prompt has only cleared the line.

@@ -1,5 +1,6 @@
 #include "apps/fp8train/signals.hpp"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -62,5 +63,10 @@ void catch_interrupts() {
 }
 
 bool take_interrupt() { return was_interrupted.exchange(false); }
+
+bool wait_for_input() {
+  pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
+  return poll(&input, 1, -1) >= 0 || errno != EINTR;  // Unlike a read, it is not restarted.
+}
 
 }  // namespace fp8train::cli

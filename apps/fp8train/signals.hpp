@@ -18,5 +18,7 @@ bool stop_requested();
 void catch_interrupts();
 /// Whether there was one since the last call.
 bool take_interrupt();
+/// Until standard input can be read. Returns false if a signal came first.
+bool wait_for_input();
 
 }  // namespace fp8train::cli

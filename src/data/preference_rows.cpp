@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "data/question.hpp"
 #include "data/row_encoder.hpp"
 #include "io/ascii.hpp"
 
@@ -43,8 +44,9 @@ void extract_prompt(const Row& row, OrderedJson& fields) {
   OrderedJson& chosen = field_of(fields, kSides[0]);
   OrderedJson& rejected = field_of(fields, kSides[1]);
   if (spells_list(chosen) && spells_list(rejected)) {
-    chosen = *row.list(kSides[0]);
-    rejected = *row.list(kSides[1]);
+    const Row sides = row.part(fields, "");
+    chosen = *sides.list(kSides[0]);
+    rejected = *sides.list(kSides[1]);
   }
   OrderedJson prompt;
   if (chosen.is_array() && rejected.is_array() && !chosen.empty() && !rejected.empty()) {
@@ -82,33 +84,70 @@ std::string_view prompt_key_of(const Row& row, std::string_view named) {
   return key == kPromptKeys.end() ? std::string_view() : *key;
 }
 
+/// A row in which the prompt and each side are a prompt and its completion.
+class PreferenceRow {
+ public:
+  /// `fields` are those of `original`, which must outlive this.
+  PreferenceRow(const Row& original, OrderedJson fields, std::string_view prompt_column)
+      : original_(original),
+        fields_(std::move(fields)),
+        prompt_(separate_prompt(original, fields_, prompt_column)),
+        row_(original.part(fields_, "")) {}
+  PreferenceRow(const PreferenceRow&) = delete;
+  PreferenceRow& operator=(const PreferenceRow&) = delete;
+
+  EncodedRow encode(std::string_view side, RowEncoder& encoder) const {
+    const bool is_chat = is_conversation(row_, {prompt_, kSides[0]}) || is_conversation(row_, {prompt_, kSides[1]});
+    const auto as = is_request() ? encode_instruction_row : is_chat ? encode_chat_row : encode_completion_row;
+    return as(row_, {prompt_, side}, encoder);
+  }
+
+  Question ask(RowEncoder& encoder) const {
+    return (is_request() ? ask_instruction_row : ask_chat_row)(row_, {prompt_, kSides[0]}, encoder);
+  }
+
+  /// Without the sides, and copies of the chosen one.
+  std::vector<std::string> unread_keys() const {
+    std::vector<std::string> keys = row_.unread_keys();
+    std::erase_if(keys, [&](const std::string& key) {
+      return ascii::lower(key) == kSides[1] || *row_.peek(key) == *original_.peek(kSides[0]);
+    });
+    return keys;
+  }
+
+ private:
+  /// Returns the prompt's key.
+  static std::string_view separate_prompt(const Row& original, OrderedJson& fields, std::string_view named) {
+    for (const std::string_view side : kSides) {
+      if (OrderedJson& answer = field_of(fields, side); answer.is_object()) answer = OrderedJson::array({answer});
+    }
+    if (const std::string_view key = prompt_key_of(original, named); !key.empty()) return key;
+    extract_prompt(original, fields);
+    return kPromptKeys[0];
+  }
+
+  bool is_request() const {
+    return std::find(kPromptKeys.end() - kRequestKeys, kPromptKeys.end(), prompt_) != kPromptKeys.end() &&
+           !row_.has_list(prompt_) && !row_.has_list(kSides[0]) && !row_.has_list(kSides[1]);
+  }
+
+  const Row& original_;
+  OrderedJson fields_;
+  std::string_view prompt_;
+  Row row_;
+};
+
 }  // namespace
 
-EncodedRow encode_preference_row(const Row& original, RowEncoder& encoder) {
-  refuse_media(original);
-  if (!original.has(kSides[0]) || !original.has(kSides[1]))
-    original.reject(
-        fmt::format("the row's keys are {}, but task dpo needs {}", original.describe_keys(), encoder.needed_keys()));
+EncodedRow encode_preference_row(const Row& row, RowEncoder& encoder) {
+  refuse_media(row);
+  if (!row.has(kSides[0]) || !row.has(kSides[1]))
+    row.reject(fmt::format("the row's keys are {}, but task dpo needs {}", row.describe_keys(), encoder.needed_keys()));
 
-  OrderedJson fields = original.json();
-  for (const std::string_view side : kSides) {
-    if (OrderedJson& answer = field_of(fields, side); answer.is_object()) answer = OrderedJson::array({answer});
-  }
-  std::string_view prompt = prompt_key_of(original, encoder.options().prompt_column);
-  if (prompt.empty()) {
-    extract_prompt(original, fields);
-    prompt = kPromptKeys[0];
-  }
-  const Row row = original.part(fields, "");
-
-  const bool is_chat = is_conversation(row, {prompt, kSides[0]}) || is_conversation(row, {prompt, kSides[1]});
-  const bool is_request = std::find(kPromptKeys.end() - kRequestKeys, kPromptKeys.end(), prompt) != kPromptKeys.end() &&
-                          !row.has_list(prompt) && !row.has_list(kSides[0]) && !row.has_list(kSides[1]);
-  const auto encode = is_request ? encode_instruction_row : is_chat ? encode_chat_row : encode_completion_row;
-
+  const PreferenceRow sides(row, row.json(), encoder.options().prompt_column);
   EncodedRow pair;
   for (const std::string_view side : kSides) {
-    EncodedRow encoded = encode(row, {prompt, side}, encoder);
+    EncodedRow encoded = sides.encode(side, encoder);
     if (encoded.examples.size() != 1)
       row.reject(fmt::format(
           "the chat template leaves out reasoning within '{}', so its turns are not one sequence; move all but the "
@@ -117,10 +156,18 @@ EncodedRow encode_preference_row(const Row& original, RowEncoder& encoder) {
     pair.examples.push_back(std::move(encoded.examples.front()));
     for (auto& [warning, names] : encoded.warnings) pair.warnings[warning].merge(names);
   }
-  for (std::string& key : row.unread_keys()) {
-    if (*row.peek(key) != *original.peek(kSides[0])) pair.warnings[RowWarning::kUnusedKey].insert(std::move(key));
-  }
+  for (std::string& key : sides.unread_keys()) pair.warnings[RowWarning::kUnusedKey].insert(std::move(key));
   return pair;
+}
+
+Question ask_preference_row(const Row& row, RowEncoder& encoder) {
+  OrderedJson fields = row.json();
+  // What a lone side shares with itself is all but its last answer.
+  if (!row.has_items(kSides[1])) field_of(fields, kSides[1]) = *row.peek(kSides[0]);
+  const PreferenceRow sides(row, std::move(fields), encoder.options().prompt_column);
+  Question question = sides.ask(encoder);
+  question.unused_keys = sides.unread_keys();
+  return question;
 }
 
 }  // namespace fp8train::data

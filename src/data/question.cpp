@@ -11,23 +11,28 @@
 namespace fp8train::data {
 namespace {
 
-/// The answer of a preference row. Without a prompt it is the entire conversation.
 constexpr std::string_view kPreferredKey = "chosen";
 
 /// Those of training, or else the one that the options name.
 std::vector<RowFormat> formats_to_ask(const DatasetOptions& options) {
-  const RowFormat preference{.keys = {kPreferredKey}, .ask = ask_chat_row, .is_list = true};
   if (const std::optional<FormatKeys> named = named_columns(options)) return {{.keys = *named, .ask = ask_chat_row}};
-  std::vector<RowFormat> formats(row_formats().begin(), row_formats().end());
-  formats.push_back(preference);
-  return formats;
+  return {row_formats().begin(), row_formats().end()};
+}
+
+/// A row with any one of them can be asked.
+std::vector<std::string_view> keys_to_ask(const DatasetOptions& options) {
+  std::vector<std::string_view> keys;
+  for (const RowFormat& format : formats_to_ask(options))
+    if (std::ranges::count(keys, format.keys.first) == 0) keys.push_back(format.keys.first);
+  if (!named_columns(options)) keys.push_back(kPreferredKey);
+  return keys;
 }
 
 /// Higher for a better fit, and 0 for none. A row with its answer is read as in training.
 int fit_of(const Row& row, const RowFormat& format) {
   const auto [asked, answered] = format.keys;
   if (!row.is_filled(asked)) return !format.is_list && row.has(asked) ? 1 : 0;
-  const bool is_complete = answered.empty() ? format.is_list && asked != kPreferredKey : row.has(answered);
+  const bool is_complete = answered.empty() ? format.is_list : row.has(answered);
   return is_complete ? 3 : 2;
 }
 
@@ -35,13 +40,17 @@ Question ask_by_format(const Row& row, RowEncoder& encoder) {
   refuse_media(row);
   const std::vector<RowFormat> formats = formats_to_ask(encoder.options());
   const RowFormat& format = *std::ranges::max_element(formats, {}, [&](const RowFormat& f) { return fit_of(row, f); });
-  if (fit_of(row, format) == 0)
+  const bool fits = fit_of(row, format) > 0;
+  const bool lacks_answer = !fits || (!format.keys.second.empty() && !row.has(format.keys.second));
+  if (encoder.options().completion_column.empty() && row.has_items(kPreferredKey) &&
+      (lacks_answer || row.has_items("rejected")))
+    return ask_preference_row(row, encoder);
+  if (!fits)
     row.reject(
         fmt::format("the row's keys are {}, but it needs {}", row.describe_keys(), question_keys(encoder.options())));
-  FormatKeys keys = format.keys;
-  if (!keys.second.empty() && !row.has(keys.second) && encoder.options().completion_column.empty())
-    keys.second = kPreferredKey;
-  return format.ask(row, keys, encoder);
+  Question question = format.ask(row, format.keys, encoder);
+  question.unused_keys = row.unread_keys();
+  return question;
 }
 
 std::string_view without_reasoning(std::string_view text) {
@@ -76,16 +85,13 @@ Question read_question(Record record, std::string_view file, RowEncoder& encoder
 }
 
 bool has_question_column(std::span<const std::string> names, const DatasetOptions& options) {
-  return std::ranges::any_of(formats_to_ask(options), [&](const RowFormat& format) {
-    return std::ranges::count(names, ascii::lower(format.keys.first), ascii::lower) > 0;
+  return std::ranges::any_of(keys_to_ask(options), [&](std::string_view key) {
+    return std::ranges::count(names, ascii::lower(key), ascii::lower) > 0;
   });
 }
 
 std::string question_keys(const DatasetOptions& options) {
-  std::vector<std::string_view> keys;
-  for (const RowFormat& format : formats_to_ask(options))
-    if (std::ranges::count(keys, format.keys.first) == 0) keys.push_back(format.keys.first);
-  return fmt::format("'{}'; for another name, pass --prompt-column", fmt::join(keys, "' or '"));
+  return fmt::format("'{}'; for another name, pass --prompt-column", fmt::join(keys_to_ask(options), "' or '"));
 }
 
 OrderedJson json_of(const Record& record, std::string_view file) {

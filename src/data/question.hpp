@@ -19,6 +19,7 @@ struct Question {
   std::shared_ptr<const OrderedJson> variables;  ///< Likewise.
   std::vector<TokenId> ids;                      ///< Of a row of tokens, which has no messages.
   std::optional<std::string> answer;             ///< If the row ends in one that is text.
+  std::vector<std::string> unused_keys;          ///< Of the row: neither asked nor the answer.
 
   void add_message(std::string_view role, std::string_view content);
   /// Puts a system message first, unless the text is empty or there is one.
@@ -48,5 +49,8 @@ Question ask_token_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 Question ask_text_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 Question ask_chat_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
 Question ask_instruction_row(const Row& row, FormatKeys keys, RowEncoder& encoder);
+
+/// The prompt as DPO finds it, with `chosen` for the answer. The row needs no `rejected`.
+Question ask_preference_row(const Row& row, RowEncoder& encoder);
 
 }  // namespace fp8train::data

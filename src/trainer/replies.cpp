@@ -5,9 +5,11 @@
 #include <exception>
 #include <fstream>
 #include <iostream>
+#include <set>
 #include <utility>
 
 #include "core/check.hpp"
+#include "io/ascii.hpp"
 #include "io/files.hpp"
 #include "io/temporary_folder.hpp"
 #include "kernels/common/random.hpp"
@@ -15,6 +17,10 @@
 
 namespace fp8train::trainer {
 namespace {
+
+constexpr const char* kReplyKey = "reply";
+constexpr const char* kErrorKey = "error";
+constexpr std::int64_t kMostFailuresShown = 5;
 
 void copy_stream(std::istream& in, const std::string& name, const std::filesystem::path& to) {
   AtomicFile copy(to);
@@ -52,13 +58,13 @@ class RowAnswerer {
     PendingRow& row = rows_.emplace_back();
     try {
       if (OrderedJson json = data::json_of(record, file_); json.is_object()) row.json = std::move(json);
+      note_keys(row.json);
       ask(std::move(record), row);
     } catch (const InputError& error) {
-      observer_.on_warning(error.what());
-      row.json["reply"] = nullptr;
-      row.json["error"] = error.what();
+      if (++counts_.failed <= kMostFailuresShown) observer_.on_warning(error.what());
+      set(row.json, kReplyKey, nullptr);
+      set(row.json, kErrorKey, error.what());
       row.is_done = true;
-      ++counts_.failed;
     }
     ++index_;
     hand_on();
@@ -69,6 +75,22 @@ class RowAnswerer {
     hand_on();
   }
 
+  /// Call it once all rows are added.
+  void warn_of_rows() const {
+    for (const std::string& warning : warnings_.warnings(file_)) observer_.on_warning(warning);
+    if (counts_.failed > kMostFailuresShown)
+      observer_.on_warning(
+          fmt::format("{} could not be asked", counted(counts_.failed - kMostFailuresShown, "more row")));
+  }
+
+  void require_named_columns() const {
+    for (const auto& [option, key] :
+         {std::pair{"--prompt-column", options_.prompt_column}, {"--completion-column", options_.completion_column}}) {
+      if (index_ > 0 && !key.empty() && !named_keys_seen_.contains(ascii::lower(key)))
+        fail<InputError>("{}: no row of {} has the key '{}'; check its spelling", option, file_, key);
+    }
+  }
+
  private:
   struct PendingRow {
     OrderedJson json = OrderedJson::object();
@@ -77,11 +99,31 @@ class RowAnswerer {
     bool is_done = false;
   };
 
+  void note_keys(OrderedJson& row) {
+    for (const auto& field : row.items()) {
+      std::string key = ascii::lower(field.key());
+      if (key == ascii::lower(options_.prompt_column) || key == ascii::lower(options_.completion_column))
+        named_keys_seen_.insert(std::move(key));
+    }
+    // Beside a null reply it is an earlier run's, and otherwise the data's own.
+    if (row.contains(kReplyKey) && row[kReplyKey].is_null()) row.erase(kErrorKey);
+  }
+
+  void set(OrderedJson& row, const char* key, OrderedJson value) {
+    if (!row[key].is_null() && replaced_keys_.insert(key).second)
+      observer_.on_warning(
+          fmt::format("{} has a key '{}' of its own, which the output replaces; rename it to keep it", file_, key));
+    row[key] = std::move(value);
+  }
+
   void ask(data::Record record, PendingRow& row) {
     const data::RowPlace place{.file = file_, .line = record.line};
     data::Question question = data::read_question(std::move(record), file_, encoder_);
     question.add_default_system(request_.system);
     row.answer = question.answer;
+    std::set<std::string> unused(question.unused_keys.begin(), question.unused_keys.end());
+    std::erase_if(unused, [&](const std::string& key) { return key == kReplyKey || !row.json.contains(key); });
+    if (!unused.empty()) warnings_.add({{data::RowWarning::kUnusedKey, std::move(unused)}}, place.line);
     place.with_place([&] {
       generator_.add(model_.request(
           model_.encode(question), with_own_seed(request_.options, index_),
@@ -91,7 +133,7 @@ class RowAnswerer {
   }
 
   void finish(PendingRow& row, const Generation& generation) {
-    row.json["reply"] = row.reply;
+    set(row.json, kReplyKey, row.reply);
     row.is_done = true;
     ++counts_.answered;
     counts_.tokens += std::ssize(generation.tokens);
@@ -114,6 +156,9 @@ class RowAnswerer {
   Generator generator_;
   std::uint64_t index_ = 0;
   ReplyCounts counts_;
+  data::RowWarningCounter warnings_;
+  std::set<std::string> named_keys_seen_;  ///< In lower case.
+  std::set<std::string> replaced_keys_;
 };
 
 }  // namespace
@@ -167,7 +212,9 @@ ReplyCounts answer_rows(ServedModel& model, RowSource& rows, const RowsRequest& 
     while (answerer.generator().is_full()) answerer.step();
   }
   while (!answerer.generator().is_idle()) answerer.step();
+  answerer.warn_of_rows();
   if (fault) std::rethrow_exception(fault);
+  answerer.require_named_columns();
   return answerer.counts();
 }
 

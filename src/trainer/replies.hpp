@@ -50,7 +50,8 @@ struct ReplyCounts {
   std::int64_t matches = 0;
 };
 
-/// Warns of each row that cannot be asked. A fault of the file is thrown once the rows before it are answered.
+/// Warns of unused keys, and of the first rows that cannot be asked. A fault of the file is thrown once the rows before
+/// it are answered, and a named column that no row has at the end.
 ReplyCounts answer_rows(ServedModel& model, RowSource& rows, const RowsRequest& request, Observer& observer);
 
 /// A conversation. A model that is asked in plain text gets each message alone.

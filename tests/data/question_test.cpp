@@ -44,6 +44,26 @@ TEST_CASE("a row of each format is asked without its last answer") {
         "system:s|user:p|assistant:b|user:q\n\ni => 4.50");
 }
 
+TEST_CASE("a preference row is asked what DPO takes for its prompt") {
+  const std::string turns = R"("conversations": [{"from": "human", "value": "q"}])";
+  for (const std::string& row : std::vector<std::string>{
+           R"({"input": "q", "chosen": "a", "rejected": "b"})", R"({"question": "q", "chosen": "a"})",
+           "{" + turns + R"(, "chosen": {"from": "gpt", "value": "a"}, "rejected": {"from": "gpt", "value": "b"}})",
+           R"({"chosen": "[{\"role\": \"user\", \"content\": \"q\"}, {\"role\": \"ai\", \"content\": \"a\"}]"})"}) {
+    CAPTURE(row);
+    CHECK(asked(row) == "user:q => a");
+    CHECK(question_of(row).unused_keys.empty());
+  }
+  CHECK(asked(R"({"chosen": "\n\nHuman: q\n\nAssistant: a", "rejected": "\n\nHuman: q\n\nAssistant: b"})") ==
+        "user:\n\nHuman: q\n\nAssistant: =>  a");
+}
+
+TEST_CASE("a question lists the keys that it does not use") {
+  using Keys = std::vector<std::string>;
+  CHECK(question_of(R"({"question": "q", "choices": ["a"], "answer": 0, "note": ""})").unused_keys == Keys{"choices"});
+  CHECK(question_of(R"({"prompt": "q", "chosen": "a", "rejected": "b", "score": 1})").unused_keys == Keys{"score"});
+}
+
 TEST_CASE("a row needs no answer to be asked") {
   for (const std::string row : {R"({"messages": [{"role": "user", "content": "q"}]})", R"({"prompt": "q"})",
                                 R"({"prompt": "q", "completion": ""})", R"({"instruction": "q", "output": null})",

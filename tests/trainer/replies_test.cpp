@@ -3,6 +3,10 @@
 
 #include <fmt/format.h>
 
+#include <sys/stat.h>
+#include <csignal>
+#include <fstream>
+
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "trainer/process.hpp"
@@ -74,6 +78,52 @@ TEST_CASE("generate answers the rows of a file in order, and counts exact matche
   CHECK_THAT(cut.err, mentions("standard input:1: invalid JSON"));
 }
 
+TEST_CASE("generate says what it does not use, compare or keep of a file") {
+  const Job job;
+  succeeded(job.train(split("--max_steps 1")));
+  const auto answer = [&](const std::string& rows, const std::string& words = "") {
+    job.write("ask.jsonl", rows);
+    return job.run(split("generate --model out --input ask.jsonl --max-new-tokens 1 " + words));
+  };
+  std::string rows;
+  for (int row = 0; row < 9; ++row)
+    rows += R"({"prompt": "a", "gold": "b", "reply": "old"})"
+            "\n";
+  CHECK_THAT(succeeded(answer(rows)).err, mentions(R"(ask.jsonl:1: these keys are not used: "gold" (9 rows))") &&
+                                              mentions("no reply was compared") &&
+                                              mentions("a key 'reply' of its own"));
+  CHECK_THAT(succeeded(answer(rows, "--completion-column Gold")).err,
+             mentions("exact matches") && !mentions("not used"));
+
+  const Outcome misspelt = answer(rows, "--completion-column god");
+  CHECK(misspelt.status == 2);
+  CHECK_THAT(misspelt.err, mentions("--completion-column: no row of ask.jsonl has the key 'god'"));
+  CHECK_THAT(answer(rows, "--prompt-column ask").err, mentions("ask.jsonl:5:") && !mentions("ask.jsonl:6:") &&
+                                                          mentions("4 more rows") && mentions("the key 'ask'"));
+
+  const Outcome again = succeeded(answer(R"({"prompt": "a", "reply": null, "error": "old"})"));
+  CHECK_THAT(again.out + again.err, !mentions("error") && !mentions("of its own"));
+  CHECK_THAT(succeeded(answer(R"({"prompt": "a", "error": "mine"})")).out, mentions("mine"));
+}
+
+TEST_CASE("SIGINT ends a chat that waits on a pipe") {
+  const Job job;
+  succeeded(job.train(split("--max_steps 1")));
+  for (const char* name : {"in", "replies"}) REQUIRE(mkfifo((job.path() / name).c_str(), S_IRWXU) == 0);
+  Process chat(job,
+               {"-c", fmt::format("exec env --default-signal=INT '{}' chat --model out --max-new-tokens 1 <in >replies",
+                                  FP8TRAIN_PROGRAM)},
+               {.program = "sh"});
+  std::ofstream messages(job.path() / "in");
+  std::ifstream replies(job.path() / "replies");
+  messages << "a\n" << std::flush;
+  std::string reply;
+  REQUIRE(std::getline(replies, reply));
+  REQUIRE(chat.signal(0, SIGINT));
+  messages.close();
+  CHECK(chat.wait().status == 128 + SIGINT);
+}
+
 TEST_CASE("each row is sampled with a seed of its own, whatever the batch") {
   const Job job;
   succeeded(job.train(split("--max_steps 1")));
@@ -136,6 +186,9 @@ TEST_CASE("a checkpoint runs as its export does, and is left as it was") {
     CHECK(direct.out != succeeded(job.run(split(command + "base"))).out);
     if (command.starts_with("generate")) CHECK_THAT(direct.err, mentions("as the model was trained"));
   }
+  job.write("chats.jsonl", R"({"question": "where?", "answer": "pwd"})");
+  CHECK_THAT(succeeded(job.run(split("eval --validation_file chats.jsonl --model_name_or_path out/checkpoint-2"))).err,
+             mentions("chat template: that of ") && mentions("checkpoint-2"));
   CHECK(contents(job.output()) == before);
   CHECK(contents(temporary.path()).empty());
 }
