@@ -40,13 +40,20 @@ constexpr std::array<std::string_view, 4> kWordInFolder = {"**/{0}/**", "**/{0}{
                                                            "**/*{1}{0}{1}*/**"};
 constexpr std::array<std::string_view, 2> kWordInFile = {"**/{0}{1}*", "**/*{1}{0}{1}*"};
 
-Splits splits_by_word(std::span<const std::string_view> forms) {
+std::string in_any_case(std::string_view word) {
+  std::string pattern;
+  for (const char letter : word) pattern += {'[', letter, static_cast<char>(letter - 'a' + 'A'), ']'};
+  return pattern;
+}
+
+Splits splits_by_word(std::span<const std::string_view> forms, bool ignores_case = false) {
   Splits splits;
   for (const auto& [split, words] : kSplitWords) {
     Paths& patterns = splits.emplace_back(DataLayout::Split{.name = std::string(split)}).patterns;
     for (const std::string_view word : words) {
       if (word.empty()) continue;
-      for (const std::string_view form : forms) patterns.push_back(fmt::format(fmt::runtime(form), word, "[-._ 0-9]"));
+      const std::string spelt = ignores_case ? in_any_case(word) : std::string(word);
+      for (const std::string_view form : forms) patterns.push_back(fmt::format(fmt::runtime(form), spelt, "[-._ 0-9]"));
     }
   }
   return splits;
@@ -94,6 +101,11 @@ Splits splits_by_name(const Paths& files) {
     std::erase_if(by_word, [&](const DataLayout::Split& split) { return !has_file_in(split, files); });
     if (!by_word.empty()) return by_word;
   }
+  // `datasets` knows only lower case, and would train on Test.jsonl beside Train.jsonl.
+  for (Splits by_word : {splits_by_word(kWordInFolder, true), splits_by_word(kWordInFile, true)}) {
+    std::erase_if(by_word, [&](const DataLayout::Split& split) { return !has_file_in(split, files); });
+    if (by_word.size() > 1 && by_word.front().name == "train") return by_word;
+  }
   return {{"train", {"**"}}};
 }
 
@@ -114,15 +126,16 @@ Paths missing_shards(const Paths& files) {
   return missing;
 }
 
-/// A data set has one type of file, and those of other types are notes or statistics.
-void keep_commonest_type(Paths& files) {
+/// Among files that no pattern asks for by type, those of other types are notes, statistics or copies.
+Paths outside_commonest_type(Paths files) {
   std::map<DataType, int> counts;
   for (const std::string& file : files) {
     if (const std::optional<DataType> type = data_type_of(file)) ++counts[*type];
   }
   const auto commonest = std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; });
   std::erase_if(files,
-                [&](const std::string& file) { return counts.empty() || data_type_of(file) != commonest->first; });
+                [&](const std::string& file) { return !counts.empty() && data_type_of(file) == commonest->first; });
+  return files;
 }
 
 // ---- The card
@@ -293,7 +306,12 @@ DataLayout::DataLayout(std::string name, std::string_view card, std::vector<std:
     for (const std::string& file : files_) {
       if (file.starts_with(folder_) && !describes_data(file)) inside.push_back(file.substr(folder_.size()));
     }
-    chosen->splits = splits_by_name(inside);
+    const Splits& splits = chosen->splits.emplace(splits_by_name(inside));
+    for (const std::string& file : inside) {
+      const auto has_it = [&](const Split& split) { return has_file_in(split, {&file, 1}); };
+      if (data_type_of(file) && matches_glob("**", file) && std::ranges::none_of(splits, has_it))
+        in_no_split_.push_back(folder_ + file);
+    }
   }
   splits_ = *std::move(chosen->splits);
 }
@@ -308,20 +326,27 @@ SplitFiles DataLayout::files_of(const std::string& split) const {
 
   SplitFiles result{.can_tell_missing = true};
   std::set<std::string_view> taken;
+  Paths of_any_type;
   for (const std::string& relative : found->patterns) {
     const std::string pattern = std::filesystem::path(folder_ + relative).lexically_normal();
     if (!has_wildcard(pattern)) {
       const bool is_there = std::ranges::binary_search(files_, pattern);
       (is_there ? result.files : result.missing).push_back(pattern);
+      if (is_there && !data_type_of(pattern)) of_any_type.push_back(pattern);
       continue;
     }
     for (const std::string& file : files_) {
       if (!matches_glob(pattern, file) || describes_data(file) || !taken.insert(file).second) continue;
       result.files.push_back(file);
+      if (!data_type_of(pattern) || !data_type_of(file)) of_any_type.push_back(file);
       if (data_type_of(file) && !ShardName::of(file)) result.can_tell_missing = false;
     }
   }
-  keep_commonest_type(result.files);
+  result.left_out = outside_commonest_type(std::move(of_any_type));
+  std::ranges::sort(result.left_out);
+  std::erase_if(result.files,
+                [&](const std::string& file) { return std::ranges::binary_search(result.left_out, file); });
+  if (split == "train") result.left_out.insert(result.left_out.end(), in_no_split_.begin(), in_no_split_.end());
   for (std::string& shard : missing_shards(result.files)) result.missing.push_back(std::move(shard));
   return result;
 }

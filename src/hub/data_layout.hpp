@@ -32,6 +32,8 @@ std::vector<std::string> splits_named_in(std::string_view path);
 
 struct SplitFiles {
   std::vector<std::string> files;
+  /// Files of another type than the rest, and with `train` the data files whose names give them to no split.
+  std::vector<std::string> left_out;
   /// Files that the card or the numbers of the shards call for, and that are not among those given.
   std::vector<std::string> missing;
   /// Whether those two would show any file that is missing.
@@ -59,6 +61,7 @@ class DataLayout {
   std::vector<std::string> files_;
   std::string folder_;  ///< Where the patterns start. Empty, or with a slash at its end.
   std::vector<Split> splits_;
+  std::vector<std::string> in_no_split_;
 };
 
 }  // namespace fp8train

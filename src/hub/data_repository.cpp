@@ -147,7 +147,7 @@ std::string DataRepository::read_card() const {
 }
 
 std::vector<std::string> DataRepository::files_of(const std::string& split) const {
-  auto [files, missing, can_tell_missing] = layout_->files_of(split);
+  auto [files, left_out, missing, can_tell_missing] = layout_->files_of(split);
   if (!tree_) {
     if (!missing.empty()) fail_uncached(missing.front());
     if (files.empty()) fail_uncached(fmt::format("the split '{}'", split));
@@ -160,13 +160,18 @@ std::vector<std::string> DataRepository::files_of(const std::string& split) cons
   if (files.empty())
     fail<InputError>("the split '{}' of the data set '{}' has no Parquet, Arrow, JSON, CSV or text file", split, name_);
   if (!missing.empty()) warn(fmt::format("the split '{}' of '{}' lacks {} on the hub", split, name_, missing.front()));
+  if (!left_out.empty())
+    warn(fmt::format(
+        "the split '{}' of '{}' leaves out {} of the files, such as {}, for their type or name; to read them, download "
+        "them and set train_file",
+        split, name_, left_out.size(), left_out.front()));
   return std::move(files);
 }
 
 std::vector<std::filesystem::path> DataRepository::fetch(std::span<const std::string> files) const {
   std::vector<std::filesystem::path> paths;
   for (const std::string& file : files) paths.push_back(fetch_file(file));
-  cache_.set_commit_of(options_.revision, commit_);  // Until now, offline runs kept to the commit that they had.
+  if (!cache_.commit_of(options_.revision)) use_offline();
   return paths;
 }
 

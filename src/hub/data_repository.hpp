@@ -31,6 +31,9 @@ class DataRepository {
   /// Their paths on this machine. Of the processes that ask for a file at once, one downloads it.
   std::vector<std::filesystem::path> fetch(std::span<const std::string> files) const;
 
+  /// Until this is called, offline runs keep to the commit that they had, whose files may be more complete.
+  void use_offline() const { cache_.set_commit_of(options_.revision, commit_); }
+
  private:
   void open_commit();
   std::string ask_for_commit(const HubOptions& options) const;

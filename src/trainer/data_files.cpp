@@ -92,9 +92,9 @@ std::optional<std::string> keep_data_types(std::vector<std::string>& files, cons
 }
 
 /// Says so if the names point to more than one split. A name that points to none counts as training data.
-std::optional<std::string> mixed_splits(const std::vector<std::string>& files, const fs::path& folder) {
+std::optional<std::string> mixed_splits(const std::vector<std::string>& files, const std::string& place,
+                                        bool has_folder_for_each) {
   std::map<std::vector<std::string>, std::string> examples;
-  const bool has_folder_for_each = is_file(folder / "dataset_dict.json");
   for (const std::string& file : files) {
     std::vector<std::string> splits = splits_named_in(file);
     if (has_folder_for_each) splits = {file.substr(0, file.find('/'))};
@@ -102,7 +102,7 @@ std::optional<std::string> mixed_splits(const std::vector<std::string>& files, c
     examples.try_emplace(std::move(splits), file);
     if (examples.size() > 1)
       return fmt::format("{} and {} in {} are of different splits, by their names", examples.rbegin()->second,
-                         examples.begin()->second, folder.string());
+                         examples.begin()->second, place);
   }
   return std::nullopt;
 }
@@ -146,7 +146,7 @@ ItemFiles files_of_item(const RunConfig& config, Split split, const fs::path& it
   }
   if (files.empty()) fail<InputError>("no file matches {}", item.string());
   if (split == Split::Train) remove_validation_files(files, search->folder, config);
-  if (auto mixed = mixed_splits(files, search->folder)) {
+  if (auto mixed = mixed_splits(files, search->folder, is_file(search->folder / "dataset_dict.json"))) {
     if (search->glob.empty())
       fail<InputError>("{}; name one split's folder, or its files as in '{}', or all files with '{}'", *mixed,
                        (item / "**/train*").string(), (item / "**").string());
@@ -203,6 +203,8 @@ bool is_data_file(const RunConfig& config, const fs::path& file) {
 
 FoundFiles DataFiles::find(Split split) { return is_on_hub(config_, split) ? find_on_hub(split) : find_local(split); }
 
+std::string DataFiles::commit() const { return repository_ ? repository_->commit() : ""; }
+
 FoundFiles DataFiles::find_local(Split split) const {
   const std::string_view key = data_key(config_, split);
   FoundFiles found;
@@ -220,7 +222,7 @@ FoundFiles DataFiles::find_local(Split split) const {
 FoundFiles DataFiles::find_on_hub(Split split) {
   if (!repository_) {
     HubOptions hub = hub_options(observer_);
-    hub.revision = config_.dataset_revision;
+    hub.revision = commit_.empty() ? config_.dataset_revision : commit_;
     repository_ = under_key(config_, "dataset_name", [&] {
       return std::make_shared<const DataRepository>(*config_.dataset_name, config_.dataset_config, hub);
     });
@@ -236,9 +238,17 @@ FoundFiles DataFiles::find_on_hub(Split split) {
   return under_key(config_, data_key(config_, split), [&] {
     const std::vector<std::string> files = repository_->files_of(name_of(split));
     std::ranges::for_each(files, require_readable);
-    observer_.on_info(fmt::format("data set {}, split {}: {} at commit {}", *config_.dataset_name, name_of(split),
-                                  counted(std::ssize(files), "file"), repository_->commit()));
-    return FoundFiles{.files = repository_->fetch(files)};
+    observer_.on_info(fmt::format("data set {}, split {}: {} at commit {}{}", *config_.dataset_name, name_of(split),
+                                  counted(std::ssize(files), "file"), repository_->commit(),
+                                  commit_.empty() ? "" : ", as the checkpoint has it"));
+    if (const auto mixed = mixed_splits(files, *config_.dataset_name, false); mixed && split == Split::Train)
+      observer_.on_warning(*mixed + ", and both are trained on; to choose, download them and set train_file");
+    FoundFiles found{.files = repository_->fetch(files)};
+    // Offline runs move to this commit only with all that training needs. `eval` fetches less.
+    has_fetched_training_split_ |= split == Split::Train;
+    if (has_fetched_training_split_ && (split == Split::Validation || !config_.dataset_test_split))
+      repository_->use_offline();
+    return found;
   });
 }
 
@@ -258,9 +268,10 @@ Dataset DataFiles::weighted(const Dataset& training) const {
       continue;
     }
     constexpr double kPercent = 100;
-    observer_.on_info(fmt::format("train_file_weights: {} gives {} an epoch, {:.1f}% of the tokens", item,
-                                  counted(examples[part], "example"),
-                                  kPercent * static_cast<double>(tokens[part]) / static_cast<double>(mixed.tokens())));
+    observer_.on_info(
+        fmt::format("train_file_weights: {} gives {} an epoch, {:.1f}% of the tokens", item,
+                    config_.task.reads_pairs ? counted(examples[part] / 2, "pair") : counted(examples[part], "example"),
+                    kPercent * static_cast<double>(tokens[part]) / static_cast<double>(mixed.tokens())));
   }
   return mixed;
 }

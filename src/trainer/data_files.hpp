@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "config/config.hpp"
@@ -44,6 +46,11 @@ class DataFiles {
   /// Downloads those of a hub data set. Both of its splits come from one commit.
   FoundFiles find(Split split);
 
+  /// Unless it is empty, it takes the place of dataset_revision. Call it before find().
+  void set_commit(std::string commit) { commit_ = std::move(commit); }
+  /// That of the hub data set, once it is found, or else empty.
+  std::string commit() const;
+
   /// The examples of an epoch under train_file_weights, from those of find(Split::Train) that are not held out.
   Dataset weighted(const Dataset& training) const;
 
@@ -54,6 +61,8 @@ class DataFiles {
   const RunConfig& config_;
   Observer& observer_;
   std::shared_ptr<const DataRepository> repository_;
+  std::string commit_;
+  bool has_fetched_training_split_ = false;
 };
 
 }  // namespace fp8train::trainer

@@ -93,5 +93,21 @@ TEST_CASE("the numbers of shards and a card's plain names show what is missing")
   CHECK_FALSE(split_of({"a.csv"}, "train").can_tell_missing);
 }
 
+TEST_CASE("files that a card names are read whatever their type, and those left out are listed") {
+  const FileNames files = {"a.csv", "b.jsonl", "c.jsonl", "d.md", "e.parquet"};
+  const SplitFiles named =
+      split_of(files, "train", "---\nconfigs: [{data_files: [a.csv, '*.jsonl', d.md, '*.parquet']}]\n---");
+  CHECK(named.files == FileNames{"a.csv", "b.jsonl", "c.jsonl", "e.parquet"});
+  CHECK(named.left_out == FileNames{"d.md"});
+  CHECK(split_of(files, "train").left_out == FileNames{"a.csv", "d.md", "e.parquet"});
+  CHECK(split_of({"README.md", "more.csv", "test.csv", "train.csv"}, "train").left_out == FileNames{"more.csv"});
+}
+
+TEST_CASE("splits with capitals in their names are kept apart") {
+  CHECK(split_of({"Train.jsonl", "Test.jsonl"}, "train").files == FileNames{"Train.jsonl"});
+  CHECK(split_of({"TRAIN/a.csv", "Dev/a.csv"}, "validation").files == FileNames{"Dev/a.csv"});
+  CHECK(split_of({"Train.jsonl", "more.jsonl"}, "train").files.size() == 2);
+}
+
 }  // namespace
 }  // namespace fp8train

@@ -32,6 +32,7 @@ struct ChatsOnHub : test::DataHub {
     const DataRepository repository(name, std::nullopt, options);
     std::string text;
     for (const std::filesystem::path& file : repository.fetch(repository.files_of(split))) text += read_file(file);
+    repository.use_offline();
     return text;
   }
 };

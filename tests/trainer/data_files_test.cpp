@@ -100,6 +100,14 @@ TEST_CASE_METHOD(DataFolder, "weights apply to items of train_file, after the ho
   CHECK(doubled.validation->examples.size() == 3);
 }
 
+TEST_CASE_METHOD(DataFolder, "under DPO the log of weights counts pairs") {
+  write("pairs.jsonl", R"({"prompt": "a", "chosen": "b", "rejected": "c"})");
+  const RunConfig run = config(Words{"--train_file", path() / "pairs.jsonl"} +
+                               split("--task dpo --from_scratch false --train_file_weights 3"));
+  trainer::Inputs(run, recorder).datasets();
+  CHECK_THAT(recorder.log, mentions("gives 3 pairs an epoch"));
+}
+
 TEST_CASE_METHOD(DataFolder, "a program without its reader of Parquet says how to get it") {
   std::filesystem::copy_file(FP8TRAIN_PROGRAM, path() / "fp8train");
   std::filesystem::create_symlink("/bin/sh", path() / "sh");  // A Process starts through it.
