@@ -44,8 +44,9 @@ struct RunIdentity {
   std::string model_keys;  ///< As in ModelInfo::config_keys.
   std::string data_fingerprint;
   std::int64_t global_batch_size = 0;
-  std::string date;    ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
-  std::string commit;  ///< Of a model on the hub, whose branch may have moved since.
+  std::string date;         ///< When it began, as YYYY-MM-DD, since a chat template may put that into the data.
+  std::string commit;       ///< Of a model on the hub, whose branch may have moved since.
+  std::string data_commit;  ///< The same of a data set.
   std::int64_t data_rules = kDataRules;
   std::string validation_fingerprint;  ///< Only losses on the same data can be compared.
 };

@@ -188,7 +188,11 @@ LoadedDataset Inputs::load(Split split) {
   }
   if (data.used_chat_template && !used_chat_template_) {
     used_chat_template_ = chat_template();
-    observer_.on_info(fmt::format("chat template: {}", used_chat_template_->name()));
+    std::string name = used_chat_template_->name();
+    // A checkpoint's files lie in a temporary folder.
+    if (const std::string folder = files_.name(); checkpoint_ && name.starts_with(folder))
+      name = "that of " + config_.model_name_or_path;
+    observer_.on_info("chat template: " + name);
   }
 
   const ExampleCounts& counts = data.counts;

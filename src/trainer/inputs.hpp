@@ -26,6 +26,7 @@ class Inputs {
   Inputs(const RunConfig& config, Observer& observer, const std::string& commit = {}, ModelUse use = ModelUse::Train);
 
   const ModelFiles& files() const { return files_; }
+  DataFiles& data_files() { return data_files_; }
   /// With room for the config's new tokens.
   const ModelConfig& model_config() const { return model_config_; }
   /// The config's, or the default within the model's limit.

@@ -57,7 +57,8 @@ std::vector<std::string> differences(const SavedRun& saved, const Request& reque
       !may_be_same_rows(saved, request))
     changes.push_back(
         config.dataset_name && config.task.is_language_model
-            ? "dataset_name gives other examples than it did (dataset_revision can name the earlier commit)"
+            ? fmt::format("dataset_name gives other examples than it did{}",
+                          saved.identity.data_commit.empty() ? "" : " at commit " + saved.identity.data_commit)
             : fmt::format("{} gives other examples than it did", config.task.data_key));
   if (saved.progress.step > total_steps)
     changes.push_back(fmt::format("{} ends the run before it, at step {}",

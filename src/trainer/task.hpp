@@ -26,6 +26,7 @@ struct DataInfo {
   std::int64_t validation_rows = 0;
   std::string fingerprint;  ///< Changes whenever the training rows or their order do.
   std::string validation_fingerprint;
+  std::string commit;       ///< Of a data set on the hub, or else empty.
   std::string description;  ///< Such as "10 examples, 65 tokens".
   ExampleCounts training;
   std::optional<ExampleCounts> validation;
@@ -126,6 +127,7 @@ struct TaskOptions {
   bool shapes_only = false;         ///< For a dry run, which reads no weights and saves none.
   std::optional<std::string> date;  ///< What a chat template takes for today, as YYYY-MM-DD.
   std::string commit;               ///< Unless it is empty, it takes the place of model_revision.
+  std::string data_commit;          ///< The same for dataset_revision.
 };
 
 /// What the parts are made from. What it refers to must outlive them.

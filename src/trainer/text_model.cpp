@@ -189,6 +189,7 @@ Answer TextModel::answer(std::size_t prompt) {
 TokenData::TokenData(const TaskContext& context, Inputs& inputs) : reads_pairs_(context.config.task.reads_pairs) {
   std::optional<LoadedDataset> validation;
   if (context.options.training) {
+    inputs.data_files().set_commit(context.options.data_commit);
     Datasets sets = inputs.datasets();
     validation = std::move(sets.validation);
     if (reads_pairs_) group_into_pairs(sets.train);
@@ -199,6 +200,7 @@ TokenData::TokenData(const TaskContext& context, Inputs& inputs) : reads_pairs_(
                  "{}, {} tokens",
                  reads_pairs_ ? counted(rows.size(), "pair") : counted(rows.example_count(), "example"), rows.tokens()),
              .training = sets.train.counts};
+    info_.commit = inputs.data_files().commit();
     if (context.config.packing) info_.packing_efficiency = packing_efficiency(rows, inputs.max_length());
   } else {
     validation = inputs.dataset(Split::Validation);

@@ -119,6 +119,7 @@ class Trainer {
             .global_batch_size = sampler_.step_size(),
             .date = *task_options_.date,
             .commit = model().commit,
+            .data_commit = data().commit,
             .validation_fingerprint = data().validation_fingerprint};
   }
 
@@ -157,12 +158,19 @@ class Trainer {
     const std::optional<RunIdentity> earlier = run_to_continue(found_, config_);
     return {
         .date = broadcast(runtime_, kPurpose, earlier ? earlier->date : ChatTemplate::current_date()),
-        .commit = broadcast(runtime_, kPurpose, earlier && has_same_model(*earlier) ? earlier->commit : std::string())};
+        .commit = broadcast(runtime_, kPurpose, earlier && has_same_model(*earlier) ? earlier->commit : std::string()),
+        .data_commit = broadcast(runtime_, kPurpose,
+                                 earlier && has_same_data_set(*earlier) ? earlier->data_commit : std::string())};
   }
 
   bool has_same_model(const RunIdentity& earlier) const {
     const RunConfig before = config::saved_config(earlier.config);
     return before.model_name_or_path == config_.model_name_or_path && before.model_revision == config_.model_revision;
+  }
+
+  bool has_same_data_set(const RunIdentity& earlier) const {
+    const RunConfig before = config::saved_config(earlier.config);
+    return before.dataset_name == config_.dataset_name && before.dataset_revision == config_.dataset_revision;
   }
 
   Decision decide() {

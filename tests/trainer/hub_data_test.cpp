@@ -9,10 +9,10 @@ namespace {
 struct JobOnHubData : Job, DataHub {
   JobOnHubData() { publish("c1", {{"train.jsonl", token_rows(10)}, {"test.jsonl", token_rows(3)}}); }
 
-  Outcome run_with(const std::string& command, const std::string& keys) const {
-    return run(
-        split(command + " --config job.yaml --train_file [] --dataset_name acme/chats " + keys),
-        {"HF_HUB_OFFLINE=", "no_proxy=*", "HF_ENDPOINT=" + hub.url(), "HF_HUB_CACHE=" + (path() / "hub").string()});
+  Outcome run_with(const std::string& command, const std::string& keys, const std::string& offline = "") const {
+    return run(split(command + " --config job.yaml --train_file [] --dataset_name acme/chats " + keys),
+               {"HF_HUB_OFFLINE=" + offline, "no_proxy=*", "HF_ENDPOINT=" + hub.url(),
+                "HF_HUB_CACHE=" + (path() / "hub").string()});
   }
 };
 
@@ -32,12 +32,29 @@ TEST_CASE_METHOD(JobOnHubData, "a hub data set trains as its files do") {
   CHECK(series("eval_loss", "eval_loss") == losses);
 }
 
-TEST_CASE_METHOD(JobOnHubData, "a run does not resume on a data set that has changed") {
+TEST_CASE_METHOD(JobOnHubData, "a run resumes on the commit of the data set that it began with") {
   const std::string keys = "--save_steps 1 --resume_from_checkpoint true --lr_scheduler_type constant --max_steps ";
   succeeded(run_with("", keys + "2"));
   publish("c2", {{"train.jsonl", token_rows(9)}});
-  CHECK_THAT(run_with("", keys + "3").err, mentions("dataset_name gives other examples"));
-  CHECK_THAT(succeeded(run_with("", keys + "3 --dataset_revision c1")).err, mentions("checkpoint-2"));
+  CHECK_THAT(succeeded(run_with("", keys + "3")).err, mentions("at commit c1") && mentions("checkpoint-2"));
+  CHECK_THAT(run_with("", keys + "4 --dataset_revision c2").err, mentions("other examples than it did at commit c1"));
+  CHECK_THAT(succeeded(run_with("", keys + "1 --output_dir new")).err, mentions("at commit c2"));
+}
+
+TEST_CASE_METHOD(JobOnHubData, "an evaluation on a newer commit leaves offline training its complete one") {
+  const std::string keys = "--dataset_test_split test --max_steps 1 ";
+  succeeded(run_with("", keys));
+  const Files newer = {{"train.jsonl", token_rows(9)}, {"test.jsonl", token_rows(2)}};
+  publish("c2", newer);
+  CHECK_THAT(succeeded(run_with("eval", keys + "--model_name_or_path out")).err, mentions("at commit c2"));
+  CHECK_THAT(succeeded(run_with("", keys + "--output_dir a", "1")).err, mentions("at commit c1"));
+  succeeded(run_with("", keys + "--output_dir b"));
+  CHECK_THAT(succeeded(run_with("", keys + "--output_dir c", "1")).err, mentions("at commit c2"));
+}
+
+TEST_CASE_METHOD(JobOnHubData, "a hub data set's files that are left out or of another split are warned of") {
+  publish("c2", {{"a.jsonl", token_rows(9)}, {"Test.jsonl", token_rows(2)}, {"b.csv", "text\na"}});
+  CHECK_THAT(succeeded(run_with("", "--max_steps 1")).err, mentions("such as b.csv") && mentions("different splits"));
 }
 
 }  // namespace
