@@ -22,6 +22,9 @@ constexpr std::array<std::string_view, 6> kPromptKeys = {"prompt",      "message
                                                          "instruction", "question", "input"};
 constexpr std::ptrdiff_t kRequestKeys = 3;
 
+/// The key of a prompt that was taken from the sides, as messages about it show it.
+constexpr std::string_view kSharedStart = "chosen and rejected";
+
 /// What precedes each answer in Anthropic's HH-RLHF and its descendants, whose sides are plain transcripts.
 constexpr std::string_view kAnswerHeading = "\n\nAssistant:";
 
@@ -71,7 +74,25 @@ void extract_prompt(const Row& row, OrderedJson& fields) {
         "there is no 'prompt', and 'chosen' and 'rejected' are not conversations with a common start; the row's keys "
         "are {}, and prompt_column can name the one that holds the prompt",
         row.describe_keys()));
-  fields["prompt"] = std::move(prompt);
+  fields[std::string(kSharedStart)] = std::move(prompt);
+}
+
+/// Whether the sides are entire conversations, which open with the same message of someone other than the assistant.
+bool sides_hold_prompt(const Row& row) {
+  if (!row.has_list(kSides[0]) || !row.has_list(kSides[1])) return false;
+  const OrderedJson& chosen = *row.peek(kSides[0]);
+  const OrderedJson& rejected = *row.peek(kSides[1]);
+  if (chosen.size() < 2 || rejected.size() < 2 || chosen[0] != rejected[0] || !chosen[0].is_object()) return false;
+  const OrderedJson role = chosen[0].value("role", OrderedJson());
+  return role == "user" || role == "system";
+}
+
+bool repeats_a_message(std::string_view text, const OrderedJson& messages) {
+  return std::any_of(messages.begin(), messages.end(), [&](const OrderedJson& message) {
+    const auto content = message.find("content");
+    return content != message.end() && content->is_string() &&
+           ascii::trim(content->get_ref<const std::string&>()) == ascii::trim(text);
+  });
 }
 
 /// Empty if the prompt is only within the sides.
@@ -121,9 +142,15 @@ class PreferenceRow {
     for (const std::string_view side : kSides) {
       if (OrderedJson& answer = field_of(fields, side); answer.is_object()) answer = OrderedJson::array({answer});
     }
-    if (const std::string_view key = prompt_key_of(original, named); !key.empty()) return key;
+    const std::string_view key = prompt_key_of(original, named);
+    const bool is_text = !key.empty() && original.has(key) && original.peek(key)->is_string();
+    if (!key.empty() && !(is_text && sides_hold_prompt(original.part(fields, "")))) return key;
     extract_prompt(original, fields);
-    return kPromptKeys[0];
+    // A text beside entire conversations is a copy of one of their turns, or else stays unread and so is named.
+    if (is_text &&
+        repeats_a_message(original.peek(key)->get_ref<const std::string&>(), fields[std::string(kSharedStart)]))
+      field_of(fields, ascii::lower(key)) = nullptr;
+    return kSharedStart;
   }
 
   bool is_request() const {

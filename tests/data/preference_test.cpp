@@ -72,6 +72,16 @@ TEST_CASE("the answers that two conversations share are context") {
         std::vector<std::string>{"<s>Human: q\n\nAssistant:« no x</s>»", "<s>Human: q\n\nAssistant:« no y</s>»"});
 }
 
+TEST_CASE("a text beside entire conversations adds no turn to them, and is named unless it repeats one") {
+  const std::string prompt = GENERATE("q ", "other");
+  DatasetOptions options = pair_options();
+  std::string warnings;
+  options.on_warning = [&](const std::string& warning) { warnings += warning; };
+  const std::string sides = with_messages(R"("chosen": [Q, Y, Q, X], "rejected": [Q, Y, Q, Y])");
+  CHECK(sides_of(fmt::format(R"({{"prompt": "{}", {}}})", prompt, sides), options) == sides_of('{' + sides + '}'));
+  CHECK((warnings.find("\"prompt\"") != std::string::npos) == (prompt == "other"));
+}
+
 TEST_CASE("a row that is no pair is refused with what it lacks") {
   const DatasetOptions options = pair_options();
   CHECK_THAT(refusal(R"({"prompt": "q", "completion": "x"})", options), mentions("'chosen' and 'rejected'"));
