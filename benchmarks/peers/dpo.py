@@ -47,9 +47,9 @@ def write_pairs(dolly: Path, folder: Path) -> None:
 
 
 @torch.no_grad()
-def preferences(name: str, pairs: list[dict[str, Messages]]) -> torch.Tensor:
+def preferences(name: str, tokenizer_folder: str, pairs: list[dict[str, Messages]]) -> torch.Tensor:
     """For each pair, the chosen answer's log-probability less the rejected one's."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
     def log_probability(prompt: Messages, answer: Messages) -> torch.Tensor:
@@ -74,7 +74,8 @@ def main() -> None:
         write_pairs(arguments.dolly, arguments.folder)
     if arguments.score:
         pairs = read_rows(arguments.folder / "held_out.jsonl")
-        tuned, reference = (preferences(name, pairs) for name in arguments.score)
+        # Both get the ids of the run: transformers 5 loads SmolLM2's published tokenizer with other splits.
+        tuned, reference = (preferences(name, arguments.score[0], pairs) for name in arguments.score)
         margins = BETA * (tuned - reference)
         print(f"{(margins > 0).float().mean():.1%} | {margins.mean():.3f}")
 

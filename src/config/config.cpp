@@ -196,7 +196,7 @@ class ConfigBuilder {
 
   void add_words(std::span<const std::string> words) { store(settings_in_words(words, keys_, errors_)); }
 
-  /// DPO compares sums of log-probabilities that differ by little, so noise from dropout or from FP8 casts can exceed
+  /// DPO compares sums of log-probabilities that differ by little, so noise from dropout or from FP8 casts can hide
   /// what it has learned. The rates are TRL's.
   void add_defaults_of_task() {
     constexpr double kDpoRate = 1e-6;
