@@ -115,7 +115,7 @@ TEST_CASE("validation_split keeps all pairs of a prompt on one side") {
     rows += fmt::format(R"({{"prompt": "{}", "chosen": "x{}", "rejected": "y{}"}})", row % 10, row / 20, row) + '\n';
   const Datasets sets = hold_out(load(rows, pair_options()), 0.3, GENERATE(1, 2, 3), /*pairs=*/true);
   REQUIRE(sets.validation);
-  CHECK(sets.validation->examples.example_count() == 3 * 3 * 2);
+  CHECK(sets.validation->examples.example_count() == 18);  // Three prompts of three pairs.
   std::set<TokenId> trained;
   for (const Example& example : examples_of(sets.train)) trained.insert(example.input_ids[1]);
   for (const Example& example : examples_of(*sets.validation)) CHECK(!trained.contains(example.input_ids[1]));

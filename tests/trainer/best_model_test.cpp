@@ -33,7 +33,7 @@ const Words kPatience = {"--early_stopping_patience", "2"};
 
 std::string weights_after(std::int64_t steps) {
   const OverfittingJob job;
-  Run(job, {"--max_steps", std::to_string(steps)});
+  run_job(job, {"--max_steps", std::to_string(steps)});
   return job.weights();
 }
 
@@ -41,16 +41,16 @@ TEST_CASE("step 0 is evaluated by default, once, and changes no result") {
   const OverfittingJob job;
   const OverfittingJob without;
   const Words words = split("--max_steps 4 --precision fp8");
-  Run(job, words, {.stop_after = 1});
-  Run(job, words);
-  Run(without, words + split("--eval_on_start false"));
+  run_job(job, words, {.stop_after = 1});
+  run_job(job, words);
+  run_job(without, words + split("--eval_on_start false"));
   CHECK(job.evaluated_steps() == Series{0, 3, 4});
   CHECK(without.evaluated_steps() == Series{3, 4});
   CHECK(job.weights() == without.weights());
 
-  Run(job, words + kOverwrite + split("--eval_steps 0"));
+  run_job(job, words + kOverwrite + split("--eval_steps 0"));
   CHECK(job.evaluated_steps() == Series{4});
-  Run(job, words + kOverwrite + split("--eval_steps 0 --eval_on_start"));
+  run_job(job, words + kOverwrite + split("--eval_steps 0 --eval_on_start"));
   CHECK(job.evaluated_steps() == Series{0, 4});
 }
 
@@ -58,7 +58,7 @@ TEST_CASE("the best model is saved, and its checkpoint outlasts save_total_limit
   const OverfittingJob job;
   const std::string save_steps = GENERATE("0", "1", "500");
   CAPTURE(save_steps);
-  Run(job, kBest + Words{"--save_total_limit", "1", "--save_steps", save_steps});
+  run_job(job, kBest + Words{"--save_total_limit", "1", "--save_steps", save_steps});
   const std::int64_t best = job.best_step();
   REQUIRE((best > 3 && best < 50));
   CHECK(job.summary()["best_step"] == best);
@@ -72,7 +72,7 @@ TEST_CASE("the best model is saved, and its checkpoint outlasts save_total_limit
 
 TEST_CASE("the last step can be the best") {
   const OverfittingJob job;
-  Run(job, kBest + split("--max_steps 4"));
+  run_job(job, kBest + split("--max_steps 4"));
   CHECK(job.summary()["best_step"] == 4);
   CHECK(job.evaluated_steps() == Series{0, 3, 4});
   CHECK(checkpoints(job) == Words{"checkpoint-4"});
@@ -82,7 +82,7 @@ TEST_CASE("a run that stops early is finished, and goes on with more patience") 
   const OverfittingJob job;
   CHECK_THAT(Run(job, kPatience).log, mentions("stopping early"));
   const std::int64_t steps = job.summary()["steps"];
-  CHECK(steps == job.best_step() + 2 * 3);
+  CHECK(steps == job.best_step() + 6);
   CHECK(job.summary()["stopped_early"] == true);
   CHECK(std::ssize(job.losses()) == 1 + steps / 3);
   CHECK(job.weights() == weights_after(steps));
@@ -95,14 +95,14 @@ TEST_CASE("a run that stops early is finished, and goes on with more patience") 
 TEST_CASE("the best model and the patience survive a stop or a kill at any step") {
   const Words words = kBest + kPatience + Words{"--save_total_limit", "1", "--save_steps", GENERATE("3", "4")};
   const OverfittingJob whole;
-  Run(whole, words);
+  run_job(whole, words);
   const std::int64_t best = whole.best_step();
   for (const std::int64_t step : {best, best + 1, best + 3, best + 4, best + 6}) {
     for (const Interruption& interruption : {Interruption{.stop_after = step}, {.kill_after = step}}) {
       CAPTURE(best, interruption.stop_after, interruption.kill_after);
       const OverfittingJob job;
       CHECK(Run(job, words, interruption).ending != trainer::Ending::Finished);
-      Run(job, words);
+      run_job(job, words);
       CHECK(job.weights() == whole.weights());
       CHECK(job.losses() == whole.losses());
     }
@@ -111,7 +111,7 @@ TEST_CASE("the best model and the patience survive a stop or a kill at any step"
 
 TEST_CASE("losses on other validation data are not compared") {
   const OverfittingJob job;
-  Run(job, kBest, {.stop_after = 55});
+  run_job(job, kBest, {.stop_after = 55});
   job.write("held.jsonl", R"({"input_ids": [100, 200, 300]})");
   CHECK_THAT(Run(job, kBest).log, mentions("the validation data has changed"));
   CHECK(job.summary()["best_step"] > 55);
@@ -119,7 +119,7 @@ TEST_CASE("losses on other validation data are not compared") {
 
 TEST_CASE("nothing replaces a finished run's best model by a worse one unasked") {
   const OverfittingJob job;
-  Run(job, kBest);
+  run_job(job, kBest);
   const std::string best = job.weights();
   CHECK(Run(job, {}).ending == trainer::Ending::FinishedEarlier);
   std::filesystem::remove_all(job.output() / ("checkpoint-" + std::to_string(job.best_step())));
@@ -130,9 +130,9 @@ TEST_CASE("nothing replaces a finished run's best model by a worse one unasked")
 TEST_CASE("a checkpoint that has become the best stays so under other eval_steps") {
   const Words words = kBest + split("--save_steps 3 --save_total_limit 1");
   const OverfittingJob whole;
-  Run(whole, words);
+  run_job(whole, words);
   const OverfittingJob job;
-  Run(job, words, {.kill_after = whole.best_step() + 1});
+  run_job(job, words, {.kill_after = whole.best_step() + 1});
   CHECK_THAT(Run(job, words + split("--eval_steps 59")).log, !mentions("not compared"));
   CHECK(job.weights() == whole.weights());
 }
@@ -141,7 +141,7 @@ TEST_CASE("a result that is worse than the start gets a warning, also after a re
   const OverfittingJob job;
   CHECK_THAT(Run(job, split("--max_steps 4")).log, !mentions("has risen"));
   job.write("held.jsonl", R"({"input_ids": [100, 200, 300]})");
-  Run(job, kOverwrite + split("--max_steps 8"), {.stop_after = 2});
+  run_job(job, kOverwrite + split("--max_steps 8"), {.stop_after = 2});
   CHECK_THAT(Run(job, split("--max_steps 8")).log, mentions("resuming from") && mentions("has risen from"));
 }
 
@@ -150,7 +150,7 @@ TEST_CASE("all ranks stop early and load the best model") {
   const OverfittingJob job;
   const Words words = split("--config job.yaml --zero_stage 3 --per_device_train_batch_size 2") + kBest + kPatience;
   succeeded(Process(job, words, {.ranks = 2}).wait());
-  CHECK(job.summary()["steps"] == job.best_step() + 2 * 3);
+  CHECK(job.summary()["steps"] == job.best_step() + 6);
   CHECK(job.summary()["eval_loss"] == std::ranges::min(job.losses()));
 }
 

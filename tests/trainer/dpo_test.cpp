@@ -122,8 +122,8 @@ TEST_CASE("a short DPO run scores only its own pairs, and the others when it is 
   const DpoJob whole;
   const DpoJob job;
   const Words constant = split("--lr_scheduler_type constant --max_steps");
-  Run(whole, constant + Words{"4"});
-  Run(job, constant + Words{"1"});
+  run_job(whole, constant + Words{"4"});
+  run_job(job, constant + Words{"1"});
   SECTION("by the same reference") {
     CHECK_THAT(Run(job, constant + Words{"4"}).log, mentions(kScoring) && mentions("resuming from"));
     CHECK(job.weights() == whole.weights());

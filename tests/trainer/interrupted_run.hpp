@@ -42,6 +42,11 @@ struct Run : Recorder {
   std::optional<trainer::Ending> ending;
 };
 
+/// For what a run leaves in the job's folder.
+inline void run_job(const Job& job, const Words& overrides, const Interruption& interruption = {}) {
+  const Run run(job, overrides, interruption);
+}
+
 inline Words checkpoints(const Job& job) {
   Words names;
   for (const auto& entry : std::filesystem::directory_iterator(job.output())) {
