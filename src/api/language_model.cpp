@@ -3,6 +3,7 @@
 #include "api/callback_observer.hpp"
 #include "api/examples_impl.hpp"
 #include "comm/communicator.hpp"
+#include "core/check.hpp"
 #include "io/lock.hpp"
 #include "trainer/data_files.hpp"
 #include "trainer/inference.hpp"
@@ -46,6 +47,10 @@ TrainingData LanguageModel::load_data() {
   std::optional<Datasets> sets;
   impl_->runtime.communicator()->together("reading the data", [&] {
     const RunConfig& config = impl_->config.impl();
+    if (config.task.reads_pairs)
+      fail<InputError>(
+          "{}: load_data() gives examples, among which rejected answers would be learned; run DPO with train()",
+          config.where("task"));
     trainer::require_files(config, trainer::Split::Train);
     if (config.names_validation_data()) trainer::require_files(config, trainer::Split::Validation);
     sets = impl_->inputs.datasets();

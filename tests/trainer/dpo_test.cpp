@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "fp8train/language_model.hpp"
 #include "io/files.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
@@ -148,6 +149,13 @@ TEST_CASE("DPO on several ranks equals DPO on one, though a rank has no pair") {
     REQUIRE(ours.size() == expected.size());
     for (std::size_t i = 0; i < ours.size(); ++i) CHECK(ours[i] == Approx(expected[i]).margin(1e-4));
   }
+}
+
+TEST_CASE("the library gives no rejected answers as examples to learn") {
+  const DpoJob job;
+  const Runtime runtime;
+  LanguageModel model(runtime, Config(job.path() / "job.yaml"));
+  CHECK_THROWS_WITH(model.load_data(), mentions("run DPO with train()"));
 }
 
 TEST_CASE("DPO can be planned and previewed, but eval has no reference") {
