@@ -112,7 +112,7 @@ struct EngineOptions {
   /// What ranks divide among them: nothing (0), master weights and moments (1), gradients too (2), or everything (3).
   /// Stages 1 and 2 keep the working weights at every level, and stage 3 at none.
   int zero_stage = 0;
-  bool offload_optimizer = false;  ///< Keeps master weights and moments in host memory, and updates them on the CPU.
+  bool offload_optimizer = false;             ///< On a GPU, keeps master weights and moments in pinned host memory.
   std::int64_t reduce_bucket_size = 1 << 25;  ///< The most gradient elements in one collective. Never changes a result.
   double learning_rate = 2e-5;                ///< The peak of the schedule.
   ScheduleOptions schedule;
@@ -129,6 +129,9 @@ struct EngineOptions {
   std::uint64_t seed = 42;  ///< Of initial weights, dropout and stochastic rounding.
   /// A parameter belongs to the first group that matches it, if any does. A group that gets none is an InputError.
   std::vector<ParameterGroup> groups;
+  bool offload_param = false;  ///< As `offload_optimizer`, for working weights and gradients.
+  /// The same for the inputs of the blocks that are recomputed. It implies `gradient_checkpointing`.
+  bool activation_offloading = false;
 };
 
 }  // namespace fp8train

@@ -104,7 +104,7 @@ AdamW::AdamW(const Runtime& runtime, std::vector<TrainedTensor> tensors, const E
   StoragePolicy policy = storage_policy(used);
   policy.compute_dtype = used.fp8.compute_dtype;
   policy.keeps_working_weights = false;
-  const Placement placement(runtime.device(), runtime.communicator(), policy, used.offload_optimizer);
+  const Placement placement(runtime.device(), runtime.communicator(), policy);
   impl_ = std::make_unique<Impl>(std::move(tensors), std::move(plan), placement, used);
 }
 

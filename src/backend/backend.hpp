@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/device_memory.hpp"
+#include "core/transfer.hpp"
 #include "kernels/operations.hpp"
 
 namespace fp8train {
@@ -56,8 +58,11 @@ class Backend : public detail::DeviceMemory {
   /// Otherwise tensors have only sizes, and nothing need be computed for them.
   virtual bool holds_values() const { return true; }
 
-  /// Opens the CPU beside this device, to offload to. The CPU itself has none.
-  virtual std::optional<Device> open_host() { return std::nullopt; }
+  /// The pinned memory that this device offloads to: always the same one. The CPU has none. See HostLink.
+  virtual std::optional<Device> pinned_host() { return std::nullopt; }
+  /// Copies stored bytes, without scales, to or from pinned_host(). It starts behind the work that is queued so far,
+  /// and runs beside later work.
+  virtual std::unique_ptr<Transfer> start_copy(const Tensor& /*from*/, const Tensor& /*to*/) { return nullptr; }
 
   /// For work on the host, such as drawing initial weights.
   virtual int host_threads() const { return 1; }

@@ -14,6 +14,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "core/transfer.hpp"
 #include "fp8train/tensor.hpp"
 
 namespace fp8train {
@@ -26,16 +27,6 @@ class Communicator;
 struct Message {
   int rank = 0;
   Tensor tensor;
-};
-
-/// Bytes on their way. It keeps its tensors alive. Until wait(), do not write those being sent or touch the others.
-/// Transfers may be waited for in any order, or on some ranks only: dropping one is safe, and does not cancel it.
-class Transfer {
- public:
-  virtual ~Transfer() = default;
-
-  /// Work that is queued on the device after this call sees the bytes. On a GPU the host does not wait.
-  virtual void wait() = 0;
 };
 
 class detail::Communicator {

@@ -35,4 +35,13 @@ std::string describe(const Shortage& shortage) {
       mostly_state ? kForLessState : kForFewerActivations, mostly_state ? kForFewerActivations : kForLessState);
 }
 
+std::string describe_pinned(const Shortage& shortage) {
+  using enum MemoryUse;
+  return fmt::format(
+      "out of host memory: the system would not pin {} beside the {} that are offloaded so far; close other programs, "
+      "raise the container's or the job's memory limit, or offload less: {}",
+      mebibytes(shortage.wanted_bytes),
+      mebibytes(shortage.held[State] + shortage.held[Activations] + shortage.idle_bytes), kForLessState);
+}
+
 }  // namespace fp8train

@@ -31,5 +31,7 @@ struct Shortage {
 
 /// What was asked for, what holds the rest, and the settings that would help, the likeliest first.
 std::string describe(const Shortage& shortage);
+/// The same for the pinned memory that a GPU offloads to.
+std::string describe_pinned(const Shortage& shortage);
 
 }  // namespace fp8train

@@ -70,10 +70,10 @@ void Pool::grow(std::int64_t bytes) {
   if (add_segment(std::max(bytes, source_->segment_bytes()))) return;
   release_idle_segments();
   if (add_segment(bytes)) return;
-  throw OutOfMemoryError(describe(Shortage{.wanted_bytes = bytes,
-                                           .wanted_for = use_,
-                                           .held = stats_.used_for,
-                                           .idle_bytes = stats_.reserved_bytes - stats_.used_bytes}));
+  throw OutOfMemoryError(source_->describe(Shortage{.wanted_bytes = bytes,
+                                                    .wanted_for = use_,
+                                                    .held = stats_.used_for,
+                                                    .idle_bytes = stats_.reserved_bytes - stats_.used_bytes}));
 }
 
 bool Pool::add_segment(std::int64_t bytes) {

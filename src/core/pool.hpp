@@ -25,6 +25,9 @@ class MemorySource {
   virtual std::byte* reserve(std::int64_t bytes) = 0;
   virtual void release(std::byte* segment, std::int64_t bytes) noexcept = 0;
 
+  /// The message for when reserve() has failed.
+  virtual std::string describe(const Shortage& shortage) const { return fp8train::describe(shortage); }
+
   /// Tell a sanitizer which bytes belong to a tensor.
   virtual void mark_used(std::byte* /*address*/, std::int64_t /*bytes*/) noexcept {}
   virtual void mark_unused(std::byte* /*address*/, std::int64_t /*bytes*/) noexcept {}

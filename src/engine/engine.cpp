@@ -133,14 +133,15 @@ class Engine::Impl {
  public:
   Impl(const Runtime& runtime, ModuleBase& model, const EngineOptions& options)
       : plan_(checked_plan(runtime, model, options)),
-        optimizer_({runtime.device(), runtime.communicator(), storage_policy(options), options.offload_optimizer},
-                   plan_, options),
+        optimizer_({runtime.device(), runtime.communicator(), storage_policy(options)}, plan_, options),
         context_(std::make_shared<ModelContext>(
             ModelContext{.device = runtime.device(),
                          .compute_dtype = store_.placement().policy.compute_dtype,
-                         .gradient_checkpointing = options.gradient_checkpointing,
+                         .gradient_checkpointing = options.gradient_checkpointing || options.activation_offloading,
+                         .activation_offloading = options.activation_offloading,
                          .least_memory = options.precision == Precision::FP8 && options.opt_level == OptLevel::O4,
                          .store = store_,
+                         .link = *store_.placement().link,
                          .casts = Fp8Casts(runtime.device(), options.fp8, plan_.fp8_layers)})),
         losses_(runtime.device(), options.gradient_accumulation_steps) {
     for (const auto& [module, place] : plan_.modules) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/host_link.hpp"
 #include "core/device_array.hpp"
 #include "fp8/casts.hpp"
 #include "fp8train/module.hpp"
@@ -52,8 +53,10 @@ struct ModelContext {
   Device device;
   DType compute_dtype;
   bool gradient_checkpointing;
+  bool activation_offloading;
   bool least_memory;  ///< At OptLevel::O4, whose users want memory more than speed.
   ParameterStore& store;
+  HostLink& link;  ///< The store finishes its stores whenever a unit is released.
   Fp8Casts casts;
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();
   DeviceArray<RandomKey> step_key{device, 1};         ///< For dropout on rows that are numbered within the step.

@@ -87,7 +87,7 @@ ShardedAdam::ShardedAdam(const Placement& placement, const ModelPlan& plan, cons
       scaler_(options.loss_scaler, placement.policy.compute_dtype),
       groups_(checked_groups(options, plan)),
       store_(placement, plan, options.seed),
-      steps_(placement.optimizer_device, std::ssize(groups_)) {
+      steps_(placement.device, std::ssize(groups_)) {
   for (Unit& unit : store_.units()) plan_launches(unit);
 }
 
@@ -154,7 +154,7 @@ void ShardedAdam::update(const UpdateInputs& inputs) {
     steps_.at(index).set(adam_step(options_, of_group));
   }
 
-  const Device& device = store_.placement().optimizer_device;
+  const Device& device = store_.placement().device;
   const auto with_gradient = [&](const Slice& slice) {
     op::AdamShard operands = slice.state;
     operands.gradient = on_device(blocks_of(slice.gradient->sum(), slice.blocks), device);

@@ -47,7 +47,7 @@ std::vector<Segment> FlatLayout::segments(BlockRange range) const {
 }
 
 WeightAmaxes WeightAmaxes::make(const Placement& placement, std::int64_t count) {
-  const Tensor measured = Tensor::zeros(placement.optimizer_device, {count}, DType::F32);
+  const Tensor measured = Tensor::zeros(placement.device, {count}, DType::F32);
   return {measured, on_device(measured, placement.device)};
 }
 

@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "backend/backend.hpp"
 #include "fp8/recipe.hpp"
 
 namespace fp8train {
@@ -67,6 +66,8 @@ StoragePolicy storage_policy(const EngineOptions& options) {
                        .fp8_weight_scaling = recipe_of(options.fp8).weight.scaling(),
                        .keeps_working_weights = keeps_working_weights(options),
                        .accumulates = options.gradient_accumulation_steps > 1,
+                       .offloads_optimizer = options.offload_optimizer,
+                       .offloads_parameters = options.offload_param,
                        .zero_stage = options.zero_stage,
                        .bucket_elements = options.reduce_bucket_size};
   if (options.precision == Precision::FP8) {
@@ -82,9 +83,11 @@ StoragePolicy storage_policy(const EngineOptions& options) {
 }
 
 Placement::Placement(const Device& compute_device, std::shared_ptr<Communicator> communicator,
-                     const StoragePolicy& storage, bool offload_optimizer)
+                     const StoragePolicy& storage)
     : device(compute_device),
-      optimizer_device(offload_optimizer ? backend_of(device).open_host().value_or(device) : device),
+      link(std::make_shared<HostLink>(device)),
+      optimizer_home(storage.offloads_optimizer ? link->host() : device),
+      parameter_home(storage.offloads_parameters ? link->host() : device),
       ranks(std::move(communicator)),
       policy(storage) {}
 

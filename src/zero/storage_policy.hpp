@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "backend/host_link.hpp"
 #include "comm/communicator.hpp"
 #include "fp8train/options.hpp"
 
@@ -29,6 +30,8 @@ struct StoragePolicy {
   Scaling fp8_weight_scaling = Scaling::PerTensor;
   bool keeps_working_weights = false;  ///< Otherwise they are cast from the master on use.
   bool accumulates = false;            ///< A step has several micro-batches.
+  bool offloads_optimizer = false;
+  bool offloads_parameters = false;
   int zero_stage = 0;
   std::int64_t bucket_elements = 0;  ///< The most of a gradient in one collective.
 };
@@ -44,8 +47,7 @@ enum class WeightSource : std::uint8_t {
 
 /// A policy applied to a device and its ranks. ZeRO's stages differ only in these answers.
 struct Placement {
-  Placement(const Device& compute_device, std::shared_ptr<Communicator> communicator, const StoragePolicy& storage,
-            bool offload_optimizer);
+  Placement(const Device& compute_device, std::shared_ptr<Communicator> communicator, const StoragePolicy& storage);
 
   bool has_peers() const { return ranks->size() > 1; }
   /// Otherwise each rank keeps and updates all master weights and moments.
@@ -64,7 +66,9 @@ struct Placement {
   Partition own_part() const { return part_of(ranks->rank()); }
 
   Device device;
-  Device optimizer_device;  ///< Of master weights and moments: the same, or the CPU.
+  std::shared_ptr<HostLink> link;
+  Device optimizer_home;  ///< Where master weights and moments lie between uses: the device, or its host.
+  Device parameter_home;  ///< The same for gradients, and for the working weights that are kept.
   std::shared_ptr<Communicator> ranks;
   StoragePolicy policy;
 };

@@ -56,6 +56,7 @@ void UnitStore::acquire(const UnitUse& use, Tape::Mode mode) {
 void UnitStore::release(int unit, bool backward_reads) {
   if (--calls_[unit].holding > 0) return;
   backend_of(placement().device).split_capture_region();
+  placement().link->finish_stores();
   if (backward_reads) order_.push_backward({.unit = unit, .first_complete = first_complete()});
   drop(backward_reads ? std::exchange(last_unit_, unit) : unit);
 }

@@ -3,10 +3,10 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include "backend/backend.hpp"
-#include "backend/cpu/cpu_backend.hpp"
 #include "backend/cpu/resources.hpp"
 #include "backend/cuda/cublaslt_api.hpp"
 #include "backend/cuda/matmul_dispatch.hpp"
+#include "backend/cuda/pinned_host.hpp"
 #include "backend/cuda/stream.hpp"
 #include "core/check.hpp"
 #include "kernels/cuda/context.hpp"
@@ -66,7 +66,14 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     return accuracy;
   }
 
-  std::optional<Device> open_host() override { return make_cpu_device({.threads = options_.host_threads}); }
+  std::optional<Device> pinned_host() override {
+    stream_->select_gpu();
+    if (!host_) host_.emplace(std::make_shared<PinnedHost>(stream_));
+    return host_;
+  }
+  std::unique_ptr<Transfer> start_copy(const Tensor& from, const Tensor& to) override {
+    return backend_of(*pinned_host()).start_copy(from, to);
+  }
 
   int host_threads() const override { return options_.host_threads > 0 ? options_.host_threads : usable_cores(); }
 
@@ -136,6 +143,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   std::shared_ptr<Stream> stream_;  ///< The pool outlives this class, and needs it too.
   MatmulDispatcher matmuls_{options_.slow_matmuls};
   Fallbacks fallbacks_;
+  std::optional<Device> host_;
 };
 
 CudaBackend& cuda_backend_of(const Device& gpu) {

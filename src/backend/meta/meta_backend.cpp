@@ -90,6 +90,18 @@ requires std::same_as<decltype(Operation::problem), op::DeltaRuleProblem> std::i
 /// The others' is small beside their operands.
 std::int64_t workspace_of(const auto& /*op*/, const MetaOptions& /*options*/) { return 0; }
 
+/// Holds its tensors for as long as a real copy would.
+class PlannedCopy final : public Transfer {
+ public:
+  PlannedCopy(Tensor from, Tensor to) : from_(std::move(from)), to_(std::move(to)) {}
+
+  void wait() override {}
+
+ private:
+  Tensor from_;
+  Tensor to_;
+};
+
 class MetaBackend final : public Backend {
  public:
   explicit MetaBackend(const MetaOptions& options) : Backend(std::make_unique<Addresses>()), options_(options) {}
@@ -98,8 +110,14 @@ class MetaBackend final : public Backend {
   std::string description() const override { return options_.gpu ? "a GPU, planned" : "the CPU, planned"; }
   bool holds_values() const override { return false; }
 
-  std::optional<Device> open_host() override {
-    return options_.gpu ? std::optional(make_meta_device({.threads = options_.threads})) : std::nullopt;
+  std::optional<Device> pinned_host() override {
+    if (options_.gpu && !host_) host_ = make_meta_device({.threads = options_.threads});
+    return host_;
+  }
+  std::unique_ptr<Transfer> start_copy(const Tensor& from, const Tensor& to) override {
+    observe();
+    dynamic_cast<MetaBackend&>(backend_of(*host_)).observe();
+    return std::make_unique<PlannedCopy>(from, to);
   }
   Fp8Support fp8_support() const override { return {.prefers_copies = options_.gpu, .fuses_casts = options_.gpu}; }
   std::int64_t rows_per_weight_pass() const override {
@@ -137,6 +155,7 @@ class MetaBackend final : public Backend {
 
   MetaOptions options_;
   PoolStats peak_;
+  std::optional<Device> host_;
 };
 
 }  // namespace
