@@ -3,16 +3,6 @@
 #include "backend/backend.hpp"
 
 namespace fp8train {
-namespace {
-
-/// Enough to keep a link busy, and few enough that a tiny bucket does not flood the transport.
-constexpr std::int64_t kPiecesInBatch = 8;
-constexpr std::size_t kMostBatchesInFlight = 2;
-
-/// Rounding keys for all of a layout's blocks, apart from those of its parameters.
-std::uint64_t key_of(const FlatLayout& layout) { return RandomKey{layout[0].key}.with(0).value; }
-
-}  // namespace
 
 GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Placement& placement,
                          const GradientKeys& keys)
@@ -23,11 +13,10 @@ GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Pla
       wide_dtype_(format.open_ended_gradient),
       owned_(layout_.part(placement.own_part())),
       owned_segments_(placement.device, layout_.segments(owned_)),
-      piece_blocks_(
-          std::max<std::int64_t>(placement.policy.bucket_elements / kShardGranule / placement.ranks->size(), 1)),
       buffer_(zero_state(placement.device, (placement.shards_gradients() ? owned_ : layout_.blocks()).size(),
                          format.gradient)),
-      has_contribution_(layout_.size()) {
+      has_contribution_(layout_.size()),
+      reduce_scatter_(layout_, placement, keys) {
   sum_in(buffer_);
 }
 
@@ -78,78 +67,21 @@ Tensor GradientSum::in_communication_dtype(const Tensor& contribution) const {
   return outgoing;
 }
 
-BlockRange GradientSum::piece_of(int rank, std::int64_t index) const {
-  const BlockRange part = layout_.part(placement_.part_of(rank));
-  return part.within({part.begin + index * piece_blocks_, part.begin + (index + 1) * piece_blocks_});
-}
-
 void GradientSum::start_reduce_scatter() {
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   zero_the_missing();
-  const Tensor outgoing = in_communication_dtype(contribution());
-  // No part is larger than rank 0's.
-  for (std::int64_t first = 0; piece_of(0, first).size() > 0; first += kPiecesInBatch) {
-    if (arriving_.size() == kMostBatchesInFlight) sum_oldest_batch();
-    send_batch(outgoing, first);
-  }
+  reduce_scatter_.start({.contribution = in_communication_dtype(contribution()),
+                         .sum = owned_sum_,
+                         .accumulate = adds_to_sum_,
+                         .replica = placement_.shards_optimizer() ? Tensor() : contribution_});
   if (!placement_.shards_gradients()) return;
   contribution_ = {};
   has_contribution_.assign(layout_.size(), false);
 }
 
-void GradientSum::send_batch(const Tensor& outgoing, std::int64_t first) {
-  Communicator& ranks = *placement_.ranks;
-  Batch batch{.first = first};
-  std::vector<Message> sends;
-  std::vector<Message> receives;
-  for (std::int64_t index = first; index < first + kPiecesInBatch && piece_of(0, index).size() > 0; ++index) {
-    const BlockRange mine = piece_of(ranks.rank(), index);
-    batch.parts.push_back(empty_state(placement_.device, ranks.size() * mine.size(), communication_dtype_));
-    for (int rank = 0; rank < ranks.size(); ++rank) {
-      const Tensor part = blocks_of(batch.parts.back(), {rank * mine.size(), (rank + 1) * mine.size()});
-      if (rank == ranks.rank()) {
-        copy_stored(blocks_of(outgoing, mine), part);
-      } else {
-        add_messages(sends, rank, blocks_of(outgoing, piece_of(rank, index)));
-        add_messages(receives, rank, part);
-      }
-    }
-  }
-  batch.transfer = ranks.all_to_all(sends, receives);
-  arriving_.push_back(std::move(batch));
-}
-
-void GradientSum::sum_oldest_batch() {
-  Communicator& ranks = *placement_.ranks;
-  const Batch batch = std::move(arriving_.front());
-  arriving_.pop_front();
-  batch.transfer->wait();
-  std::vector<Message> sums;
-  for (std::int64_t i = 0; i < std::ssize(batch.parts); ++i) {
-    if (const BlockRange mine = piece_of(ranks.rank(), batch.first + i); mine.size() > 0) {
-      backend_of(owned_sum_)
-          .run(op::SumStates{.parts = batch.parts[i].reshape({ranks.size(), mine.size() * kStateBlockSize}),
-                             .state = blocks_of(owned_sum_, mine.from(owned_.begin)),
-                             .accumulate = adds_to_sum_,
-                             .key = keys_.reduction,
-                             .parameter = key_of(layout_),
-                             .first_block = mine.begin});
-    }
-    for (int rank = 0; rank < ranks.size() && !placement_.shards_optimizer(); ++rank) {
-      add_messages(sums, rank, blocks_of(contribution_, piece_of(rank, batch.first + i)));
-    }
-  }
-  if (!placement_.shards_optimizer()) replicas_.push_back(ranks.all_gather_tensors(sums));
-}
-
 void GradientSum::finish_reduce_scatter() {
-  while (!arriving_.empty()) sum_oldest_batch();
+  reduce_scatter_.finish();
   adds_to_sum_ = placement_.shards_gradients();
-}
-
-void GradientSum::await_replicas() {
-  for (const auto& transfer : replicas_) transfer->wait();
-  replicas_.clear();
 }
 
 // What this rank owns holds everyone's sum so far, and goes on as its contribution. The rest has been counted.
@@ -187,8 +119,7 @@ Tensor GradientSum::sum() const { return placement_.shards_optimizer() ? owned_s
 void GradientSum::clear() {
   has_contribution_.assign(layout_.size(), false);
   adds_to_sum_ = false;
-  arriving_.clear();
-  replicas_.clear();
+  reduce_scatter_.clear();
   if (wide_buffer_.defined()) sum_in(buffer_);
 }
 
