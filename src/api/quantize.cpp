@@ -12,10 +12,11 @@ namespace {
 void cast_to_tiles(const Tensor& matrix, const Tensor& out) {
   const FlatParameter parameter{.shape = matrix.shape(), .amax = WeightAmax::PerTile};
   const Tensor amaxes = Tensor::zeros(matrix.device(), {amax_count(parameter)}, DType::F32);
-  const Shard shard(FlatLayout({parameter}), {amaxes, amaxes}, {.trainable = false});
+  const Placement placement(out.device(), make_single_process(), {});
+  const Shard shard(placement, FlatLayout({parameter}), amaxes, {.home = out.device(), .trainable = false});
   backend_of(matrix).convert(matrix.reshape({-1}), shard.master(0, shard.held(0)).slice(0, matrix.numel()));
   shard.measure_amaxes();
-  shard.cast_weight(0, out);
+  shard.cast_weight(0, shard.load_master(0), out);
 }
 
 }  // namespace

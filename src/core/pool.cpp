@@ -61,6 +61,11 @@ void Pool::free(std::byte* address, std::int64_t bytes) noexcept {
   add_free(address, size);
 }
 
+void Pool::release_idle_segments() {
+  const std::lock_guard lock(mutex_);
+  release_idle();
+}
+
 PoolStats Pool::stats() const {
   const std::lock_guard lock(mutex_);
   return stats_;
@@ -68,7 +73,7 @@ PoolStats Pool::stats() const {
 
 void Pool::grow(std::int64_t bytes) {
   if (add_segment(std::max(bytes, source_->segment_bytes()))) return;
-  release_idle_segments();
+  release_idle();
   if (add_segment(bytes)) return;
   throw OutOfMemoryError(source_->describe(Shortage{.wanted_bytes = bytes,
                                                     .wanted_for = use_,
@@ -86,7 +91,7 @@ bool Pool::add_segment(std::int64_t bytes) {
 }
 
 /// Segments that were cut for shorter batches may each be too small, and yet hold enough together.
-void Pool::release_idle_segments() {
+void Pool::release_idle() {
   std::erase_if(segments_, [&](const auto& segment) {
     const auto range = free_by_address_.find(segment.first);
     if (range == free_by_address_.end() || range->second != segment.second) return false;

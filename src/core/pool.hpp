@@ -68,6 +68,9 @@ class Pool {
   /// `bytes` is what was asked for.
   void free(std::byte* address, std::int64_t bytes) noexcept;
 
+  /// Gives the source back every segment that holds no tensor.
+  void release_idle_segments();
+
   PoolStats stats() const;
 
  private:
@@ -75,7 +78,7 @@ class Pool {
 
   void grow(std::int64_t bytes);
   bool add_segment(std::int64_t bytes);
-  void release_idle_segments();
+  void release_idle();
   void add_free(std::byte* address, std::int64_t bytes);
   void remove_free(Ranges::iterator range);
 

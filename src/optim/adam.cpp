@@ -88,14 +88,15 @@ ShardedAdam::ShardedAdam(const Placement& placement, const ModelPlan& plan, cons
       groups_(checked_groups(options, plan)),
       store_(placement, plan, options.seed),
       steps_(placement.device, std::ssize(groups_)) {
-  for (Unit& unit : store_.units()) plan_launches(unit);
+  for (int unit = 0; unit < plan.units; ++unit) plan_launches(unit);
 }
 
-// No value depends on where a shard is cut, so groups need nothing of the kernel. Without any, a unit is one launch.
-void ShardedAdam::plan_launches(Unit& unit) {
-  const std::size_t first_launch = launches_.size();
+// No value depends on where a shard is cut, so groups need nothing of the kernel. Without any, a unit is one launch, or
+// one for each piece if it is offloaded.
+void ShardedAdam::plan_launches(int unit) {
+  const Placement& placement = store_.placement();
   const auto with_patterns = std::span(groups_).first(groups_.size() - 1);
-  for (const FlatBuffers& buffers : unit.buffers()) {
+  for (const FlatBuffers& buffers : store_.units()[unit].buffers()) {
     const Shard& shard = *buffers.shard;
     const FlatLayout& layout = shard.layout();
     const auto group_at = [&](int index) { return group_of(buffers.weights[index]->name(), with_patterns); };
@@ -104,16 +105,22 @@ void ShardedAdam::plan_launches(Unit& unit) {
       while (end < layout.size() && group_at(end) == group) ++end;
       const BlockRange blocks = shard.range().within({layout.blocks_of(begin).begin, layout.blocks_of(end - 1).end});
       if (blocks.size() == 0) continue;
-      Slice slice{&buffers.gradient, blocks.from(shard.range().begin), shard.adam_state(blocks)};
-      slice.state.decay = buffers.are_matrices;
-
-      Launch* last = launches_.size() > first_launch ? &launches_.back() : nullptr;
-      if (!buffers.are_matrices && last != nullptr && last->group == group && !last->vectors) {
-        last->vectors = std::move(slice);
-      } else {
-        launches_.push_back({.group = group, .first = std::move(slice)});
+      for (const BlockRange& piece : pieces_of(blocks, placement, buffers.are_matrices && placement.offloads())) {
+        Slice slice{&buffers.gradient, piece.from(shard.range().begin), shard.adam_state(piece)};
+        slice.state.decay = buffers.are_matrices;
+        add_launch({.unit = unit, .group = group, .first = std::move(slice)});
       }
     }
+  }
+}
+
+void ShardedAdam::add_launch(Launch launch) {
+  Launch* last = launches_.empty() ? nullptr : &launches_.back();
+  const bool are_vectors = !launch.first.state.decay;
+  if (are_vectors && last != nullptr && last->unit == launch.unit && last->group == launch.group && !last->vectors) {
+    last->vectors = std::move(launch.first);
+  } else {
+    launches_.push_back(std::move(launch));
   }
 }
 
@@ -154,19 +161,18 @@ void ShardedAdam::update(const UpdateInputs& inputs) {
     steps_.at(index).set(adam_step(options_, of_group));
   }
 
-  const Device& device = store_.placement().device;
-  const auto with_gradient = [&](const Slice& slice) {
+  const auto with_gradient = [](const Slice& slice) {
     op::AdamShard operands = slice.state;
-    operands.gradient = on_device(blocks_of(slice.gradient->sum(), slice.blocks), device);
+    operands.gradient = blocks_of(slice.gradient->sum(), slice.blocks);
     return operands;
   };
-  store_.begin_update();
-  for (const auto& [group, first, vectors] : launches_) {
-    op::AdamW adamw{.shard = with_gradient(first), .step = steps_.at(group)};
-    if (vectors) adamw.vectors = with_gradient(*vectors);
-    backend_of(device).run(adamw);
+  std::vector<UnitUpdate> updates;
+  updates.reserve(launches_.size());
+  for (const auto& [unit, group, first, vectors] : launches_) {
+    updates.push_back({unit, {.shard = with_gradient(first), .step = steps_.at(group)}});
+    if (vectors) updates.back().adamw.vectors = with_gradient(*vectors);
   }
-  store_.end_update();
+  store_.update(updates);
 }
 
 void ShardedAdam::throw_if_diverged(const StepReport& report) const {

@@ -67,12 +67,14 @@ class ShardedAdam {
   };
   /// One op::AdamW.
   struct Launch {
+    int unit;
     int group;
     Slice first;
     std::optional<Slice> vectors;
   };
 
-  void plan_launches(Unit& unit);
+  void plan_launches(int unit);
+  void add_launch(Launch launch);
   void update(const UpdateInputs& inputs);
 
   EngineOptions options_;
@@ -80,7 +82,7 @@ class ShardedAdam {
   std::vector<ParameterGroup> groups_;  ///< The options', those of a least rate, and one for all other parameters.
   UnitStore store_;
   std::vector<Launch> launches_;
-  DeviceArray<AdamStep> steps_;  ///< One for each group, on the optimizer's device.
+  DeviceArray<AdamStep> steps_;  ///< One for each group.
   StepCounters counters_;
 };
 

@@ -16,7 +16,8 @@ namespace fp8train {
 /// talk again during the pass. Otherwise only each rank's next unit is fetched, and they propose again.
 ///
 /// Every rank takes every turn, also for a unit that it does not need, and proposes only when none is left. So a wrong
-/// prediction wastes fetches, but cannot put the ranks out of step.
+/// prediction wastes fetches, but cannot put the ranks out of step. A rank that fetches from its host
+/// alone has an order of its own.
 class FetchOrder {
  public:
   static constexpr int kNoUnit = -1;
@@ -35,8 +36,9 @@ class FetchOrder {
   void request(int unit);
   /// Removes the next turn. Collective if none is left: this rank then proposes `wanted` and what it expects after it.
   Turn next(const Turn& wanted);
-  /// The unit of the turn after that, to prefetch; kNoUnit if there is none yet.
-  int upcoming() const { return turns_.empty() ? kNoUnit : turns_.front().unit; }
+  /// The unit of the turn after that, or of one that is `skipped` turns later, to prefetch; kNoUnit if there is none
+  /// yet.
+  int upcoming(std::size_t skipped = 0) const { return skipped < turns_.size() ? turns_[skipped].unit : kNoUnit; }
   /// Whether other ranks cannot go on until this one has taken the remaining turns.
   bool others_are_waiting() const { return ranks_differ_ && !turns_.empty(); }
 

@@ -4,7 +4,7 @@
 
 namespace fp8train {
 
-GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Placement& placement,
+GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Device& home, const Placement& placement,
                          const GradientKeys& keys)
     : layout_(std::move(layout)),
       placement_(placement),
@@ -13,19 +13,41 @@ GradientSum::GradientSum(FlatLayout layout, const StateFormat& format, const Pla
       wide_dtype_(format.open_ended_gradient),
       owned_(layout_.part(placement.own_part())),
       owned_segments_(placement.device, layout_.segments(owned_)),
-      buffer_(zero_state(placement.device, (placement.shards_gradients() ? owned_ : layout_.blocks()).size(),
-                         format.gradient)),
+      buffer_(zero_state(home, (placement.shards_gradients() ? owned_ : layout_.blocks()).size(), format.gradient)),
       has_contribution_(layout_.size()),
-      reduce_scatter_(layout_, placement, keys) {
-  sum_in(buffer_);
+      reduce_scatter_(layout_, placement, keys) {}
+
+void GradientSum::prefetch() {
+  const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
+  if (!loaded_.defined() && is_stored_) loaded_ = placement_.link->load(home());
 }
 
-void GradientSum::sum_in(const Tensor& buffer) {
-  if (!placement_.shards_gradients()) contribution_ = buffer;
-  owned_sum_ = placement_.shards_gradients() ? buffer : blocks_of(buffer, owned_);
+const Tensor& GradientSum::loaded() {
+  if (!is_offloaded()) return home();
+  prefetch();
+  if (loaded_.defined()) return loaded_.get();
+  const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
+  loaded_ = Arrival(placement_.link->writable(home()));
+  clear_values(loaded_.get());  // For the padding, and for parameters that get no gradient.
+  return loaded_.get();
+}
+
+// It may be the step's last visit, which only step() will tell.
+void GradientSum::offload() {
+  if (!loaded_.defined()) return;
+  sum_squares();
+  placement_.link->finish_stores();
+  placement_.link->store(loaded(), home());
+  loaded_ = {};
+  is_stored_ = true;
+}
+
+Tensor GradientSum::owned_part(const Tensor& sum) const {
+  return placement_.shards_gradients() ? sum : blocks_of(sum, owned_);
 }
 
 const Tensor& GradientSum::contribution() {
+  if (!placement_.shards_gradients()) return loaded();
   if (!contribution_.defined())
     contribution_ = empty_state(placement_.device, layout_.blocks().size(), communication_dtype_);
   return contribution_;
@@ -44,7 +66,7 @@ void GradientSum::add(int parameter, const Tensor& gradient) {
 
 Weight::Scratch GradientSum::direct_sum(int parameter) {
   const Shape& shape = layout_[parameter].shape;
-  const Tensor blocks = blocks_of(contribution_, layout_.blocks_of(parameter));
+  const Tensor blocks = blocks_of(loaded(), layout_.blocks_of(parameter));
   const bool fresh = !has_contribution_[parameter];
   has_contribution_[parameter] = true;
   return {.sum = blocks.slice(0, numel_of(shape)).reshape(shape), .fresh = fresh};
@@ -71,9 +93,9 @@ void GradientSum::start_reduce_scatter() {
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   zero_the_missing();
   reduce_scatter_.start({.contribution = in_communication_dtype(contribution()),
-                         .sum = owned_sum_,
+                         .sum = owned_part(loaded()),
                          .accumulate = adds_to_sum_,
-                         .replica = placement_.shards_optimizer() ? Tensor() : contribution_});
+                         .replica = placement_.shards_optimizer() ? Tensor() : loaded()});
   if (!placement_.shards_gradients()) return;
   contribution_ = {};
   has_contribution_.assign(layout_.size(), false);
@@ -87,22 +109,35 @@ void GradientSum::finish_reduce_scatter() {
 // What this rank owns holds everyone's sum so far, and goes on as its contribution. The rest has been counted.
 void GradientSum::reopen() {
   await_replicas();
-  clear_values(blocks_of(contribution_, {0, owned_.begin}));
-  clear_values(blocks_of(contribution_, {owned_.end, layout_.blocks().end}));
+  clear_values(blocks_of(loaded(), {0, owned_.begin}));
+  clear_values(blocks_of(loaded(), {owned_.end, layout_.blocks().end}));
+  offload();
 }
 
 void GradientSum::widen() {
   if (buffer_.dtype() == wide_dtype_ || buffer_.numel() == 0) return;
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
   if (!wide_buffer_.defined())
-    wide_buffer_ = empty_state(placement_.device, buffer_.numel() / kStateBlockSize, wide_dtype_);
-  backend_of(buffer_).run(op::SumStates{.parts = buffer_.reshape({1, buffer_.numel()}), .state = wide_buffer_});
-  sum_in(wide_buffer_);
+    wide_buffer_ = empty_state(buffer_.device(), buffer_.numel() / kStateBlockSize, wide_dtype_);
+  const Tensor wide = placement_.link->writable(wide_buffer_);
+  backend_of(wide).run(op::SumStates{.parts = loaded().reshape({1, buffer_.numel()}), .state = wide});
+  is_wide_ = true;
+  if (is_offloaded()) loaded_ = Arrival(wide);
+  offload();
 }
 
-void GradientSum::measure(const DeviceArray<double>& squares) {
+void GradientSum::measure() {
+  if (is_offloaded()) {
+    if (!is_stored_) loaded();
+    return offload();
+  }
   if (!placement_.has_peers()) zero_the_missing();
-  backend_of(owned_sum_).run(op::SumSquares{.state = owned_sum_, .segments = owned_segments_, .sums = squares});
+  sum_squares();
+}
+
+void GradientSum::sum_squares() {
+  backend_of(placement_.device)
+      .run(op::SumSquares{.state = owned_part(loaded()), .segments = owned_segments_, .sums = squares_});
   await_replicas();
 }
 
@@ -114,13 +149,14 @@ std::vector<int> GradientSum::measured() const {
   return parameters;
 }
 
-Tensor GradientSum::sum() const { return placement_.shards_optimizer() ? owned_sum_ : contribution_; }
+Tensor GradientSum::sum() const { return placement_.shards_optimizer() ? owned_part(home()) : home(); }
 
 void GradientSum::clear() {
   has_contribution_.assign(layout_.size(), false);
   adds_to_sum_ = false;
   reduce_scatter_.clear();
-  if (wide_buffer_.defined()) sum_in(buffer_);
+  loaded_ = {};
+  is_wide_ = is_stored_ = false;
 }
 
 std::int64_t GradientSum::bytes() const { return stored_bytes(buffer_) + stored_bytes(wide_buffer_); }

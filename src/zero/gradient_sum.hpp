@@ -12,15 +12,23 @@ namespace fp8train {
 
 /// A step's gradient of the parameters of a FlatLayout, summed over micro-batches and ranks.
 /// Each rank rounds its contribution once for the ReduceScatter.
+///
+/// An offloaded sum comes to the device when it is needed, and stays until offload().
 class GradientSum {
  public:
   /// `placement` and `keys` must outlive it.
-  GradientSum(FlatLayout layout, const StateFormat& format, const Placement& placement, const GradientKeys& keys);
+  GradientSum(FlatLayout layout, const StateFormat& format, const Device& home, const Placement& placement,
+              const GradientKeys& keys);
+
+  /// Starts to load an offloaded sum.
+  void prefetch();
+  /// Measures it and starts its way back, if it is on the device. No reduce-scatter may be in flight.
+  void offload();
 
   /// Adds a parameter's complete F32 gradient to this rank's contribution.
   void add(int parameter, const Tensor& gradient);
   /// Whether operations may add to the sum itself, in place of add(): it is FP32, and never on its way to another rank.
-  bool takes_direct_sums() const { return !placement_.has_peers() && contribution_.dtype() == DType::F32; }
+  bool takes_direct_sums() const { return !placement_.has_peers() && buffer_.dtype() == DType::F32; }
   Weight::Scratch direct_sum(int parameter);
 
   /// Collective. Sends the contribution, which is zero for a parameter that got no gradient, in bounded pieces.
@@ -35,11 +43,13 @@ class GradientSum {
   /// Waits for the other owners' sums, which stage 0 all-gathers.
   void await_replicas() { reduce_scatter_.await_replicas(); }
 
-  /// Completes the sum, which must have been reduced, and writes the sum of squares of each of measured().
-  void measure(const DeviceArray<double>& squares);
+  /// Where the sum of squares of each of measured() is to go.
+  void measure_into(DeviceArray<double> squares) { squares_ = std::move(squares); }
+  /// Completes the sum, which must have been reduced, and measures it.
+  void measure();
   /// The parameters of which this rank owns a part.
   std::vector<int> measured() const;
-  /// The sum for the blocks that this rank updates.
+  /// The sum for the blocks that this rank updates, which may be offloaded.
   Tensor sum() const;
 
   /// Forgets the step.
@@ -47,10 +57,15 @@ class GradientSum {
   std::int64_t bytes() const;
 
  private:
+  bool is_offloaded() const { return buffer_.device() != placement_.device; }
+  const Tensor& home() const { return is_wide_ ? wide_buffer_ : buffer_; }
+  /// The sum on the device.
+  const Tensor& loaded();
+  Tensor owned_part(const Tensor& sum) const;
   const Tensor& contribution();
   void zero_the_missing();
   Tensor in_communication_dtype(const Tensor& contribution) const;
-  void sum_in(const Tensor& buffer);
+  void sum_squares();
 
   FlatLayout layout_;
   const Placement& placement_;
@@ -59,14 +74,17 @@ class GradientSum {
   DType wide_dtype_;
   BlockRange owned_;
   DeviceArray<Segment> owned_segments_;
+  DeviceArray<double> squares_;
 
   /// A step sums in one of these: its owned blocks where gradients are sharded, and otherwise all.
   Tensor buffer_;
   Tensor wide_buffer_;  ///< Made by the first widen().
-  /// All blocks. Where gradients are sharded it lives for one micro-batch; otherwise it ends up holding the sum.
+  bool is_wide_ = false;
+  Arrival loaded_;
+  bool is_stored_ = false;  ///< An offloaded buffer holds this step's sum, as of the last offload().
+  /// Where gradients are sharded, one micro-batch's contribution to all blocks. Otherwise that goes into the sum.
   Tensor contribution_;
   std::vector<bool> has_contribution_;
-  Tensor owned_sum_;
   bool adds_to_sum_ = false;  ///< An earlier micro-batch has been reduced into it.
   ReduceScatter reduce_scatter_;
 };

@@ -46,29 +46,16 @@ std::vector<Segment> FlatLayout::segments(BlockRange range) const {
   return segments;
 }
 
-WeightAmaxes WeightAmaxes::make(const Placement& placement, std::int64_t count) {
-  const Tensor measured = Tensor::zeros(placement.device, {count}, DType::F32);
-  return {measured, on_device(measured, placement.device)};
-}
-
-void WeightAmaxes::clear() const { clear_values(measured); }
-
-void WeightAmaxes::all_reduce(Communicator& ranks, bool sharded) const {
-  if (measured.device() != reduced.device()) copy_stored(measured, reduced);
-  if (sharded) ranks.all_reduce_max(reduced);
-}
-
-Shard::Shard(FlatLayout layout, WeightAmaxes amaxes, const Options& options)
-    : layout_(std::move(layout)),
+Shard::Shard(const Placement& placement, FlatLayout layout, Tensor amaxes, const Options& options)
+    : placement_(placement),
+      layout_(std::move(layout)),
       amaxes_(std::move(amaxes)),
       partition_(options.partition),
       range_(layout_.part(partition_)),
-      segments_(amaxes_.measured.device(), layout_.segments(range_)) {
-  const Device& device = amaxes_.measured.device();
-  master_ = zero_state(device, range_.size(), options.format.master);
+      master_(zero_state(options.home, range_.size(), options.format.master)) {
   if (!options.trainable) return;
-  first_moment_ = zero_state(device, range_.size(), options.format.first_moment);
-  second_moment_ = zero_state(device, range_.size(), options.format.second_moment);
+  first_moment_ = zero_state(options.home, range_.size(), options.format.first_moment);
+  second_moment_ = zero_state(options.home, range_.size(), options.format.second_moment);
 }
 
 Tensor Shard::view(const Tensor& state, int parameter, BlockRange blocks) const {
@@ -86,37 +73,42 @@ ParameterState Shard::state(int parameter) const {
 }
 
 void Shard::measure_amaxes() const {
-  if (amaxes_.measured.numel() == 0) return;
-  backend_of(master_).run(op::MasterAmax{.master = master_, .segments = segments_, .amaxes = amaxes_.measured});
+  if (amaxes_.numel() == 0) return;
+  PiecewiseLoad master(placement_, master_);
+  while (const auto piece = master.next()) {
+    const std::int64_t first = range_.begin + piece->first_block;
+    const std::vector<Segment> segments = layout_.segments({first, first + piece->state.numel() / kShardGranule});
+    backend_of(amaxes_).run(
+        op::MasterAmax{.master = piece->state, .segments = {placement_.device, segments}, .amaxes = amaxes_});
+  }
 }
 
-void Shard::cast_weight(int parameter, const Tensor& out) const {
+void Shard::cast_weight(int parameter, PiecewiseLoad master, const Tensor& out) const {
   const BlockRange blocks = held(parameter);
   // A pre-trained weight starts on a 16-bit value, where rounding to nearest would hold it until the master had moved
   // by half a gap. The key is the same at every step, so a working weight is a function of its master alone.
-  op::CastWeight cast{.master = on_device(master(parameter, blocks), out.device()),
-                      .first_element = blocks.size() == 0 ? 0 : blocks.begin * kShardGranule,
-                      .out = out,
-                      .key = RandomKey{layout_[parameter].key}};
-  if (out.scaling() != Scaling::None) {
-    cast.amaxes = amaxes_.reduced.slice(layout_.first_amax(parameter), layout_.first_amax(parameter + 1));
+  op::CastWeight cast{.out = out, .key = RandomKey{layout_[parameter].key}};
+  if (out.scaling() != Scaling::None)
+    cast.amaxes = amaxes_.slice(layout_.first_amax(parameter), layout_.first_amax(parameter + 1));
+  if (blocks.size() == 0 && !cast.amaxes.defined()) return;
+  while (const auto piece = master.next()) {
+    cast.master = piece->state;
+    cast.first_element = blocks.size() == 0 ? 0 : (blocks.begin + piece->first_block) * kShardGranule;
+    backend_of(out).run(cast);
   }
-  if (blocks.size() > 0 || cast.amaxes.defined()) backend_of(out).run(cast);
 }
 
 op::AdamShard Shard::adam_state(BlockRange blocks) const {
   const BlockRange here = blocks.from(range_.begin);
-  const bool is_all = blocks.size() == range_.size();
   return {.master = blocks_of(master_, here),
           .first_moment = blocks_of(first_moment_, here),
           .second_moment = blocks_of(second_moment_, here),
-          .segments = is_all ? segments_ : DeviceArray<Segment>(master_.device(), layout_.segments(blocks)),
-          .amaxes = amaxes_.measured};
+          .segments = {placement_.device, layout_.segments(blocks)},
+          .amaxes = amaxes_};
 }
 
 std::int64_t Shard::bytes() const {
-  return stored_bytes(master_) + stored_bytes(first_moment_) + stored_bytes(second_moment_) +
-         stored_bytes(amaxes_.measured);
+  return stored_bytes(master_) + stored_bytes(first_moment_) + stored_bytes(second_moment_) + stored_bytes(amaxes_);
 }
 
 }  // namespace fp8train

@@ -6,6 +6,7 @@
 
 #include "core/device_array.hpp"
 #include "kernels/operations.hpp"
+#include "zero/piecewise_load.hpp"
 #include "zero/state_tensor.hpp"
 #include "zero/storage_policy.hpp"
 
@@ -48,35 +49,19 @@ class FlatLayout {
 /// How many amaxes the parameter's FP8 copy needs.
 std::int64_t amax_count(const FlatParameter& parameter);
 
-/// The amaxes of master weights, from which their FP8 copies take their scales. One array serves many shards, so that
-/// one collective a step replicates them all.
-struct WeightAmaxes {
-  Tensor measured;  ///< Of this rank's master weights, and beside them.
-  Tensor reduced;   ///< Over all ranks, on the device. Without offload it is the same memory.
-
-  static WeightAmaxes make(const Placement& placement, std::int64_t count);
-
-  WeightAmaxes slice(std::int64_t begin, std::int64_t end) const {
-    return {measured.slice(begin, end), reduced.slice(begin, end)};
-  }
-
-  /// Call before measuring.
-  void clear() const;
-  /// Call after measuring; collective if the master weights are `sharded`.
-  void all_reduce(Communicator& ranks, bool sharded) const;
-};
-
 /// One rank's part of the master weights and moments of a FlatLayout. No value depends on where the parts are cut.
 class Shard {
  public:
   struct Options {
+    Device home;  ///< The device, or its host.
     StateFormat format;
     bool trainable = true;  ///< Otherwise there are only master weights.
     Partition partition;
   };
 
-  /// All state starts at zero, on the device of `amaxes.measured`.
-  Shard(FlatLayout layout, WeightAmaxes amaxes, const Options& options);
+  /// All state starts at zero. FP8 working weights take their scales from `amaxes`, which lie on the device, and which
+  /// the caller all-reduces. `placement` must outlive the shard.
+  Shard(const Placement& placement, FlatLayout layout, Tensor amaxes, const Options& options);
 
   const FlatLayout& layout() const { return layout_; }
   const Partition& partition() const { return partition_; }
@@ -89,10 +74,12 @@ class Shard {
 
   /// A view of the master weights of some of the held() blocks.
   Tensor master(int parameter, BlockRange blocks) const { return view(master_, parameter, blocks); }
-  /// Raises the measured amaxes to the master weights'. An update does so by itself.
+  /// Raises the amaxes to the master weights'. An update does so by itself.
   void measure_amaxes() const;
+  /// Starts to bring the parameter's master weights to the device.
+  PiecewiseLoad load_master(int parameter) const { return {placement_, master(parameter, held(parameter))}; }
   /// Writes this shard's elements of a working matrix, and all its scales.
-  void cast_weight(int parameter, const Tensor& out) const;
+  void cast_weight(int parameter, PiecewiseLoad master, const Tensor& out) const;
 
   /// What op::AdamW needs, but for the gradient and the decay, to update some of range().
   op::AdamShard adam_state(BlockRange blocks) const;
@@ -102,11 +89,11 @@ class Shard {
  private:
   Tensor view(const Tensor& state, int parameter, BlockRange blocks) const;
 
+  const Placement& placement_;
   FlatLayout layout_;
-  WeightAmaxes amaxes_;
+  Tensor amaxes_;
   Partition partition_;
   BlockRange range_;
-  DeviceArray<Segment> segments_;
   Tensor master_;
   Tensor first_moment_;
   Tensor second_moment_;

@@ -32,21 +32,7 @@ void clear_values(const Tensor& state) {
 
 void copy_stored(const Tensor& from, const Tensor& to) {
   if (from.scales().defined()) copy_stored(from.scales(), to.scales());
-  if (from.numel() == 0 || !backend_of(from).holds_values()) return;
-  if (from.device() == to.device()) {
-    to.device().memory().copy(to.data(), from.data(), from.nbytes());
-  } else if (from.device().name() == "cpu") {
-    upload(to, from.data());
-  } else {
-    download(from, to.data());
-  }
-}
-
-Tensor on_device(const Tensor& tensor, const Device& device) {
-  if (tensor.device() == device) return tensor;
-  Tensor copy = Tensor::empty(device, tensor.shape(), tensor.dtype(), tensor.scaling());
-  copy_stored(tensor, copy);
-  return copy;
+  if (from.numel() > 0) to.device().memory().copy(to.data(), from.data(), from.nbytes());
 }
 
 Tensor stored_numbers(const Tensor& tensor) {

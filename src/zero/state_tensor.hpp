@@ -32,7 +32,7 @@ struct ParameterState {
   Shape shape;
   BlockRange held;   ///< What the tensors hold. At stage 0 that is everything.
   BlockRange owned;  ///< A part of `held`. Each block has one owner among the ranks.
-  /// "State" as in kernels/operations.hpp, of held.size() blocks. With offload_optimizer they are on the CPU.
+  /// "State" as in kernels/operations.hpp, of held.size() blocks. They may be offloaded.
   Tensor master;
   Tensor first_moment;
   Tensor second_moment;
@@ -48,10 +48,8 @@ Tensor blocks_of(const Tensor& state, BlockRange range);
 /// Makes every value zero, whatever the scales were.
 void clear_values(const Tensor& state);
 
-/// Copies elements and scales within a device, or between it and the CPU.
+/// Copies elements and scales within a device.
 void copy_stored(const Tensor& from, const Tensor& to);
-/// The tensor itself if it is there already, or else a copy.
-Tensor on_device(const Tensor& tensor, const Device& device);
 
 /// A flat view of a tensor's stored numbers, without its scales.
 Tensor stored_numbers(const Tensor& tensor);

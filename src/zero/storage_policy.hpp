@@ -1,6 +1,7 @@
 // Turns a precision, a level and a ZeRO stage into independent choices of how and where state is stored.
 #pragma once
 
+#include <limits>
 #include <memory>
 
 #include "backend/host_link.hpp"
@@ -41,8 +42,9 @@ StoragePolicy storage_policy(const EngineOptions& options);
 /// Where acquiring a unit fetches its working weights from.
 enum class WeightSource : std::uint8_t {
   Kept,    ///< They stay on the device. Each update starts their refresh, and the next acquire waits for it.
-  Master,  ///< This rank's master weights, on the device or in host memory: a cast.
-  Ranks,   ///< Every rank's shard: a cast and an all-gather.
+  Master,  ///< This rank's master weights on the device: a cast.
+  Host,    ///< Pinned memory: a copy of the working weights, or else of the master weights and a cast.
+  Ranks,   ///< Every rank's shard, wherever that lies: a cast and an all-gather.
 };
 
 /// A policy applied to a device and its ranks. ZeRO's stages differ only in these answers.
@@ -56,9 +58,11 @@ struct Placement {
   bool shards_gradients() const { return has_peers() && policy.zero_stage >= 2; }
   /// Working weights are all-gathered for each use.
   bool shards_weights() const { return shards_optimizer() && !policy.keeps_working_weights; }
+  bool offloads() const { return optimizer_home != device || parameter_home != device; }
   WeightSource weight_source() const {
-    if (policy.keeps_working_weights) return WeightSource::Kept;
-    return shards_weights() ? WeightSource::Ranks : WeightSource::Master;
+    if (shards_weights()) return WeightSource::Ranks;
+    if (policy.keeps_working_weights && parameter_home == device) return WeightSource::Kept;
+    return offloads() ? WeightSource::Host : WeightSource::Master;
   }
 
   /// The part whose gradient a rank sums and measures, at every stage.
@@ -67,10 +71,13 @@ struct Placement {
 
   Device device;
   std::shared_ptr<HostLink> link;
-  Device optimizer_home;  ///< Where master weights and moments lie between uses: the device, or its host.
-  Device parameter_home;  ///< The same for gradients, and for the working weights that are kept.
+  /// Where matrices' master weights and moments lie between uses: the device, or its host. Vectors stay on the device.
+  Device optimizer_home;
+  Device parameter_home;  ///< The same for their gradients, and for the working weights that are kept.
   std::shared_ptr<Communicator> ranks;
   StoragePolicy policy;
+  /// The most blocks of offloaded master weights and moments that go to the device at once.
+  std::int64_t piece_blocks = std::numeric_limits<std::int64_t>::max();
 };
 
 }  // namespace fp8train

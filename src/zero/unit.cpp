@@ -1,5 +1,7 @@
 #include "zero/unit.hpp"
 
+#include <algorithm>
+
 #include "nn/name_pattern.hpp"
 #include "nn/parameter_impl.hpp"
 
@@ -24,7 +26,7 @@ std::int64_t Unit::count_amaxes(std::span<const PlannedParameter> parameters, co
   return count;
 }
 
-Unit::Unit(const Context& context, std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes)
+Unit::Unit(const Context& context, std::span<const PlannedParameter> parameters, const Tensor& amaxes)
     : context_(context) {
   std::vector<PlannedParameter> matrices;
   std::vector<PlannedParameter> vectors;
@@ -59,39 +61,69 @@ std::vector<WorkingWeight*> Unit::add_weights(std::span<const PlannedParameter> 
 void Unit::add_frozen(const PlannedParameter& planned) {
   const Placement& placement = context_.placement;
   const FlatParameter parameter = flat(planned, placement.policy);
-  const WeightAmaxes amaxes = WeightAmaxes::make(placement, amax_count(parameter));
-  const Shard::Options options{.trainable = false,
+  const Tensor amaxes = Tensor::zeros(placement.device, {amax_count(parameter)}, DType::F32);
+  const Shard::Options options{.home = placement.parameter_home,
+                               .trainable = false,
                                .partition = placement.shards_weights() ? placement.own_part() : Partition()};
-  const auto shard = std::make_shared<Shard>(FlatLayout({parameter}), amaxes, options);
+  const auto shard = std::make_shared<Shard>(placement, FlatLayout({parameter}), amaxes, options);
   WorkingWeight& weight = *add_weights({&planned, 1}, shard).front();
   shard->measure_amaxes();
-  amaxes.all_reduce(*placement.ranks, placement.shards_weights());
+  if (placement.shards_weights()) placement.ranks->all_reduce_max(amaxes);
   weight.freeze();
 }
 
-void Unit::add_trained(std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes,
-                       const StateFormat& format) {
+void Unit::add_trained(std::span<const PlannedParameter> parameters, const Tensor& amaxes, const StateFormat& format) {
   if (parameters.empty()) return;
   const Placement& placement = context_.placement;
   std::vector<FlatParameter> flats;
   for (const PlannedParameter& planned : parameters) flats.push_back(flat(planned, placement.policy));
   const FlatLayout layout(std::move(flats));
   const Partition partition = placement.shards_optimizer() ? placement.own_part() : Partition();
-  const auto shard = std::make_shared<Shard>(layout, amaxes, Shard::Options{.format = format, .partition = partition});
+  const bool are_matrices = is_matrix(parameters.front().parameter);
+  const auto home = [&](const Device& of_matrices) { return are_matrices ? of_matrices : placement.device; };
+  const auto shard = std::make_shared<Shard>(
+      placement, layout, amaxes,
+      Shard::Options{.home = home(placement.optimizer_home), .format = format, .partition = partition});
   buffers_.push_back({.shard = shard,
-                      .gradient = GradientSum(layout, format, placement, context_.keys),
+                      .gradient = GradientSum(layout, format, home(placement.parameter_home), placement, context_.keys),
                       .weights = add_weights(parameters, shard),
-                      .are_matrices = is_matrix(parameters.front().parameter)});
+                      .are_matrices = are_matrices});
   FlatBuffers& added = buffers_.back();
   if (!added.gradient.takes_direct_sums()) return;
   for (WorkingWeight* weight : added.weights) weight->bypass_scratch(added.gradient);
 }
 
+Fetch Unit::gathering(Fetch fetch) const {
+  if (!fetch.pieces.empty()) fetch.transfer = context_.placement.ranks->all_gather_tensors(fetch.pieces);
+  return fetch;
+}
+
+Fetch Unit::start_refresh() {
+  Fetch fetch;
+  for (const auto& weight : weights_) weight->start_refresh(fetch);
+  fetch = gathering(std::move(fetch));
+  if (fetch.transfer && context_.placement.weight_source() == WeightSource::Kept) return fetch;
+  fetch.finish();
+  for (const auto& weight : weights_) weight->offload();
+  return {};
+}
+
 Fetch Unit::start_fetch() {
   Fetch fetch;
   for (const auto& weight : weights_) weight->start_fetch(fetch);
-  if (!fetch.pieces.empty()) fetch.transfer = context_.placement.ranks->all_gather_tensors(fetch.pieces);
-  return fetch;
+  return gathering(std::move(fetch));
+}
+
+bool Unit::is_resident() const {
+  return std::ranges::all_of(weights_, [](const auto& weight) { return weight->is_resident(); });
+}
+
+void Unit::prefetch() {
+  for (const auto& weight : weights_) weight->prefetch();
+}
+
+void Unit::cancel_prefetch() {
+  for (const auto& weight : weights_) weight->cancel_prefetch();
 }
 
 void Unit::drop() {

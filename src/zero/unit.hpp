@@ -35,26 +35,33 @@ class Unit {
 
   /// Collective. Materialises the master weights, and lets each parameter find its Weight for as long as the unit
   /// lives.
-  Unit(const Context& context, std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes);
+  Unit(const Context& context, std::span<const PlannedParameter> parameters, const Tensor& amaxes);
   Unit(const Unit&) = delete;
   Unit& operator=(const Unit&) = delete;
 
   /// The matrices' and then the vectors', where it trains any.
   std::list<FlatBuffers>& buffers() { return buffers_; }
 
-  /// Collective where master weights are sharded. Casts this rank's elements, and starts their all-gather.
+  /// Collective where master weights are sharded. Casts this rank's elements of the working weights that are kept, and
+  /// starts their all-gather. Those that are kept on the host are sent there at once.
+  Fetch start_refresh();
+  /// The same for those that are not kept on the device.
   Fetch start_fetch();
-  /// Frees the working weights that are not kept.
+  /// As WorkingWeight's.
+  bool is_resident() const;
+  void prefetch();
+  void cancel_prefetch();
   void drop();
 
   /// Moves the weights' scratch into this rank's contribution. Returns the name of one that had any, or null.
   const std::string* store_gradients();
 
  private:
+  Fetch gathering(Fetch fetch) const;
   std::vector<WorkingWeight*> add_weights(std::span<const PlannedParameter> parameters,
                                           const std::shared_ptr<Shard>& shard);
   void add_frozen(const PlannedParameter& planned);
-  void add_trained(std::span<const PlannedParameter> parameters, const WeightAmaxes& amaxes, const StateFormat& format);
+  void add_trained(std::span<const PlannedParameter> parameters, const Tensor& amaxes, const StateFormat& format);
 
   const Context& context_;
   std::vector<std::shared_ptr<WorkingWeight>> weights_;

@@ -5,6 +5,7 @@
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "core/device_memory.hpp"
+#include "kernels/common/config.hpp"
 #include "nn/parameter_impl.hpp"
 
 namespace fp8train {
@@ -13,15 +14,31 @@ namespace {
 /// Stands for "all ranks" where a key takes a rank.
 constexpr std::uint64_t kAllRanks = std::uint64_t{1} << 32;
 
+/// Enough for a typical unit, which is a transformer's block. Embeddings and heads then go in a few pieces.
+std::int64_t piece_blocks(const ModelPlan& plan) {
+  constexpr std::int64_t kMostPieces = 8;
+  std::vector<std::int64_t> sizes(std::max(plan.units, 1));
+  for (const PlannedParameter& planned : plan.parameters)
+    sizes[planned.unit] += ceil_div(planned.parameter.numel(), kShardGranule);
+  std::ranges::sort(sizes);
+  const std::int64_t median = sizes[sizes.size() / 2];
+  return std::max(median + median / 4, sizes.back() / kMostPieces) + 1;
+}
+
 }  // namespace
 
 UnitStore::UnitStore(const Placement& placement, const ModelPlan& plan, std::uint64_t seed)
     : context_{.placement = placement, .seed = seed, .keys = {{placement.device, 1}, {placement.device, 1}}},
       calls_(plan.units),
-      order_(*placement.ranks, plan.registration_order),
-      refreshes_(plan.units) {
+      fetching_ranks_(placement.shards_weights() ? placement.ranks : make_single_process()),
+      order_(*fetching_ranks_, plan.registration_order),
+      refreshes_(plan.units),
+      updated_(plan.units) {
+  context_.placement.piece_blocks = piece_blocks(plan);
+  Pool& host = (placement.offloads() ? placement.link->host() : placement.device).memory().pool();
   const Pool::Purpose purpose(placement.device.memory().pool(), MemoryUse::State);
-  amaxes_ = WeightAmaxes::make(placement, Unit::count_amaxes(plan.parameters, placement.policy));
+  const Pool::Purpose on_host(host, MemoryUse::State);
+  amaxes_ = Tensor::zeros(placement.device, {Unit::count_amaxes(plan.parameters, placement.policy)}, DType::F32);
   std::vector<std::vector<PlannedParameter>> members(plan.units);
   for (const PlannedParameter& planned : plan.parameters) members[planned.unit].push_back(planned);
 
@@ -40,6 +57,12 @@ UnitStore::UnitStore(const Placement& placement, const ModelPlan& plan, std::uin
   for (const PlannedParameter& planned : plan.parameters)
     weights_.push_back(static_cast<WorkingWeight*>(planned.parameter.impl().weight.lock().get()));
   squares_ = DeviceArray<double>(placement.device, std::ssize(measured_));
+  std::int64_t first_square = 0;
+  for (FlatBuffers* buffers : buffers_) {
+    const std::int64_t end = first_square + std::ssize(buffers->gradient.measured());
+    buffers->gradient.measure_into(squares_.slice(std::exchange(first_square, end), end));
+  }
+  if (placement.offloads()) host.release_idle_segments();  // Those of frozen weights' masters.
   reload();
 }
 
@@ -64,15 +87,19 @@ void UnitStore::release(int unit, bool backward_reads) {
 void UnitStore::reacquire(const UnitUse& use, bool backward_reads) {
   const bool is_outermost = ++calls_[use.unit].holding == 1;
   drop(std::exchange(last_unit_, kNoUnit));
-  if (!backward_reads) return;
-  if (is_outermost) order_.pop_backward();
-  fetch(use);
-  for (const WeightUse& weight : use.weights) weights_[weight.parameter]->refresh_transpose();
+  if (backward_reads) {
+    if (is_outermost) order_.pop_backward();
+    fetch(use);
+    for (const WeightUse& weight : use.weights) weights_[weight.parameter]->refresh_transpose();
+  }
+  if (!is_outermost || calls_[use.unit].awaiting_backward > 1) return;
+  for (FlatBuffers& buffers : units_[use.unit].buffers()) buffers.gradient.prefetch();
 }
 
 void UnitStore::fetch(const UnitUse& use) {
   switch (placement().weight_source()) {
     case WeightSource::Kept:
+      update_through(use.unit);
       return refreshes_[use.unit].finish();
     case WeightSource::Master: {
       // A cast overlaps with nothing, so it is not prefetched, and covers only what this call reads.
@@ -80,12 +107,33 @@ void UnitStore::fetch(const UnitUse& use) {
       for (const auto& [parameter, form] : use.weights) weights_[parameter]->start_fetch(form, casts);
       return casts.finish();
     }
+    case WeightSource::Host:
     case WeightSource::Ranks:
-      if (calls_[use.unit].gathered) return;
+      if (calls_[use.unit].fetched) return;
       order_.request(use.unit);
-      fetch_in_order(use.unit).finish();
-      calls_[use.unit].gathered = true;
+      (placement().shards_weights() ? fetch_in_order(use.unit) : fetch_from_host(use.unit)).finish();
+      calls_[use.unit].fetched = true;
   }
+}
+
+Fetch UnitStore::fetch_from_host(int unit) {
+  while (order_.next({unit, 0}).unit != unit) continue;  // Nobody else needs a turn that was predicted wrongly.
+  update_through(unit);
+  if (!units_[unit].is_resident()) prefetch_from_host(unit);  // All its copies start before the first is waited for.
+  Fetch fetch = units_[unit].start_fetch();
+  // A final norm would hide nothing of the head's way.
+  std::size_t skipped = 0;
+  while (order_.upcoming(skipped) != kNoUnit && units_[order_.upcoming(skipped)].is_resident()) ++skipped;
+  prefetch_from_host(order_.upcoming(skipped));
+  return fetch;
+}
+
+void UnitStore::prefetch_from_host(int unit) {
+  if (loading_ != kNoUnit && loading_ != unit) units_[loading_].cancel_prefetch();
+  loading_ = unit;
+  if (unit == kNoUnit) return;
+  update_through(unit);
+  units_[unit].prefetch();
 }
 
 Fetch UnitStore::fetch_in_order(int wanted) {
@@ -95,6 +143,7 @@ Fetch UnitStore::fetch_in_order(int wanted) {
     if (!prefetch_ && turn.unit != kNoUnit) prefetch_ = units_[turn.unit].start_fetch();
     Fetch current = std::exchange(prefetch_, std::nullopt).value_or(Fetch());
     if (order_.upcoming() != kNoUnit) prefetch_ = units_[order_.upcoming()].start_fetch();
+    if (placement().offloads()) prefetch_from_host(order_.upcoming(1));  // Its all-gather starts at the next turn.
     reduce_down_to(turn.first_complete);
     if (turn.unit == wanted) {
       result = std::move(current);
@@ -108,10 +157,11 @@ Fetch UnitStore::fetch_in_order(int wanted) {
 void UnitStore::drop(int unit) {
   if (unit == kNoUnit || calls_[unit].holding > 0) return;
   units_[unit].drop();
-  calls_[unit].gathered = false;
+  calls_[unit].fetched = false;
 }
 
 void UnitStore::settle() {
+  finish_update();
   order_.end_forward();
   if (placement().shards_weights()) fetch_in_order(kNoUnit);
 }
@@ -119,6 +169,7 @@ void UnitStore::settle() {
 // ---- Gradients
 
 void UnitStore::begin_backward(RandomKey key, bool last) {
+  finish_update();
   order_.begin_backward();
   context_.keys.contribution.set(key.with(placement().ranks->rank()));
   if (!placement().has_peers()) return;
@@ -169,6 +220,11 @@ void UnitStore::store_gradients(int unit) {
         "it in each recomputed block that uses it",
         *name);
   }
+  if (!unreduced_) offload_gradients(unit);  // Or else after its reduce-scatter.
+}
+
+void UnitStore::offload_gradients(int unit) {
+  for (FlatBuffers& buffers : units_[unit].buffers()) buffers.gradient.offload();
 }
 
 void UnitStore::reduce_down_to(int unit) {
@@ -182,8 +238,9 @@ void UnitStore::reduce_down_to(int unit) {
 
 void UnitStore::finish_in_flight() {
   if (reducing_ == kNoUnit) return;
-  for (FlatBuffers& buffers : units_[std::exchange(reducing_, kNoUnit)].buffers())
-    buffers.gradient.finish_reduce_scatter();
+  const int unit = std::exchange(reducing_, kNoUnit);
+  for (FlatBuffers& buffers : units_[unit].buffers()) buffers.gradient.finish_reduce_scatter();
+  offload_gradients(unit);
 }
 
 void UnitStore::finish_reductions() {
@@ -198,13 +255,7 @@ const DeviceArray<double>& UnitStore::measure_gradients() {
   settle();
   if (placement().has_peers() && !reduced_) unreduced_ = unit_count();
   finish_reductions();
-
-  std::int64_t first = 0;
-  for (FlatBuffers* buffers : buffers_) {
-    const std::int64_t end = first + std::ssize(buffers->gradient.measured());
-    buffers->gradient.measure(squares_.slice(first, end));
-    first = end;
-  }
+  for (FlatBuffers* buffers : buffers_) buffers->gradient.measure();
   return squares_;
 }
 
@@ -214,15 +265,38 @@ std::vector<double> UnitStore::squares_by_parameter(std::span<const double> meas
   return squares;
 }
 
-// Nothing waits for a refresh's all-gather until its unit is acquired, so they overlap with the next forward pass.
-void UnitStore::end_update() {
+// A sharded update is not deferred: its collectives would then depend on the order in which each rank uses the units.
+void UnitStore::update(const std::vector<UnitUpdate>& launches) {
+  begin_new_weights();
+  updates_.start(launches);
+  if (placement().offloads() && !placement().shards_optimizer()) {
+    updated_ = 0;
+    return;
+  }
+  updates_.run_through(unit_count() - 1);
+  refresh_all();
+}
+
+void UnitStore::update_through(int unit) {
+  for (; updated_ <= unit; ++updated_) {
+    updates_.run_through(updated_);
+    units_[updated_].start_refresh().finish();
+  }
+}
+
+void UnitStore::begin_new_weights() {
   drop(std::exchange(last_unit_, kNoUnit));
-  amaxes_.all_reduce(*placement().ranks, placement().shards_optimizer());
-  if (placement().weight_source() != WeightSource::Kept) return;
+  prefetch_from_host(kNoUnit);
+  clear_values(amaxes_);
+}
+
+// Nothing waits for a refresh's all-gather until its unit is acquired, so they overlap with the next forward pass.
+void UnitStore::refresh_all() {
+  if (placement().shards_optimizer()) placement().ranks->all_reduce_max(amaxes_);
   for (int unit = 0; unit < unit_count(); ++unit) {
     refreshes_[unit].wait();  // For one that nothing has used, since kept weights are written in place.
-    refreshes_[unit] = units_[unit].start_fetch();
-    if (!refreshes_[unit].transfer) refreshes_[unit].finish();
+    placement().link->finish_stores();
+    refreshes_[unit] = units_[unit].start_refresh();
   }
 }
 
@@ -235,6 +309,7 @@ void UnitStore::clear_step() {
   calls_.assign(calls_.size(), {});
   order_.clear();
   prefetch_.reset();
+  prefetch_from_host(kNoUnit);
   unreduced_.reset();
   last_unit_ = reducing_ = kNoUnit;
   reduced_ = false;
@@ -247,7 +322,8 @@ void UnitStore::clear_step() {
 
 // ---- Between steps
 
-std::vector<ParameterState> UnitStore::states() const {
+std::vector<ParameterState> UnitStore::states() {
+  finish_update();
   std::vector<ParameterState> states;
   for (const FlatBuffers* buffers : buffers_) {
     const FlatLayout& layout = buffers->shard->layout();
@@ -261,9 +337,9 @@ std::vector<ParameterState> UnitStore::states() const {
 }
 
 void UnitStore::reload() {
-  begin_update();
+  begin_new_weights();
   for (const FlatBuffers* buffers : buffers_) buffers->shard->measure_amaxes();
-  end_update();
+  refresh_all();
 }
 
 void UnitStore::read(const Parameter& parameter, std::span<float> values, std::int64_t first) {

@@ -9,6 +9,7 @@
 
 #include "zero/fetch_order.hpp"
 #include "zero/unit.hpp"
+#include "zero/update_queue.hpp"
 
 namespace fp8train {
 
@@ -32,7 +33,8 @@ class UnitStore final : public ParameterStore {
   void expect_backward(int unit) override { ++calls_[unit].awaiting_backward; }
   void reacquire(const UnitUse& use, bool backward_reads) override;
   void finish_backward(int unit) override;
-  /// Ends calls that no backward pass follows yet, and serves the other ranks until they have ended theirs.
+  /// Ends calls that no backward pass follows yet, and serves the other ranks until they have ended theirs. It also
+  /// finishes the update.
   void settle();
 
   // ---- A micro-batch's gradients
@@ -54,9 +56,9 @@ class UnitStore final : public ParameterStore {
   std::vector<double> squares_by_parameter(std::span<const double> measurements) const;
   std::span<const std::string> trained_names() const { return trained_names_; }
 
-  /// Between these two, update every shard and raise its amaxes, as op::AdamW does.
-  void begin_update() { amaxes_.clear(); }
-  void end_update();
+  /// Updates every shard, and refreshes the working weights. If this rank updates all of an offloaded state by itself,
+  /// each unit's turn comes only before its next use, so that the copies hide behind the next forward pass.
+  void update(const std::vector<UnitUpdate>& launches);
   /// Waits for what finished passes left in flight, so that clear_step() can drop it.
   void await_transfers();
   /// Forgets the step's gradients, and any pass that was begun.
@@ -65,7 +67,7 @@ class UnitStore final : public ParameterStore {
   // ---- Between steps
 
   /// Of each trained parameter. Call reload() after writing to them.
-  std::vector<ParameterState> states() const;
+  std::vector<ParameterState> states();
   void reload();
   /// Throws UsageError for a parameter of another model.
   void read(const Parameter& parameter, std::span<float> values, std::int64_t first);
@@ -78,13 +80,16 @@ class UnitStore final : public ParameterStore {
   struct Calls {
     int holding = 0;
     int awaiting_backward = 0;
-    bool gathered = false;
+    bool fetched = false;
   };
 
   int unit_count() const { return static_cast<int>(units_.size()); }
   void fetch(const UnitUse& use);
   /// Takes turns until the one for `wanted`, which is kNoUnit at the end of a pass.
   Fetch fetch_in_order(int wanted);
+  Fetch fetch_from_host(int unit);
+  /// Starts what a later fetch needs from the host, in place of any other unit's.
+  void prefetch_from_host(int unit);
   /// Frees a unit's working weights, unless a call holds them.
   void drop(int unit);
 
@@ -94,19 +99,32 @@ class UnitStore final : public ParameterStore {
   void reduce_down_to(int unit);
   void finish_in_flight();
   void finish_reductions();
+  void offload_gradients(int unit);
+
+  /// Catches up on a deferred update.
+  void update_through(int unit);
+  void finish_update() { update_through(unit_count() - 1); }
+  void begin_new_weights();
+  void refresh_all();
 
   Unit::Context context_;
-  WeightAmaxes amaxes_;
+  /// Of all trained master weights. One array serves every shard, so that one collective a step replicates them.
+  Tensor amaxes_;
   std::deque<Unit> units_;
   std::vector<WorkingWeight*> weights_;  ///< In the order of the plan.
   std::vector<FlatBuffers*> buffers_;
   std::vector<Calls> calls_;
 
+  std::shared_ptr<Communicator> fetching_ranks_;  ///< Those that must fetch in one order.
   FetchOrder order_;
   std::optional<Fetch> prefetch_;  ///< Of the order's next turn.
+  int loading_ = kNoUnit;          ///< Its weights are on their way from the host.
   std::vector<Fetch> refreshes_;   ///< Of each unit's kept weights, since the last update.
   /// The last one of a recorded forward pass stays fetched, since the backward pass starts with it.
   int last_unit_ = kNoUnit;
+
+  UpdateQueue updates_{context_.placement};
+  int updated_;  ///< How many of the first units have had the last update.
 
   std::optional<int> unreduced_;  ///< During reduce-scatters, how many of the first units have yet to start theirs.
   int reducing_ = kNoUnit;        ///< Its gradient is in flight, while the backward pass goes on.

@@ -46,7 +46,8 @@ WorkingWeight::WorkingWeight(const Placement& placement, PlannedParameter planne
       index_(index),
       own_part_(shard_->partition().index),
       trainable_(!planned_.parameter.impl().frozen),
-      kept_(placement.policy.keeps_working_weights || (!trainable_ && !placement.shards_weights())) {
+      kept_(placement.policy.keeps_working_weights || (!trainable_ && !placement.shards_weights())),
+      home_(is_matrix(planned_.parameter) ? placement.parameter_home : placement.device) {
   const FlatLayout& layout = shard_->layout();
   const int count = shard_->partition().count;
   for (int part = 0; part < count; ++part) parts_.push_back(layout.share_of(index_, layout.part({part, count})));
@@ -68,7 +69,7 @@ WorkingWeight::WorkingWeight(const Placement& placement, PlannedParameter planne
 
 // With one micro-batch a step it would save nothing, and it would double the memory of a frozen weight.
 bool WorkingWeight::wants_transpose() const {
-  return planned_.needs_fp8 && trainable_ && kept_ && placement_.policy.accumulates &&
+  return planned_.needs_fp8 && trainable_ && is_resident(copies_.back()) && placement_.policy.accumulates &&
          backend_of(placement_.device).fp8_support().prefers_copies;
 }
 
@@ -77,7 +78,8 @@ void WorkingWeight::initialize(std::uint64_t seed) {
   const BlockRange held = parts_[own_part_];
   std::vector<float> host;
   for (std::int64_t block = held.begin; block < held.end; block += kPieceBlocks) {
-    const Tensor master = shard_->master(index_, held.within({block, block + kPieceBlocks}));
+    const Tensor stored = shard_->master(index_, held.within({block, block + kPieceBlocks}));
+    const Tensor master = placement_.link->writable(stored);
     const std::int64_t first = block * kShardGranule;
     const std::int64_t count = std::min(master.numel(), planned_.parameter.numel() - first);
     const Tensor piece = Tensor::empty(master.device(), {count}, DType::F32);
@@ -88,39 +90,45 @@ void WorkingWeight::initialize(std::uint64_t seed) {
       upload(piece, host.data());
     }
     backend_of(master).run(op::StoreState{.values = piece, .state = master});
+    placement_.link->finish_stores();
+    placement_.link->store(master, stored);
   }
 }
 
 void WorkingWeight::freeze() {
   for (Copy& copy : copies_) {
     if (std::exchange(copy.is_master, false)) continue;
-    const Tensor full = allocate(copy.form);
-    write_own(copy, full);
-    if (kept_) {
-      copy.readable = full;
+    const Tensor full = allocate(copy.form, placement_.device);
+    shard_->cast_weight(index_, shard_->load_master(index_), full);
+    if (is_resident(copy)) {
+      copy.readable = copy.kept = full;
+    } else if (kept_) {
+      copy.kept = stored_copy(full);
     } else {
-      copy.frozen = {.elements = elements_of(full, own_part_).clone(), .scales = full.scales()};
+      copy.frozen = {.elements = stored_copy(elements_of(full, own_part_)), .scales = stored_copy(full.scales())};
     }
   }
+  placement_.link->finish_stores();
   shard_ = nullptr;
 }
 
-Tensor WorkingWeight::allocate(WeightForm form) const {
-  const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
+Tensor WorkingWeight::allocate(WeightForm form, const Device& device) const {
+  const Pool::Purpose purpose(device.memory().pool(), MemoryUse::State);
   const StoragePolicy& policy = placement_.policy;
-  return form == WeightForm::Fp8 ? Tensor::empty(placement_.device, shape(), DType::E4M3, policy.fp8_weight_scaling)
-                                 : Tensor::empty(placement_.device, shape(), plain_dtype(planned_.parameter, policy));
+  return form == WeightForm::Fp8 ? Tensor::empty(device, shape(), DType::E4M3, policy.fp8_weight_scaling)
+                                 : Tensor::empty(device, shape(), plain_dtype(planned_.parameter, policy));
+}
+
+Tensor WorkingWeight::stored_copy(const Tensor& tensor) const {
+  if (!tensor.defined()) return {};
+  Tensor stored = Tensor::empty(home_, tensor.shape(), tensor.dtype(), tensor.scaling());
+  placement_.link->store(tensor, stored);
+  return stored;
 }
 
 Tensor WorkingWeight::elements_of(const Tensor& full, int part) const {
   const auto element = [&](std::int64_t block) { return std::min(block * kShardGranule, full.numel()); };
   return stored_numbers(full).slice(element(parts_[part].begin), element(parts_[part].end));
-}
-
-void WorkingWeight::write_own(const Copy& copy, const Tensor& out) const {
-  if (shard_) return shard_->cast_weight(index_, out);
-  copy_stored(copy.frozen.elements, elements_of(out, own_part_));
-  if (copy.frozen.scales.defined()) copy_stored(copy.frozen.scales, out.scales());
 }
 
 void WorkingWeight::add_pieces(const Tensor& full, std::vector<Message>& pieces) const {
@@ -130,16 +138,64 @@ void WorkingWeight::add_pieces(const Tensor& full, std::vector<Message>& pieces)
   }
 }
 
-void WorkingWeight::fetch_copy(Copy& copy, Fetch& fetch) {
-  if (copy.is_master || (kept_ && !trainable_)) return;
-  const Tensor full = copy.kept.defined() ? copy.kept : allocate(copy.form);
-  if (kept_) {
-    copy.kept = full;
+void WorkingWeight::start_refresh(Fetch& fetch) {
+  for (Copy& copy : copies_) {
+    if (copy.is_master || !kept_ || !trainable_) continue;
+    if (!copy.kept.defined()) copy.kept = allocate(copy.form, home_);
+    const Tensor full = is_resident(copy) ? copy.kept : allocate(copy.form, placement_.device);
     copy.readable = {};
     transpose_is_stale_ = true;
+    shard_->cast_weight(index_, shard_->load_master(index_), full);
+    add_pieces(full, fetch.pieces);
+    fetch.results.emplace_back(&copy.readable, full);
   }
-  write_own(copy, full);
-  add_pieces(full, fetch.pieces);
+}
+
+void WorkingWeight::offload() {
+  for (Copy& copy : copies_) {
+    if (kept_ && trainable_ && !is_resident(copy)) placement_.link->store(std::exchange(copy.readable, {}), copy.kept);
+  }
+}
+
+WorkingWeight::Prefetch WorkingWeight::start_loads(const Copy& copy) const {
+  if (!kept_ && trainable_) return {.master = shard_->load_master(index_)};
+  HostLink& link = *placement_.link;
+  const Tensor full = allocate(copy.form, placement_.device);
+  if (kept_) return {.full = full, .elements = link.load(copy.kept, full)};
+  return {.full = full,
+          .elements = link.load(copy.frozen.elements, elements_of(full, own_part_)),
+          .scales = full.scales().defined() ? link.load(copy.frozen.scales, full.scales()) : Arrival()};
+}
+
+Tensor WorkingWeight::own_elements(const Copy& copy, Prefetch loads) const {
+  if (loads.master) {
+    loads.full = allocate(copy.form, placement_.device);
+    shard_->cast_weight(index_, std::move(*loads.master), loads.full);
+  }
+  loads.elements.get();
+  loads.scales.get();
+  return loads.full;
+}
+
+bool WorkingWeight::is_resident() const {
+  return std::ranges::all_of(copies_, [&](const Copy& copy) { return is_resident(copy); });
+}
+
+void WorkingWeight::prefetch() {
+  for (Copy& copy : copies_) {
+    if (!is_resident(copy) && !copy.prefetch) copy.prefetch = start_loads(copy);
+  }
+}
+
+void WorkingWeight::cancel_prefetch() {
+  for (Copy& copy : copies_) copy.prefetch.reset();
+}
+
+void WorkingWeight::fetch_copy(Copy& copy, Fetch& fetch) {
+  if (is_resident(copy)) return;
+  std::optional<Prefetch> loads = std::exchange(copy.prefetch, std::nullopt);
+  const Tensor full = own_elements(copy, loads ? std::move(*loads) : start_loads(copy));
+  if (!kept_) add_pieces(full, fetch.pieces);
   fetch.results.emplace_back(&copy.readable, full);
 }
 
@@ -153,7 +209,7 @@ void WorkingWeight::start_fetch(WeightForm form, Fetch& fetch) {
 
 void WorkingWeight::drop() {
   for (Copy& copy : copies_) {
-    if (!kept_ && !copy.is_master) copy.readable = {};
+    if (!is_resident(copy)) copy.readable = {};
   }
 }
 
@@ -187,7 +243,7 @@ Tensor WorkingWeight::read_master(BlockRange blocks) const {
     const BlockRange share = blocks.within(parts_[part]);
     if (share.size() == 0) continue;
     const Tensor& piece = pieces.emplace_back(Message{part, blocks_of(values, share.from(blocks.begin))}).tensor;
-    if (part == own_part_) backend_of(piece).convert(on_device(shard_->master(index_, share), piece.device()), piece);
+    if (part == own_part_) backend_of(piece).convert(placement_.link->load(shard_->master(index_, share)).get(), piece);
   }
   if (parts_.size() > 1) placement_.ranks->all_gather_tensors(pieces)->wait();
   return values;
@@ -195,10 +251,9 @@ Tensor WorkingWeight::read_master(BlockRange blocks) const {
 
 Tensor WorkingWeight::read_frozen() const {
   const Copy& copy = copies_.front();
-  Tensor full = copy.readable;
+  const Tensor full = is_resident(copy) ? copy.readable : own_elements(copy, start_loads(copy));
   if (!kept_) {
     std::vector<Message> pieces;
-    write_own(copy, full = allocate(copy.form));
     add_pieces(full, pieces);
     placement_.ranks->all_gather_tensors(pieces)->wait();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -35,11 +36,21 @@ class WorkingWeight final : public Weight {
   /// For a frozen parameter, after its amaxes' all-reduce: keeps its elements in working form, and drops the master.
   void freeze();
 
-  /// Casts this rank's elements of every form that is used, and adds them to `fetch`.
+  /// After an update: casts this rank's elements of the working weights that are kept, and adds them to `fetch`.
+  void start_refresh(Fetch& fetch);
+  /// After that fetch has finished: starts their way to the host, if they are kept there.
+  void offload();
+
+  /// Whether all its working weights stay on the device, so that a fetch has nothing to do.
+  bool is_resident() const;
+  /// Starts to load whatever a fetch will need from the host. It involves no other rank.
+  void prefetch();
+  void cancel_prefetch();
+  /// Writes this rank's elements of every form that is not kept on the device, and adds them to `fetch`.
   void start_fetch(Fetch& fetch);
   /// The same for one form, unless it is readable already.
   void start_fetch(WeightForm form, Fetch& fetch);
-  /// Frees working weights that are not kept.
+  /// Frees working weights that are not kept on the device.
   void drop();
   /// Brings kept_transpose() up to date with the FP8 form, which must be readable.
   void refresh_transpose();
@@ -62,25 +73,36 @@ class WorkingWeight final : public Weight {
   Scratch gradient_scratch() override;
 
  private:
-  /// This rank's elements of a frozen weight, and the scales of all of it.
-  struct FrozenPart {
+  /// This rank's elements of a working weight, and the scales of all of it.
+  struct Part {
     Tensor elements;
     Tensor scales;
+  };
+  /// What a fetch needs from the host.
+  struct Prefetch {
+    Tensor full;
+    Arrival elements;
+    Arrival scales;
+    std::optional<PiecewiseLoad> master;  ///< If nothing is stored.
   };
   struct Copy {
     WeightForm form;
     bool is_master = false;  ///< An FP32 master is its own plain working weight.
     Tensor readable;         ///< Defined only while complete and up to date.
-    Tensor kept;             ///< The memory that every fetch of a kept, trained weight fills.
-    FrozenPart frozen;
+    Tensor kept;             ///< All of it, on `home_`. Each refresh of a trained weight fills it.
+    Part frozen;             ///< Of a frozen weight that is sharded, on `home_`.
+    std::optional<Prefetch> prefetch;
   };
 
   Copy& copy_of(WeightForm form) { return form == WeightForm::Plain ? copies_.front() : copies_.back(); }
+  bool is_resident(const Copy& copy) const { return copy.is_master || (kept_ && home_ == placement_.device); }
   bool wants_transpose() const;
-  Tensor allocate(WeightForm form) const;
+  Tensor allocate(WeightForm form, const Device& device) const;
+  Tensor stored_copy(const Tensor& tensor) const;
+  Prefetch start_loads(const Copy& copy) const;
+  /// A working weight with this rank's elements and all scales.
+  Tensor own_elements(const Copy& copy, Prefetch loads) const;
   void fetch_copy(Copy& copy, Fetch& fetch);
-  /// Writes this rank's elements of `out`, and its scales.
-  void write_own(const Copy& copy, const Tensor& out) const;
   void add_pieces(const Tensor& full, std::vector<Message>& pieces) const;
   Tensor elements_of(const Tensor& full, int part) const;
   Tensor read_master(BlockRange blocks) const;
@@ -94,6 +116,7 @@ class WorkingWeight final : public Weight {
   std::vector<BlockRange> parts_;  ///< The blocks that each rank holds, or only one range if all hold all.
   bool trainable_;
   bool kept_;
+  Device home_;               ///< Of the working weights that are kept or frozen.
   std::vector<Copy> copies_;  ///< One for each form that is used, the plain one first.
   Tensor transpose_;          ///< Of the FP8 copy.
   bool transpose_is_stale_ = true;

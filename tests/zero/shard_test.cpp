@@ -25,12 +25,13 @@ std::vector<float> train_in_shards(OptLevel level, int ranks) {
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
   const EngineOptions options{.opt_level = level};
   const StateFormat format = storage_policy(options).matrices;
+  const Placement placement(device, make_single_process(), {});
   const FlatLayout layout = awkward_layout();
   const Tensor no_amaxes = Tensor::empty(device, {0}, DType::F32);
 
   std::vector<float> weights;
   for (int rank = 0; rank < ranks; ++rank) {
-    const Shard shard(layout, {no_amaxes, no_amaxes}, {.format = format, .partition = {rank, ranks}});
+    const Shard shard(placement, layout, no_amaxes, {.home = device, .format = format, .partition = {rank, ranks}});
     for (int update = 1; update <= 3; ++update) {
       const Tensor gradient = zero_state(device, layout.blocks().size(), format.gradient);
       for (int i = 1; i < layout.size(); ++i) {
@@ -66,6 +67,7 @@ constexpr std::int64_t kCastCount = 64 * kFp8BlockSize;
 std::vector<float> working_weights(float master, DType dtype, int ranks = 1) {
   const bool tiled = dtype == DType::E4M3;
   const Device device = Runtime({.device = "cpu", .threads = 1}).device();
+  const Placement placement(device, make_single_process(), {});
   const FlatLayout layout(
       {{.shape = {64, kFp8BlockSize}, .key = 7, .amax = tiled ? WeightAmax::PerTile : WeightAmax::None}});
   const Tensor amaxes = Tensor::from_host(device, {1}, std::vector{master});
@@ -73,11 +75,11 @@ std::vector<float> working_weights(float master, DType dtype, int ranks = 1) {
 
   const Tensor out = Tensor::empty(device, layout[0].shape, dtype, tiled ? Scaling::Tile : Scaling::None);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Shard shard(layout, {amaxes, amaxes}, {.format = format, .partition = {rank, ranks}});
+    const Shard shard(placement, layout, amaxes, {.home = device, .format = format, .partition = {rank, ranks}});
     const Tensor state = shard.state(0).master;
     const Tensor values = Tensor::from_host(device, state.shape(), std::vector<float>(state.numel(), master));
     backend_of(device).run(op::StoreState{.values = values, .state = state});
-    shard.cast_weight(0, out);
+    shard.cast_weight(0, shard.load_master(0), out);
   }
   return out.to_floats();
 }

@@ -33,6 +33,7 @@ struct MachineOptions {
   std::uint64_t seed = 1;  ///< Of the order of blocks, warps and lanes, and of Timing::Random.
   /// If set, it is told the name of each kernel, matmul, copy and fill as that is queued, and none of them runs.
   std::function<void(const std::string& name)> trace;
+  std::int64_t pinned_bytes = std::int64_t{1} << 40;  ///< The most that the host pins.
 };
 
 struct Counters {

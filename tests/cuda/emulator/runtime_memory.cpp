@@ -28,7 +28,9 @@ std::size_t free_bytes() { return current_gpu().memory_bytes - computer().memory
 void* allocate(int owner, std::size_t bytes) {
   if (bytes == 0) return nullptr;
   forbid_strict_capture("memory cannot be allocated during this capture");
-  require(owner == kPinned || bytes <= free_bytes(), cudaErrorMemoryAllocation, "out of memory");
+  const std::size_t room =
+      owner == kPinned ? computer().options.pinned_bytes - computer().memory.used_bytes(kPinned) : free_bytes();
+  require(bytes <= room, cudaErrorMemoryAllocation, "out of memory");
   ++computer().counters.allocations;
   return computer().memory.allocate(owner, bytes);
 }

@@ -49,13 +49,14 @@ TEST_CASE("training over NCCL gives the bits of training over MPI") {
                                                                             {1, OptLevel::O1, false},
                                                                             {2, OptLevel::O4, false},
                                                                             {3, OptLevel::O3, false},
+                                                                            {0, OptLevel::O3, true},
                                                                             {2, OptLevel::O2, true},
                                                                             {3, OptLevel::O3, true}}));
   EngineOptions options{.opt_level = level};
   options.zero_stage = stage;
-  options.offload_optimizer = offload;
-  CAPTURE(options.zero_stage, options.offload_optimizer);
+  CAPTURE(stage, offload);
   const Result expected = train(options, false, Timing::Early);
+  options.offload_optimizer = options.offload_param = options.activation_offloading = offload;
   CHECK(expected.losses.back() < expected.losses.front());
   CHECK(expected.sent_bytes > 0);
   CHECK((train(options, true, Timing::Late) == expected));

@@ -12,23 +12,13 @@
 namespace fp8train::traffic {
 namespace {
 
-// The assumptions, which docs/performance.md lists.
-constexpr double kBytesPerSecond = 0.85 * 3.35e12;
-constexpr double kFp8FlopsPerSecond = 0.65 * 1979e12;
-constexpr double kHalfFlopsPerSecond = 0.70 * 989e12;
-constexpr double kFlashFlopsPerSecond = 0.25 * 989e12;
-constexpr double kInstructionsPerSecond = 0.85 * 30e12;
 constexpr double kSecondsPerLaunch = 2e-6;
 
-double arithmetic_seconds(const Cost& cost) {
-  if (cost.engaged == Engaged::Nothing) return cost.instructions / kInstructionsPerSecond;
-  if (cost.engaged == Engaged::Fp8Matmuls) return cost.flops / kFp8FlopsPerSecond;
-  return cost.flops / (cost.engaged == Engaged::HalfMatmuls ? kHalfFlopsPerSecond : kFlashFlopsPerSecond);
+double arithmetic_seconds(const Cost& cost, const Card& card) {
+  if (cost.engaged == Engaged::Nothing) return cost.instructions / card.instructions_per_second;
+  if (cost.engaged == Engaged::Fp8Matmuls) return cost.flops / card.fp8_flops_per_second;
+  return cost.flops / (cost.engaged == Engaged::HalfMatmuls ? card.half_flops_per_second : card.flash_flops_per_second);
 }
-
-double traffic_seconds(std::int64_t bytes) { return static_cast<double>(bytes) / kBytesPerSecond; }
-
-double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 
 struct Tally {
   void add(const Entry& entry) {
@@ -65,8 +55,9 @@ std::string row_name(const Entry& entry) {
 }  // namespace
 
 // A kernel's arithmetic overlaps with its own traffic, but not with that of the copies around it.
-double projected_seconds(const Entry& entry) {
-  return std::max(arithmetic_seconds(entry.cost), traffic_seconds(entry.cost.bytes)) +
+double projected_seconds(const Entry& entry, const Card& card) {
+  const auto traffic_seconds = [&](std::int64_t bytes) { return static_cast<double>(bytes) / card.bytes_per_second; };
+  return std::max(arithmetic_seconds(entry.cost, card), traffic_seconds(entry.cost.bytes)) +
          traffic_seconds(entry.moved_bytes() - entry.cost.bytes) +
          kSecondsPerLaunch * static_cast<double>(entry.launches.size());
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <memory>
 #include <utility>
 
@@ -45,6 +46,13 @@ class TracedBackend final : public Backend {
     enter(op::kNames.at(operation.index()), counts_costs ? cost_of(operation) : Cost(), [&] { real_.run(operation); });
   }
 
+  std::optional<Device> pinned_host() override { return planned_; }
+  std::unique_ptr<Transfer> start_copy(const Tensor& from, const Tensor& to) override {
+    const auto kind = from.device() == planned_ ? CopyEvent::Kind::Load : CopyEvent::Kind::Store;
+    copy_events.push_back({entries_.size(), kind, copies_, from.nbytes()});
+    return std::make_unique<TracedCopy>(*this, copies_++, std::array{from, to});
+  }
+
   void upload(void* device, const void* host, std::int64_t bytes) override {
     enter("upload", {.bytes = bytes}, [&] { real_.upload(device, host, bytes); });
   }
@@ -60,8 +68,24 @@ class TracedBackend final : public Backend {
   }
 
   bool counts_costs = false;  ///< Loading a model takes operations that have no cost_of().
+  std::vector<CopyEvent> copy_events;
 
  private:
+  class TracedCopy final : public Transfer {
+   public:
+    TracedCopy(TracedBackend& backend, std::int64_t number, std::array<Tensor, 2> held)
+        : backend_(backend), number_(number), held_(std::move(held)) {}
+
+    void wait() override {
+      backend_.copy_events.push_back({.before_entry = backend_.entries_.size(), .copy = number_});
+    }
+
+   private:
+    TracedBackend& backend_;
+    std::int64_t number_;
+    std::array<Tensor, 2> held_;
+  };
+
   /// What an operation asks of its operands' device, such as clearing an amax, is part of its entry.
   void enter(std::string name, const Cost& cost, const std::function<void()>& work) {
     if (nested_) return work();
@@ -78,13 +102,14 @@ class TracedBackend final : public Backend {
   Backend& real_ = backend_of(gpu_);
   Device planned_ = make_meta_device({});
   bool nested_ = false;
+  std::int64_t copies_ = 0;
 };
 
 std::unique_ptr<CausalLm> make_qwen2(const Job& job) {
   const std::string config = fmt::format(
-      R"({{"model_type": "qwen2", "tie_word_embeddings": true, "num_hidden_layers": {}, "hidden_size": {},
+      R"({{"model_type": "qwen2", "tie_word_embeddings": {}, "num_hidden_layers": {}, "hidden_size": {},
            "intermediate_size": {}, "num_attention_heads": {}, "num_key_value_heads": {}, "vocab_size": {}}})",
-      job.layers, job.width, job.inner_width, job.heads, job.key_value_heads, job.vocabulary);
+      job.tied_head, job.layers, job.width, job.inner_width, job.heads, job.key_value_heads, job.vocabulary);
   return build_model(parse_model_config(config, "the traced model"));
 }
 
@@ -124,10 +149,12 @@ Trace trace_step(const Job& job) {
   };
   step();
   entries.clear();
+  backend->copy_events.clear();
   backend->counts_costs = true;
   const std::int64_t waits = machine.counters().host_waits;
   step();
   return {.entries = entries,
+          .copy_events = backend->copy_events,
           .host_waits = machine.counters().host_waits - waits,
           .peak_memory_bytes = backend->pool().stats().peak_bytes};
 }

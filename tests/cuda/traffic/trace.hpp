@@ -21,8 +21,19 @@ struct Entry {
   std::int64_t moved_bytes() const { return cost.bytes + 2 * workspace_bytes; }
 };
 
+/// The start of a copy from or to the host, or the wait for one.
+struct CopyEvent {
+  enum class Kind : std::uint8_t { Load, Store, Wait };
+
+  std::size_t before_entry = 0;
+  Kind kind = Kind::Wait;
+  std::int64_t copy = 0;  ///< Its number.
+  std::int64_t bytes = 0;
+};
+
 struct Trace {
   std::vector<Entry> entries;
+  std::vector<CopyEvent> copy_events;
   std::int64_t host_waits = 0;
   std::int64_t peak_memory_bytes = 0;  ///< Of all tensors but workspace.
 

@@ -1,0 +1,145 @@
+// Offloading changes no result. The emulated GPU's tests show that of the streams.
+#include "backend/offloading_backend.hpp"
+#include "engine/checkpoint/runs.hpp"
+#include "support/catch.hpp"
+#include "zero/support.hpp"
+
+namespace fp8train::test {
+namespace {
+
+/// With a device of its own that has a host, alone or with the other ranks.
+Runtime offloading(bool with_ranks) {
+  return with_ranks ? Runtime(offloading_device(), ranks().communicator()) : Runtime(offloading_device());
+}
+
+OffloadingBackend& counts_of(const Runtime& runtime) {
+  return dynamic_cast<OffloadingBackend&>(backend_of(runtime.device()));
+}
+
+/// Bit 0 offloads the optimizer, bit 1 the parameters, and bit 2 the activations.
+EngineOptions with_offloads(int set, EngineOptions options) {
+  options.offload_optimizer = (set & 1) != 0;
+  options.offload_param = (set & 2) != 0;
+  options.activation_offloading = (set & 4) != 0;
+  return options;
+}
+
+/// Its steps have as many micro-batches as announced, more, and fewer, and evaluations lie between some.
+Trained train_unevenly(const Runtime& runtime, const EngineOptions& options, bool freezes = false) {
+  TinyLm model(runtime.device(), /*dropout=*/0.1F);
+  if (freezes) {
+    for (const Parameter& weight : {model.embedding.weight(), model.blocks[0].qkv.weight(), model.blocks[1].up.bias()})
+      weight.freeze();
+  }
+  Engine engine(runtime, model, options);
+  Trained trained;
+  int batch = 7 * runtime.rank();
+  for (const int micro_batches : {2, 4, 1, 2}) {
+    for (int i = 0; i < micro_batches; ++i) engine.backward(model(rows_for_step(batch++)), {.step_targets = 1 << 18});
+    const StepReport report = engine.step();
+    REQUIRE_FALSE(report.skipped);
+    trained.add(report);
+    if (micro_batches != 1) continue;
+    const Engine::Evaluation evaluation(engine);
+    trained.losses.push_back(model(rows_for_step(0)).sum());
+  }
+  trained.weights = values_of(engine, model);
+  return trained;
+}
+
+TEST_CASE("offloading changes no bit at any level") {
+  EngineOptions options = stateful_options(GENERATE(from_range(kAllLevels)));
+  options.fp8.recipe = GENERATE(Recipe::Delayed, Recipe::Blockwise);
+  const bool freezes = GENERATE(false, true);
+  const Trained expected = train_unevenly(alone(), options, freezes);
+  for (const int set : {1, 2, 3, 7}) {
+    CAPTURE(options.opt_level, options.fp8.recipe, freezes, set);
+    const Runtime runtime = offloading(false);
+    CHECK((train_unevenly(runtime, with_offloads(set, options), freezes) == expected));
+    CHECK(counts_of(runtime).loaded_bytes > 0);
+  }
+}
+
+TEST_CASE("offloading changes no bit at any stage") {
+  EngineOptions options = stateful_options(OptLevel::O3, GENERATE(from_range(kAllStages)));
+  options.precision = GENERATE(Precision::FP8, Precision::FP32);
+  const bool freezes = GENERATE(false, true);
+  const Trained expected = train_unevenly(ranks(), options, freezes);
+  for (const int set : {1, 2, 7}) {
+    CAPTURE(options.zero_stage, options.precision, freezes, set);
+    CHECK((train_unevenly(offloading(true), with_offloads(set, options), freezes) == expected));
+  }
+}
+
+TEST_CASE("an offloaded run saves what a deferred update has yet to write and resumes from it") {
+  const TempDir dir;
+  const EngineOptions options = stateful_options(GENERATE(OptLevel::O2, OptLevel::O3));
+  Run plain(options);
+  Run first(offloading(false), with_offloads(7, options));
+  for (Run* run : {&plain, &first}) run->train_to(3);
+  const std::string state = plain.fingerprint(dir.path());
+  CHECK(first.fingerprint(dir.path()) == state);
+
+  Run resumed(offloading(false), with_offloads(7, options));
+  resumed.train_to(1);  // Its update must not land on what is loaded.
+  resumed.engine.load(dir.path());
+  for (Run* run : {&plain, &resumed}) run->train_to(Run::kOverflowStep + 2);
+  CHECK(resumed.fingerprint(dir.path()) == plain.fingerprint(dir.path()));
+}
+
+/// Each call runs the blocks that it is given, in that order.
+struct Chosen : Module<Chosen> {
+  static constexpr int kWidth = 128;
+  static constexpr int kBlocks = 12;
+
+  Chosen() {
+    for (int i = 0; i < kBlocks; ++i) blocks.emplace_back(kWidth, kWidth, LinearOptions{.bias = false});
+    register_module("blocks", blocks);
+  }
+
+  Loss forward(const Device& device, const std::vector<int>& order) {
+    Tensor x = Tensor::from_host(device, {1, kWidth}, std::vector<float>(kWidth, 1));
+    for (const int block : order) x = blocks[block](x);
+    return cross_entropy(x, Tensor::from_host(device, {1}, std::vector<std::int32_t>{3}));
+  }
+
+  ModuleList<Linear> blocks;
+};
+
+TEST_CASE("units that are left out or repeated or used in another order get their update") {
+  const OptLevel level = GENERATE(OptLevel::O2, OptLevel::O3);
+  const auto train = [&](const Runtime& runtime, int set) {
+    Chosen model;
+    Engine engine(runtime, model, with_offloads(set, {.opt_level = level, .learning_rate = 0.01, .weight_decay = 0.1}));
+    for (const std::vector<int>& order : {std::vector{0, 1, 2}, {0, 2}, {9, 3, 3, 0}, {0, 1, 0, 11}, {4}}) {
+      engine.backward(model(runtime.device(), order));
+      engine.step();
+    }
+    return values_of(engine, model);
+  };
+  const std::vector<float> expected = train(alone(), 0);
+  for (const int set : {1, 2, 3}) CHECK(train(offloading(false), set) == expected);
+}
+
+TEST_CASE("a step moves each offloaded byte once in each pass and the device holds a few units") {
+  const Runtime runtime = offloading(false);
+  Chosen model;
+  Engine engine(runtime, model, with_offloads(3, {}));
+  std::vector<int> all(Chosen::kBlocks);
+  for (int block = 0; block < Chosen::kBlocks; ++block) all[block] = block;
+  OffloadingBackend& counts = counts_of(runtime);
+  for (int step = 0; step < 3; ++step) {
+    counts.loaded_bytes = counts.stored_bytes = 0;
+    engine.backward(model(runtime.device(), all));
+    engine.step();
+  }
+  const auto parameters = static_cast<double>(engine.summary().parameters);
+  // In: 6 bytes for the update, whose working weights the forward pass takes over, and those again for the backward
+  // pass. Out: 5 bytes from the update, the working weights and the gradient. Block scales add a little.
+  CHECK(static_cast<double>(counts.loaded_bytes) / parameters == Approx(7).margin(0.15));
+  CHECK(static_cast<double>(counts.stored_bytes) / parameters == Approx(7).margin(0.15));
+  CHECK(runtime.device().peak_memory_bytes() < engine.summary().state_bytes / 4);
+}
+
+}  // namespace
+}  // namespace fp8train::test
