@@ -1,6 +1,7 @@
 // Streaming from pinned memory, on a GPU whose streams take every order that their events allow.
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
+#include "backend/cuda/stream.hpp"
 #include "backend/host_link.hpp"
 #include "emulator/machine.hpp"
 #include "engine/checkpoint/runs.hpp"
@@ -59,7 +60,7 @@ TEST_CASE("a load sees the stores before it whether they cover it or only a part
 }
 
 TEST_CASE("a host that will not pin the state says so when the Engine is built") {
-  const emulator::Machine machine({.pinned_bytes = std::int64_t{17} << 20});  // The device's own buffers take 16 MiB.
+  const emulator::Machine machine({.pinned_bytes = 2 * cuda::Stream::kBufferBytes});  // For uploads alone.
   const Runtime gpu(make_cuda_device());
   CHECK_THROWS_AS(Run(gpu, offloading_all(stateful_options())), OutOfMemoryError);
   CHECK_THROWS_WITH(Run(gpu, offloading_all(stateful_options())), mentions("out of host memory"));
