@@ -367,6 +367,9 @@ struct GatherRows {
   Tensor table;
   Tensor indices;
   Tensor out;
+  /// If positive, `table` is a later piece of the table, which starts at this row, and other rows of `out` are left
+  /// alone.
+  std::int64_t first_row = 0;
 };
 
 /// Adds plain rows[i] to F32 table[indices[i]], in the order of i. Indices outside the table are passed over.
@@ -374,6 +377,7 @@ struct ScatterAddRows {
   Tensor rows;
   Tensor indices;
   Tensor table;
+  std::int64_t first_row = 0;  ///< The index of the first row of `table`, which may be a piece.
 };
 
 /// Softmax cross-entropy. A row with a negative label does not count, and has a zero gradient. A label past the last
@@ -506,6 +510,7 @@ struct CastWeight {
   Tensor amaxes;                   ///< The whole parameter's, if `out` is scaled. All its scales are written.
   Tensor out;                      ///< Plain, or E4M3 with Scaling::PerTensor (as in Quantize) or Scaling::Tile.
   RandomKey key;                   ///< With the element's index in the parameter, it gives the noise.
+  std::int64_t first_of_out = 0;   ///< A plain `out` may be a piece, which starts at this multiple of the block size.
 };
 
 using Operation = std::variant<Convert, Amax, Quantize, Matmul, ColumnSums, Add, Activate, ActivateBackward, Swiglu,

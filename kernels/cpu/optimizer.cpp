@@ -177,18 +177,20 @@ void run(const Context& context, const op::CastWeight& op) {
   }
   const float factor = scaling == Scaling::PerTensor ? weight_scale(scaling, *amaxes).inverse : 1.0F;
 
-  const std::int64_t real = std::clamp<std::int64_t>(op.out.numel() - op.first_element, 0, op.master.numel());
+  const std::int64_t real =
+      std::clamp<std::int64_t>(op.first_of_out + op.out.numel() - op.first_element, 0, op.master.numel());
   for_each_strip(context, real, [&](std::int64_t position, std::int64_t count) {
     const std::int64_t first = op.first_element + position;
+    const std::int64_t target = first - op.first_of_out;
     Strip<> w;
     master.read({.first = position / kStateBlockSize, .count = ceil_div(count, kStateBlockSize)}, w.data);
     if (out.dtype() == DType::BF16) {
-      return encode_stochastically<format::BF16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + first);
+      return encode_stochastically<format::BF16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + target);
     }
     if (out.dtype() == DType::F16) {
-      return encode_stochastically<format::F16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + first);
+      return encode_stochastically<format::F16>(w.data, first, count, op.key, out.codes<std::uint16_t>() + target);
     }
-    if (scaling != Scaling::Tile) return out.write(first, count, w.data, factor);
+    if (scaling != Scaling::Tile) return out.write(target, count, w.data, factor);
 
     Strip<std::uint16_t> in_bf16;
     encode_stochastically<format::BF16>(w.data, first, count, op.key, in_bf16.data);

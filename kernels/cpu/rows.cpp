@@ -73,10 +73,12 @@ void run(const Context& context, const op::GatherRows& op) {
   const Extent extent = extent_of(op.table);
   const auto* indices = op.indices.data<std::int32_t>();
   for_each_piece(context, {.rows = op.indices.numel(), .columns = extent.columns}, kStripSize, [&](const Piece& piece) {
-    const std::int64_t index = indices[piece.row];
+    const std::int64_t index = indices[piece.row] - op.first_row;
     Strip<> values;
     if (index >= 0 && index < extent.rows) {
       table.read(index * extent.columns + piece.column, piece.count, values.data);
+    } else if (op.first_row > 0) {
+      return;
     } else {
       std::fill_n(values.data, piece.count, index < 0 ? 0.0F : std::numeric_limits<float>::quiet_NaN());
     }
@@ -93,8 +95,9 @@ void run(const Context& context, const op::ScatterAddRows& op) {
   // Indices may repeat, so the threads share out the columns.
   parallel_for(context, extent.columns, round_up(grain_for(count), kThreadSpacing), [&](const Chunk& chunk) {
     for (std::int64_t i = 0; i < count; ++i) {
-      if (indices[i] < 0 || indices[i] >= extent.rows) continue;
-      add_elements(table + indices[i] * extent.columns + chunk.begin, rows, i * extent.columns + chunk.begin,
+      const std::int64_t row = indices[i] - op.first_row;
+      if (row < 0 || row >= extent.rows) continue;
+      add_elements(table + row * extent.columns + chunk.begin, rows, i * extent.columns + chunk.begin,
                    chunk.end - chunk.begin);
     }
   });

@@ -224,6 +224,7 @@ struct WorkingWeight {
   float* scales;
   std::int64_t scale_count;
   RandomKey key;
+  std::int64_t first_element;  ///< Of `codes` in the parameter.
 };
 
 __global__ void __launch_bounds__(kThreads)
@@ -239,7 +240,7 @@ __global__ void __launch_bounds__(kThreads)
     out.round_stochastically<format::BF16>(weights, first);
   }
   if (out.codes.dtype == DType::F16) out.round_stochastically<format::F16>(weights, first);
-  out.codes.write(first, count, out.unscale(weights, first, count));
+  out.codes.write(first - out.first_element, count, out.unscale(weights, first, count));
 }
 
 }  // namespace
@@ -266,8 +267,9 @@ void run(const Context& context, const op::CastWeight& op) {
                           .amaxes = data_if_defined<float>(op.amaxes),
                           .scales = data_if_defined<float>(op.out.scales()),
                           .scale_count = op.out.scales().defined() ? op.out.scales().numel() : 0,
-                          .key = op.key};
-  const std::int64_t real = std::clamp<std::int64_t>(op.out.numel() - op.first_element, 0, op.master.numel());
+                          .key = op.key,
+.first_element = op.first_of_out};
+  const std::int64_t real = std::clamp<std::int64_t>(op.first_of_out + op.out.numel() - op.first_element, 0, op.master.numel());
   launch(context, one_thread_each(std::max(ceil_div(real, kWeightWidth), out.scale_count)), cast_weight,
          StateReader<MasterFormats>(op.master), real, op.first_element, out);
 }

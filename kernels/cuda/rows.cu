@@ -72,10 +72,11 @@ constexpr int kGatherWidth = 8;
 
 __global__ void __launch_bounds__(kThreads)
     gather_rows(Pieces<kGatherWidth> pieces, Elements<PlainFormats> table, std::int64_t rows, std::int64_t columns,
-                const std::int32_t* indices, Elements<PlainFormats> out) {
+                const std::int32_t* indices, std::int64_t first_row, Elements<PlainFormats> out) {
   const Piece piece = pieces[thread_index()];
   if (piece.count == 0) return;
-  const std::int64_t index = indices[piece.row];
+  const std::int64_t index = indices[piece.row] - first_row;
+  if (first_row > 0 && (index < 0 || index >= rows)) return;
   auto values = table.read<kGatherWidth>(index * columns + piece.column, index >= 0 && index < rows ? piece.count : 0);
   if (index >= rows) values.fill_tail(0, from_bits(kNanBits));
   out.write(piece.first, piece.count, values);
@@ -97,7 +98,7 @@ void run(const Context& context, const op::ColumnSums& op) {
 void run(const Context& context, const op::GatherRows& op) {
   const Pieces<kGatherWidth> pieces(op.indices.numel(), columns_of(op.table));
   launch(context, one_thread_each(pieces.size()), gather_rows, pieces, Elements<PlainFormats>(op.table),
-         rows_of(op.table), columns_of(op.table), op.indices.data<std::int32_t>(), Elements<PlainFormats>(op.out));
+         rows_of(op.table), columns_of(op.table), op.indices.data<std::int32_t>(), op.first_row, Elements<PlainFormats>(op.out));
 }
 
 }  // namespace fp8train::cuda

@@ -86,6 +86,7 @@ struct Table {
   float* data;
   std::int64_t rows;
   std::int64_t columns;
+  std::int64_t first_row;
 };
 
 template <class Format>
@@ -99,11 +100,12 @@ __global__ void __launch_bounds__(kAddWarps* kWarpSize)
   const auto key_of_lane = [&] { return lane < kRowsInFlight && place + lane < size ? keys[place + lane] : kNoKey; };
   Key key = key_of_lane();
   const std::int32_t index = index_of(keys[place]);
-  if (index < 0 || index >= table.rows || (place > 0 && index_of(keys[place - 1]) == index)) return;
+  const std::int64_t row = index - table.first_row;
+  if (row < 0 || row >= table.rows || (place > 0 && index_of(keys[place - 1]) == index)) return;
 
   const std::int64_t column = (warp % warps_across * kWarpSize + lane) * kWidth;
   const int count = count_within<kWidth>(table.columns - column);
-  const std::int64_t target = index * table.columns + column;
+  const std::int64_t target = row * table.columns + column;
   Floats<kWidth> sums = decode(load<format::F32, kWidth>(table.data, target, count));
   for (int batch = kRowsInFlight; batch == kRowsInFlight;) {
     batch = __popc(__ballot_sync(kFullWarp, index_of(key) == index));
@@ -127,7 +129,7 @@ __global__ void __launch_bounds__(kAddWarps* kWarpSize)
 
 void run(const Context& context, const op::ScatterAddRows& op) {
   const Tensor keys = sorted_keys(context, op.indices);
-  const Table table{op.table.data<float>(), rows_of(op.table), columns_of(op.table)};
+  const Table table{op.table.data<float>(), rows_of(op.table), columns_of(op.table), op.first_row};
   PlainFormats::dispatch(op.rows.dtype(), [&]<class Format>(Format) {
     const std::int64_t warps_across = ceil_div(table.columns, kWarpSize * kPackSize<Format>);
     launch(context, {.grid = ceil_div(keys.numel() * warps_across, kAddWarps), .block = kAddWarps * kWarpSize},

@@ -52,6 +52,7 @@ class Planner {
       if (is_new) plan_.parameters.push_back({.name = join(name, member), .parameter = parameter});
       PlannedParameter& planned = plan_.parameters[found->second];
       (form_in(module, parameter) == WeightForm::Fp8 ? planned.needs_fp8 : planned.needs_plain) = true;
+      planned.is_token_table = (is_new || planned.is_token_table) && module.kind == ModuleImpl::Kind::TokenEmbedding;
       users_[found->second].insert(head != nullptr ? head : &module);
     }
     for (const auto& [member, child] : module.children) {

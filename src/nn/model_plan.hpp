@@ -15,6 +15,7 @@ struct PlannedParameter {
   int unit = 0;
   bool needs_plain = false;  ///< Some module computes with WeightForm::Plain.
   bool needs_fp8 = false;
+  bool is_token_table = false;  ///< Only TokenEmbeddings use it.
 };
 
 /// A unit is a list's element, or else a largest subtree below the model that holds no list. A parameter that several

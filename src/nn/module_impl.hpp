@@ -72,7 +72,7 @@ struct ModulePlace {
 };
 
 struct detail::ModuleImpl {
-  enum class Kind : std::uint8_t { Other, List, Linear };
+  enum class Kind : std::uint8_t { Other, List, Linear, TokenEmbedding };
 
   ModuleBase* self = nullptr;
   Kind kind = Kind::Other;

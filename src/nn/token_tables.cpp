@@ -55,6 +55,10 @@ void TokenTable::set_rows(std::unique_ptr<TokenRows> rows) {
   rows_ = std::move(rows);
 }
 
+TokenEmbedding::TokenEmbedding(std::int64_t rows, std::int64_t features) : Embedding(rows, features) {
+  impl().kind = detail::ModuleImpl::Kind::TokenEmbedding;
+}
+
 Tensor TokenEmbedding::operator()(const Tensor& tokens) {
   const Call call(*this, backward_reads_weights());
   const Tensor out = forward(tokens);

@@ -52,7 +52,7 @@ class TokenTable {
 
 class TokenEmbedding : public Embedding, public TokenTable {
  public:
-  using Embedding::Embedding;
+  TokenEmbedding(std::int64_t rows, std::int64_t features);
 
   const Parameter& table() const override { return weight(); }
   /// I32 [tokens] to [tokens, features].

@@ -105,7 +105,8 @@ void ShardedAdam::plan_launches(int unit) {
       while (end < layout.size() && group_at(end) == group) ++end;
       const BlockRange blocks = shard.range().within({layout.blocks_of(begin).begin, layout.blocks_of(end - 1).end});
       if (blocks.size() == 0) continue;
-      for (const BlockRange& piece : pieces_of(blocks, placement, buffers.are_matrices && placement.offloads())) {
+      const bool streams = buffers.are_matrices && placement.offloads();
+      for (const BlockRange& piece : pieces_of(blocks, streams ? placement.piece_blocks : blocks.size())) {
         Slice slice{&buffers.gradient, piece.from(shard.range().begin), shard.adam_state(piece)};
         slice.state.decay = buffers.are_matrices;
         add_launch({.unit = unit, .group = group, .first = std::move(slice)});

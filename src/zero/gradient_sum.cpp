@@ -1,6 +1,7 @@
 #include "zero/gradient_sum.hpp"
 
 #include "backend/backend.hpp"
+#include "kernels/common/config.hpp"
 
 namespace fp8train {
 
@@ -53,15 +54,19 @@ const Tensor& GradientSum::contribution() {
   return contribution_;
 }
 
-void GradientSum::add(int parameter, const Tensor& gradient) {
+void GradientSum::add(int parameter, const Tensor& gradient, std::int64_t first_block) {
   if (gradient.numel() == 0) return;
   const Pool::Purpose purpose(placement_.device.memory().pool(), MemoryUse::State);
+  const BlockRange all = layout_.blocks_of(parameter);
+  const std::int64_t begin = all.begin + first_block;
+  const std::int64_t end = begin + ceil_div(gradient.numel(), kStateBlockSize);
   backend_of(gradient).run(op::StoreState{.values = gradient.reshape({-1}),
-                                          .state = blocks_of(contribution(), layout_.blocks_of(parameter)),
+                                          .state = blocks_of(contribution(), {begin, end}),
                                           .accumulate = has_contribution_[parameter],
                                           .key = keys_.contribution,
-                                          .parameter = layout_[parameter].key});
-  has_contribution_[parameter] = true;
+                                          .parameter = layout_[parameter].key,
+                                          .first_block = first_block});
+  if (end == all.end) has_contribution_[parameter] = true;
 }
 
 Weight::Scratch GradientSum::direct_sum(int parameter) {

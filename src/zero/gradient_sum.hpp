@@ -25,8 +25,8 @@ class GradientSum {
   /// Measures it and starts its way back, if it is on the device. No reduce-scatter may be in flight.
   void offload();
 
-  /// Adds a parameter's complete F32 gradient to this rank's contribution.
-  void add(int parameter, const Tensor& gradient);
+  /// Adds a parameter's complete F32 gradient to this rank's contribution, at once or in consecutive pieces.
+  void add(int parameter, const Tensor& gradient, std::int64_t first_block = 0);
   /// Whether operations may add to the sum itself, in place of add(): it is FP32, and never on its way to another rank.
   bool takes_direct_sums() const { return !placement_.has_peers() && buffer_.dtype() == DType::F32; }
   Weight::Scratch direct_sum(int parameter);

@@ -7,26 +7,26 @@
 
 namespace fp8train {
 
-std::vector<BlockRange> pieces_of(BlockRange blocks, const Placement& placement, bool offloaded) {
-  if (!offloaded || blocks.size() <= placement.piece_blocks) return {blocks};
-  const std::int64_t count = ceil_div(blocks.size(), placement.piece_blocks);
+std::vector<BlockRange> pieces_of(BlockRange blocks, std::int64_t most, std::int64_t granule) {
+  if (blocks.size() <= most) return {blocks};
+  const std::int64_t size = round_up(ceil_div(blocks.size(), ceil_div(blocks.size(), most)), granule);
   std::vector<BlockRange> pieces;
-  pieces.reserve(count);
-  for (std::int64_t i = 0; i < count; ++i)
-    pieces.push_back({blocks.begin + blocks.size() * i / count, blocks.begin + blocks.size() * (i + 1) / count});
+  for (std::int64_t first = blocks.begin; first < blocks.end; first += size)
+    pieces.push_back(blocks.within({first, first + size}));
   return pieces;
 }
 
-PiecewiseLoad::PiecewiseLoad(const Placement& placement, Tensor state)
-    : placement_(&placement),
-      state_(std::move(state)),
-      pieces_(pieces_of({0, state_.numel() / kStateBlockSize}, placement, state_.device() != placement.device)),
-      arrival_(start(0)) {}
+PiecewiseLoad::PiecewiseLoad(const Placement& placement, Tensor state, std::vector<BlockRange> pieces)
+    : placement_(&placement), state_(std::move(state)), pieces_(std::move(pieces)), arrival_(start(0)) {}
 
-std::optional<PiecewiseLoad::Piece> PiecewiseLoad::next() {
-  if (next_ == pieces_.size()) return std::nullopt;
+PiecewiseLoad::PiecewiseLoad(const Placement& placement, const Tensor& state)
+    : PiecewiseLoad(placement, state,
+                    pieces_of({0, state.numel() / kStateBlockSize},
+                              state.device() == placement.device ? state.numel() : placement.piece_blocks)) {}
+
+PiecewiseLoad::Piece PiecewiseLoad::next() {
   Arrival current = std::exchange(arrival_, start(next_ + 1));
-  return Piece{pieces_[next_++].begin, current.get()};
+  return {pieces_[next_++].begin, current.get()};
 }
 
 Arrival PiecewiseLoad::start(std::size_t piece) const {

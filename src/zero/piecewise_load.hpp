@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "zero/state_tensor.hpp"
@@ -9,10 +8,11 @@
 
 namespace fp8train {
 
-/// The equal pieces in which some blocks pass through the device if they are `offloaded`. There is at least one.
-std::vector<BlockRange> pieces_of(BlockRange blocks, const Placement& placement, bool offloaded);
+/// Cuts a range into at least one piece. They are about equal, have no more than about `most` blocks, and start at
+/// multiples of `granule` within the range.
+std::vector<BlockRange> pieces_of(BlockRange blocks, std::int64_t most, std::int64_t granule = 1);
 
-/// State on its way to the device, one piece ahead of its use. State that is there already is a single piece.
+/// State on its way to the device, one piece ahead of its use.
 class PiecewiseLoad {
  public:
   struct Piece {
@@ -21,10 +21,13 @@ class PiecewiseLoad {
   };
 
   /// Starts the first piece. `placement` must outlive it.
-  PiecewiseLoad(const Placement& placement, Tensor state);
+  PiecewiseLoad(const Placement& placement, Tensor state, std::vector<BlockRange> pieces);
+  /// In the placement's pieces, or in a single one if it is on the device already.
+  PiecewiseLoad(const Placement& placement, const Tensor& state);
 
-  /// Starts the piece after it. Nothing at the end.
-  std::optional<Piece> next();
+  bool done() const { return next_ == pieces_.size(); }
+  /// Also starts the piece after it.
+  Piece next();
 
  private:
   Arrival start(std::size_t piece) const;

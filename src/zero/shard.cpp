@@ -75,25 +75,32 @@ ParameterState Shard::state(int parameter) const {
 void Shard::measure_amaxes() const {
   if (amaxes_.numel() == 0) return;
   PiecewiseLoad master(placement_, master_);
-  while (const auto piece = master.next()) {
-    const std::int64_t first = range_.begin + piece->first_block;
-    const std::vector<Segment> segments = layout_.segments({first, first + piece->state.numel() / kShardGranule});
+  while (!master.done()) {
+    const PiecewiseLoad::Piece piece = master.next();
+    const std::int64_t first = range_.begin + piece.first_block;
+    const std::vector<Segment> segments = layout_.segments({first, first + piece.state.numel() / kShardGranule});
     backend_of(amaxes_).run(
-        op::MasterAmax{.master = piece->state, .segments = {placement_.device, segments}, .amaxes = amaxes_});
+        op::MasterAmax{.master = piece.state, .segments = {placement_.device, segments}, .amaxes = amaxes_});
   }
 }
 
-void Shard::cast_weight(int parameter, PiecewiseLoad master, const Tensor& out) const {
-  const BlockRange blocks = held(parameter);
+op::CastWeight Shard::cast_of(int parameter, const Tensor& out) const {
   // A pre-trained weight starts on a 16-bit value, where rounding to nearest would hold it until the master had moved
   // by half a gap. The key is the same at every step, so a working weight is a function of its master alone.
   op::CastWeight cast{.out = out, .key = RandomKey{layout_[parameter].key}};
   if (out.scaling() != Scaling::None)
     cast.amaxes = amaxes_.slice(layout_.first_amax(parameter), layout_.first_amax(parameter + 1));
+  return cast;
+}
+
+void Shard::cast_weight(int parameter, PiecewiseLoad master, const Tensor& out) const {
+  const BlockRange blocks = held(parameter);
+  op::CastWeight cast = cast_of(parameter, out);
   if (blocks.size() == 0 && !cast.amaxes.defined()) return;
-  while (const auto piece = master.next()) {
-    cast.master = piece->state;
-    cast.first_element = blocks.size() == 0 ? 0 : (blocks.begin + piece->first_block) * kShardGranule;
+  while (!master.done()) {
+    const PiecewiseLoad::Piece piece = master.next();
+    cast.master = piece.state;
+    cast.first_element = blocks.size() == 0 ? 0 : (blocks.begin + piece.first_block) * kShardGranule;
     backend_of(out).run(cast);
   }
 }

@@ -80,6 +80,8 @@ class Shard {
   PiecewiseLoad load_master(int parameter) const { return {placement_, master(parameter, held(parameter))}; }
   /// Writes this shard's elements of a working matrix, and all its scales.
   void cast_weight(int parameter, PiecewiseLoad master, const Tensor& out) const;
+  /// What such a cast needs, but for the master weights.
+  op::CastWeight cast_of(int parameter, const Tensor& out) const;
 
   /// What op::AdamW needs, but for the gradient and the decay, to update some of range().
   op::AdamShard adam_state(BlockRange blocks) const;

@@ -10,6 +10,8 @@
 
 namespace fp8train {
 
+struct CopiedRows;
+
 /// Blocks of 128 elements, from `begin` up to `end`.
 struct BlockRange {
   std::int64_t begin = 0;
@@ -36,6 +38,7 @@ struct ParameterState {
   Tensor master;
   Tensor first_moment;
   Tensor second_moment;
+  const CopiedRows* copied_rows = nullptr;  ///< A checkpoint may lack such a parameter, since it has their table.
 };
 
 /// Uninitialised, with block scales unless the dtype has FP32's range.

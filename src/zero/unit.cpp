@@ -133,11 +133,8 @@ void Unit::drop() {
 const std::string* Unit::store_gradients() {
   const std::string* name = nullptr;
   for (FlatBuffers& buffers : buffers_) {
-    for (int index = 0; index < std::ssize(buffers.weights); ++index) {
-      const Tensor gradient = buffers.weights[index]->take_gradient();
-      if (!gradient.defined()) continue;
-      buffers.gradient.add(index, gradient);
-      name = &buffers.weights[index]->name();
+    for (WorkingWeight* weight : buffers.weights) {
+      if (weight->store_gradient(buffers.gradient)) name = &weight->name();
     }
   }
   return name;

@@ -315,7 +315,7 @@ void UnitStore::clear_step() {
   reduced_ = false;
   for (FlatBuffers* buffers : buffers_) buffers->gradient.clear();
   for (WorkingWeight* weight : weights_) {
-    weight->take_gradient();
+    weight->drop_gradient();
     weight->drop();
   }
 }
@@ -330,6 +330,7 @@ std::vector<ParameterState> UnitStore::states() {
     for (int index = 0; index < layout.size(); ++index) {
       ParameterState& state = states.emplace_back(buffers->shard->state(index));
       state.name = buffers->weights[index]->name();
+      state.copied_rows = buffers->weights[index]->parameter().impl().copied_rows.get();
       state.owned = layout.share_of(index, layout.part(placement().own_part()));
     }
   }

@@ -52,7 +52,9 @@ WorkingWeight::WorkingWeight(const Placement& placement, PlannedParameter planne
   const int count = shard_->partition().count;
   for (int part = 0; part < count; ++part) parts_.push_back(layout.share_of(index_, layout.part({part, count})));
 
-  if (planned_.needs_plain) {
+  if (planned_.is_token_table && home_ != placement.device && count == 1) {
+    table_ = std::make_unique<StreamedTable>(placement, *shard_, index_);
+  } else if (planned_.needs_plain) {
     Copy& copy = copies_.emplace_back(Copy{.form = WeightForm::Plain});
     const Tensor master = shard_->master(index_, parts_[own_part_]);
     copy.is_master = count == 1 && master.device() == placement.device && master.dtype() == DType::F32 &&
@@ -77,8 +79,9 @@ void WorkingWeight::initialize(std::uint64_t seed) {
   const RandomKey key = RandomKey{seed}.with(InitialWeights).with(hash_name(name()));
   const BlockRange held = parts_[own_part_];
   std::vector<float> host;
-  for (std::int64_t block = held.begin; block < held.end; block += kPieceBlocks) {
-    const Tensor stored = shard_->master(index_, held.within({block, block + kPieceBlocks}));
+  const std::int64_t most = std::min(kPieceBlocks, placement_.piece_blocks);
+  for (std::int64_t block = held.begin; block < held.end; block += most) {
+    const Tensor stored = shard_->master(index_, held.within({block, block + most}));
     const Tensor master = placement_.link->writable(stored);
     const std::int64_t first = block * kShardGranule;
     const std::int64_t count = std::min(master.numel(), planned_.parameter.numel() - first);
@@ -90,14 +93,18 @@ void WorkingWeight::initialize(std::uint64_t seed) {
       upload(piece, host.data());
     }
     backend_of(master).run(op::StoreState{.values = piece, .state = master});
-    placement_.link->finish_stores();
     placement_.link->store(master, stored);
+    placement_.link->finish_stores();
   }
 }
 
 void WorkingWeight::freeze() {
+  if (table_) table_->freeze();
   for (Copy& copy : copies_) {
-    if (std::exchange(copy.is_master, false)) continue;
+    if (std::exchange(copy.is_master, false)) {
+      copy.kept = copy.readable;
+      continue;
+    }
     const Tensor full = allocate(copy.form, placement_.device);
     shard_->cast_weight(index_, shard_->load_master(index_), full);
     if (is_resident(copy)) {
@@ -236,6 +243,18 @@ Weight::Scratch WorkingWeight::gradient_scratch() {
   return {.sum = scratch_, .fresh = fresh};
 }
 
+bool WorkingWeight::store_gradient(GradientSum& sum) {
+  if (table_) return table_->store_gradient(sum);
+  const Tensor gradient = std::exchange(scratch_, {});
+  if (gradient.defined()) sum.add(index_, gradient);
+  return gradient.defined();
+}
+
+void WorkingWeight::drop_gradient() {
+  scratch_ = {};
+  if (table_) table_->drop_gradient();
+}
+
 Tensor WorkingWeight::read_master(BlockRange blocks) const {
   Tensor values = empty_state(placement_.device, blocks.size(), DType::F32);
   std::vector<Message> pieces;
@@ -249,15 +268,18 @@ Tensor WorkingWeight::read_master(BlockRange blocks) const {
   return values;
 }
 
-Tensor WorkingWeight::read_frozen() const {
+Tensor WorkingWeight::read_frozen(std::int64_t first, std::int64_t end) const {
+  if (table_) return table_->read(first, end);
   const Copy& copy = copies_.front();
+  if (kept_ && copy.form == WeightForm::Plain)
+    return placement_.link->load(copy.kept.reshape({-1}).slice(first, end)).get();
   const Tensor full = is_resident(copy) ? copy.readable : own_elements(copy, start_loads(copy));
   if (!kept_) {
     std::vector<Message> pieces;
     add_pieces(full, pieces);
     placement_.ranks->all_gather_tensors(pieces)->wait();
   }
-  return (copy.form == WeightForm::Plain ? full : full.to(DType::F32)).reshape({-1});
+  return (copy.form == WeightForm::Plain ? full : full.to(DType::F32)).reshape({-1}).slice(first, end);
 }
 
 void WorkingWeight::read(std::span<float> values, std::int64_t first) const {
@@ -269,12 +291,12 @@ void WorkingWeight::read(std::span<float> values, std::int64_t first) const {
 
   const std::int64_t start = first - first % kShardGranule;
   const Tensor stored = trainable_ ? read_master({start / kShardGranule, ceil_div(end, kShardGranule)})
-                                   : read_frozen().slice(start, end).to(DType::F32);
+                                   : read_frozen(start, end).to(DType::F32);
   download(stored.slice(first - start, end - start), values.data());
 }
 
 std::int64_t WorkingWeight::bytes() const {
-  std::int64_t total = stored_bytes(transpose_);
+  std::int64_t total = stored_bytes(transpose_) + (table_ ? table_->bytes() : 0);
   for (const Copy& copy : copies_) {
     total += copy.is_master ? 0 : stored_bytes(copy.kept.defined() ? copy.kept : copy.readable);
     total += stored_bytes(copy.frozen.elements) + stored_bytes(copy.frozen.scales);

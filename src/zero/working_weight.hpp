@@ -9,6 +9,7 @@
 
 #include "nn/model_plan.hpp"
 #include "zero/gradient_sum.hpp"
+#include "zero/streamed_table.hpp"
 
 namespace fp8train {
 
@@ -57,11 +58,13 @@ class WorkingWeight final : public Weight {
 
   /// Operations then add straight to `sum`, and there is no scratch.
   void bypass_scratch(GradientSum& sum) { direct_sum_ = &sum; }
-  /// Removes the scratch; not defined() if no operation wrote it.
-  Tensor take_gradient() { return std::exchange(scratch_, {}); }
+  /// Moves this micro-batch's gradient to `sum`. Returns whether any operation wrote one.
+  bool store_gradient(GradientSum& sum);
+  void drop_gradient();
 
   /// Collective if the parameter is sharded.
   void read(std::span<float> values, std::int64_t first) const;
+  const Parameter& parameter() const { return planned_.parameter; }
   const std::string& name() const { return planned_.name; }
   /// Of the working weights that are held now, apart from those that are the master itself.
   std::int64_t bytes() const;
@@ -71,6 +74,7 @@ class WorkingWeight final : public Weight {
   Tensor values(WeightForm form) override;
   Tensor kept_transpose() override { return transpose_is_stale_ ? Tensor() : transpose_; }
   Scratch gradient_scratch() override;
+  LookupTable* streamed_table() override { return table_.get(); }
 
  private:
   /// This rank's elements of a working weight, and the scales of all of it.
@@ -106,7 +110,7 @@ class WorkingWeight final : public Weight {
   void add_pieces(const Tensor& full, std::vector<Message>& pieces) const;
   Tensor elements_of(const Tensor& full, int part) const;
   Tensor read_master(BlockRange blocks) const;
-  Tensor read_frozen() const;
+  Tensor read_frozen(std::int64_t first, std::int64_t end) const;
 
   const Placement& placement_;
   PlannedParameter planned_;
@@ -116,9 +120,10 @@ class WorkingWeight final : public Weight {
   std::vector<BlockRange> parts_;  ///< The blocks that each rank holds, or only one range if all hold all.
   bool trainable_;
   bool kept_;
-  Device home_;               ///< Of the working weights that are kept or frozen.
-  std::vector<Copy> copies_;  ///< One for each form that is used, the plain one first.
-  Tensor transpose_;          ///< Of the FP8 copy.
+  Device home_;                           ///< Of the working weights that are kept or frozen.
+  std::vector<Copy> copies_;              ///< One for each form that is used, the plain one first.
+  std::unique_ptr<StreamedTable> table_;  ///< In place of any copies.
+  Tensor transpose_;                      ///< Of the FP8 copy.
   bool transpose_is_stale_ = true;
   Tensor scratch_;
   GradientSum* direct_sum_ = nullptr;

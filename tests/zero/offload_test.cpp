@@ -1,6 +1,8 @@
 // Offloading changes no result. The emulated GPU's tests show that of the streams.
+#include "backend/meta/meta_backend.hpp"
 #include "backend/offloading_backend.hpp"
 #include "engine/checkpoint/runs.hpp"
+#include "nn/token_tables.hpp"
 #include "support/catch.hpp"
 #include "zero/support.hpp"
 
@@ -119,6 +121,62 @@ TEST_CASE("units that are left out or repeated or used in another order get thei
   };
   const std::vector<float> expected = train(alone(), 0);
   for (const int set : {1, 2, 3}) CHECK(train(offloading(false), set) == expected);
+}
+
+/// A table that is far larger than the rest, with rows that straddle blocks. It is looked up twice.
+struct LargeTable : Module<LargeTable> {
+  static constexpr int kRows = 20'001;
+  static constexpr int kWidth = 24;
+
+  LargeTable() {
+    register_module("tokens", tokens);
+    register_module("hidden", hidden);
+    register_module("out", out);
+  }
+
+  Loss forward(const Device& device, std::int32_t seed) {
+    std::vector<std::int32_t> ids{-1, 0, 0, kRows - 1};
+    for (std::int32_t id = seed; id < kRows; id += 1234) ids.push_back(id);
+    const auto upload = [&] { return Tensor::from_host(device, {std::ssize(ids)}, ids); };
+    const Tensor first = tokens(upload());
+    std::ranges::reverse(ids);
+    const Tensor logits = out(hidden(add(first, tokens(upload()))));
+    std::ranges::fill(ids, seed);
+    return cross_entropy(logits, upload());
+  }
+
+  TokenEmbedding tokens{kRows, kWidth};
+  Linear hidden{kWidth, kWidth};
+  Linear out{kWidth, kWidth};
+};
+
+TEST_CASE("a table of embeddings that streams in pieces gives the same bits") {
+  const Precision precision = GENERATE(Precision::FP8, Precision::BF16);
+  const bool frozen = GENERATE(false, true);
+  const int stage = GENERATE(-1, 0, 2, 3);  // -1 is one rank alone.
+  CAPTURE(precision, frozen, stage);
+  const auto train = [&](const Runtime& runtime, int set) {
+    LargeTable model;
+    if (frozen) model.tokens.weight().freeze();
+    const EngineOptions options{.precision = precision, .zero_stage = std::max(stage, 0), .learning_rate = 0.01};
+    Engine engine(runtime, model, with_offloads(set, options));
+    for (int batch = 0; batch < 4; ++batch) {
+      engine.backward(model(runtime.device(), batch % 3 + runtime.rank()));
+      if (batch % 2 == 1) engine.step();
+    }
+    return values_of(engine, model);
+  };
+  const std::vector<float> expected = train(stage < 0 ? alone() : ranks(), 0);
+  for (const int set : {2, 3}) CHECK((train(offloading(stage >= 0), set) == expected));
+}
+
+TEST_CASE("a table of embeddings is never complete on the device") {
+  const Runtime runtime(make_meta_device({.gpu = true}));
+  LargeTable model;
+  model.tokens.weight().freeze();
+  Engine engine(runtime, model, with_offloads(3, {}));
+  engine.backward(model(runtime.device(), 0));
+  CHECK(peak_by_use(runtime.device())[MemoryUse::State] < model.tokens.weight().numel() * size_of(DType::BF16) * 3 / 4);
 }
 
 TEST_CASE("a step moves each offloaded byte once in each pass and the device holds a few units") {

@@ -5,6 +5,8 @@ namespace fp8train::check {
 namespace {
 
 constexpr std::int64_t kTableRows = 13;
+/// A streamed table comes in pieces. A prefix has the same contract as a table, so only the second piece is special.
+constexpr std::int64_t kSecondPiece = 8;
 
 /// Indices that repeat, and that reach two rows past each end of the table.
 std::vector<std::int32_t> draw_indices(Fixture& test, std::int64_t count) {
@@ -28,7 +30,12 @@ void gather_rows(Fixture& test, DType dtype, const Sample& sample) {
   const std::int64_t columns = columns_of(out);
   const Array table = test.input(dtype, {kTableRows, columns}, sample.fill);
   const std::vector<std::int32_t> indices = draw_indices(test, rows_of(out));
-  test.run(op::GatherRows{.table = table, .indices = test.indices(indices), .out = out});
+  const Tensor rows = table;
+  test.run(op::GatherRows{.table = rows.slice(0, kSecondPiece), .indices = test.indices(indices), .out = out});
+  test.run(op::GatherRows{.table = rows.slice(kSecondPiece, kTableRows),
+                          .indices = test.indices(indices),
+                          .out = out,
+                          .first_row = kSecondPiece});
 
   Estimates expected;
   for (const std::int32_t index : indices) {
@@ -45,7 +52,11 @@ void scatter_add_rows(Fixture& test, DType dtype, const Sample& sample) {
   const std::int64_t columns = columns_of(rows);
   const Array table = test.in_out(DType::F32, {kTableRows, columns});
   const std::vector<std::int32_t> indices = draw_indices(test, rows_of(rows));
-  test.run(op::ScatterAddRows{.rows = rows, .indices = test.indices(indices), .table = table});
+  const Tensor sums = table;
+  for (const auto& [first, end] : {std::pair(std::int64_t{0}, kSecondPiece), std::pair(kSecondPiece, kTableRows)}) {
+    test.run(op::ScatterAddRows{
+        .rows = rows, .indices = test.indices(indices), .table = sums.slice(first, end), .first_row = first});
+  }
 
   Estimates expected = table.exact();
   for (std::int64_t i = 0; i < rows.size(); ++i) {

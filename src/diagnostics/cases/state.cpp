@@ -118,9 +118,11 @@ void cast_weight(Fixture& test, DType dtype, Storage to, const Part& part, const
   if (!stochastic || end - begin <= kStateBlockSize) return;
   operation.master = without_first_block(operation.master);
   operation.first_element += kStateBlockSize;
-  operation.out = out.clone();
+  const Tensor again = out.clone();
+  operation.first_of_out = operation.first_element;
+  operation.out = again.reshape({elements}).slice(operation.first_of_out, elements);
   test.run(operation);
-  test.expect_same("out, from a later block on", operation.out, out);
+  test.expect_same("out, as a piece from a later block on", again, out);
 }
 
 void add_store_cases(Table& table) {
