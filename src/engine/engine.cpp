@@ -8,6 +8,7 @@
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "engine/checkpoint/checkpoint.hpp"
+#include "engine/checkpoint/token_rows.hpp"
 #include "engine/step_losses.hpp"
 #include "engine/validation.hpp"
 #include "nn/parameter_impl.hpp"
@@ -249,7 +250,9 @@ class Engine::Impl {
 
   Attachments load(const std::filesystem::path& folder) {
     require_training("load");
-    Attachments attachments = load_checkpoint(ranks_, settled_state("load"), folder);
+    std::vector<ParameterState> absent;
+    Attachments attachments = load_checkpoint(ranks_, settled_state("load"), folder, &absent);
+    for (const ParameterState& rows : absent) copy_rows_from_table(store_, rows);
     store_.reload();
     begin_step();
     return attachments;

@@ -106,6 +106,7 @@ Parameter copy_of_rows(const Parameter& table, const std::vector<std::int32_t>& 
     });
   });
   rows.impl().least_learning_rate = kRowRateShare * sampled_root_mean_square(table);
+  rows.impl().copied_rows = std::make_shared<const CopiedRows>(CopiedRows{table, ids});
   return rows;
 }
 

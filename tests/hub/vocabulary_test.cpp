@@ -70,6 +70,31 @@ TEST_CASE("new tokens start from the mean row, in spare rows or in new ones") {
   }
 }
 
+TEST_CASE("a checkpoint from before some rows trained apart loads as the model that it was") {
+  const ModelFiles files(model_path(GENERATE("gpt2", "llama")).string());
+  const auto lora = GENERATE(std::optional<LoraOptions>(), std::optional(LoraOptions{.rank = 2}));
+  const Runtime runtime({.threads = 1});
+  const TempDir folder;
+  const Tokens lengths = {12};
+  const auto logits = [&](const Tokens& apart) {
+    const std::unique_ptr<CausalLm> model = load_model(files, {.dropout = 0, .lora = lora});
+    train_token_rows(*model, apart);
+    Engine engine(runtime, *model, {.precision = Precision::FP32, .learning_rate = apart.empty() ? 0.01 : 0.1});
+    engine.backward(
+        model->loss(runtime.device(), {.tokens = kTwoExamples, .labels = kTwoExamples, .lengths = lengths}));
+    engine.step();
+    if (apart.empty()) {
+      engine.save(folder.path());
+    } else {
+      engine.load(folder.path());
+    }
+    const Engine::Evaluation evaluation(engine);
+    return model->next_logits(runtime.device(), kTwoExamples);
+  };
+  const std::vector<float> saved = logits({});
+  CHECK(largest_gap(logits({kTwoExamples[0], kTwoExamples[5]}), saved) < 1e-5);
+}
+
 TEST_CASE("rows that train apart get the gradient that they would in their tables") {
   const ModelFiles files(model_path(GENERATE("gpt2", "llama", "gemma4")).string());
   const std::string way = GENERATE("loss", "log_probabilities", "logits");

@@ -40,8 +40,10 @@ void save_checkpoint(Communicator& ranks, const TrainingState& state, const std:
                      const Attachments& attachments);
 
 /// Collective. Overwrites what `state` refers to, unless it throws an InputError, such as DamagedCheckpointError. The
-/// caller then renews whatever derives from that state.
-Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, const std::filesystem::path& folder);
+/// caller then renews whatever derives from that state. Parameters with `copied_rows` that the checkpoint lacks are
+/// left alone, and listed in `absent`.
+Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, const std::filesystem::path& folder,
+                            std::vector<ParameterState>* absent = nullptr);
 
 /// Verifies and reads a checkpoint's manifest and attachments, and leaves its state alone. Not collective.
 /// Throws DamagedCheckpointError, or another InputError.

@@ -129,13 +129,20 @@ Attachments read_attachments(const fs::path& folder) {
   return read_attached_files(path, read_manifest(path).attachments);
 }
 
-Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, const fs::path& folder) {
+Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, const fs::path& folder,
+                            std::vector<ParameterState>* absent) {
   fs::path path;
   Manifest manifest;
+  std::vector<ParameterState> present;
   check_together(ranks, "opening a checkpoint", [&] {
     path = locate(folder);
     manifest = read_manifest(path);
-    check_fit(path, manifest, state.parameters);
+    for (const ParameterState& parameter : state.parameters) {
+      const bool is_absent =
+          absent != nullptr && parameter.copied_rows != nullptr && !manifest.parameters.contains(parameter.name);
+      (is_absent ? *absent : present).push_back(parameter);
+    }
+    check_fit(path, manifest, present);
   });
   const auto checksums = ranks.all_gather_value("comparing a checkpoint's manifests", manifest.checksum);
   if (std::ranges::count(checksums, manifest.checksum) != ranks.size()) {
@@ -152,7 +159,7 @@ Attachments load_checkpoint(Communicator& ranks, const TrainingState& state, con
     TensorFiles files(path, manifest);
     attachments = read_attached_files(path, manifest.attachments);
     if (state.casts != nullptr) histories = read_histories(files, manifest, state);
-    copies = plan_copies(files, state.parameters);
+    copies = plan_copies(files, present);
   });
 
   ranks.together("loading a checkpoint", [&] {
