@@ -1,9 +1,11 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -16,12 +18,24 @@ namespace fp8train {
 namespace detail {
 struct ModuleImpl;
 
-/// The tensors of what a recomputed block returns.
+/// The tensors of what a recomputed block takes or returns.
 inline std::vector<Tensor*> tensors_of(Tensor& result) { return {&result}; }
 inline std::vector<Tensor*> tensors_of(Residual& result) { return {&result.stream, &result.branch}; }
 template <class Result>
 auto tensors_of(Result& result) -> decltype(result.tensors()) {
   return result.tensors();
+}
+
+template <class Value>
+concept ListsTensors = requires(Value& value) {
+  { detail::tensors_of(value) } -> std::same_as<std::vector<Tensor*>>;
+};
+
+template <class Argument>
+void list_tensors(Argument& argument, std::vector<Tensor*>& all) {
+  if constexpr (ListsTensors<Argument>) {
+    for (Tensor* tensor : detail::tensors_of(argument)) all.push_back(tensor);
+  }
 }
 }  // namespace detail
 
@@ -61,13 +75,18 @@ class ModuleBase {
 
     /// Whether gradient checkpointing applies to this call.
     bool recomputes() const;
-    /// Runs `forward` without keeping its activations, and again when the backward pass needs them.
-    template <class Forward>
-    auto checkpoint(const Forward& forward) const {
-      decltype(forward()) result;
-      run_without_saving([&] { result = forward(); });
-      recompute_for(detail::tensors_of(result), [forward] {
-        auto again = forward();
+    /// Runs `forward(args...)` without keeping its activations, and again when the backward pass needs them.
+    template <class Forward, class... Args>
+    auto checkpoint(const Forward& forward, const Args&... args) const {
+      const auto saved = std::make_shared<std::tuple<Args...>>(args...);
+      std::vector<Tensor*> inputs;
+      std::apply([&](Args&... arguments) { (detail::list_tensors(arguments, inputs), ...); }, *saved);
+      const std::function<void()> restore = offload(inputs);  // First, so that the copies hide behind the block.
+      decltype(forward(args...)) result;
+      run_without_saving([&] { result = forward(args...); });
+      recompute_for(detail::tensors_of(result), [forward, saved, restore] {
+        if (restore) restore();
+        auto again = std::apply(forward, *saved);
         std::vector<Tensor> tensors;
         for (const Tensor* tensor : detail::tensors_of(again)) tensors.push_back(*tensor);
         return tensors;
@@ -78,6 +97,8 @@ class ModuleBase {
     void refuse_recomputation() const;
 
    private:
+    /// Takes the elements out of `inputs` if activations are offloaded. The result, if any, brings them back.
+    std::function<void()> offload(const std::vector<Tensor*>& inputs) const;
     void run_without_saving(const std::function<void()>& forward) const;
     void recompute_for(const std::vector<Tensor*>& outputs, std::function<std::vector<Tensor>()> forward) const;
 
@@ -100,6 +121,7 @@ class ModuleBase {
 /// Gradient checkpointing copies the arguments, and needs a forward() that returns a Tensor, a Residual, or a struct
 /// whose `std::vector<Tensor*> tensors()` lists its members. It throws UsageError for a block of any other kind.
 /// Gradients then flow only through what forward() returns, and not through a tensor that it leaves in a member.
+/// Activation offloading moves the arguments of those three kinds to the host, and leaves any other on the device.
 template <class Self>
 class Module : public ModuleBase {
  public:
@@ -111,7 +133,8 @@ class Module : public ModuleBase {
     const Call call(self, self.backward_reads_weights(args...));
     constexpr bool kHasTensors = requires(Result * result) { detail::tensors_of(*result); };
     if constexpr (kHasTensors && (std::is_copy_constructible_v<Args> && ...)) {
-      if (call.recomputes()) return call.checkpoint([&self, args...] { return self.forward(args...); });
+      if (call.recomputes())
+        return call.checkpoint([&self](const Args&... given) { return self.forward(given...); }, args...);
     } else {
       call.refuse_recomputation();
     }

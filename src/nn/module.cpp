@@ -36,6 +36,10 @@ ModelContext& detail::ModuleImpl::context() const {
   return *context;
 }
 
+bool detail::ModuleImpl::recomputes() const {
+  return context().gradient_checkpointing && place.is_block && context().tape->mode == Tape::Mode::Record;
+}
+
 ModuleBase::ModuleBase() : impl_(std::make_unique<detail::ModuleImpl>()) { impl_->self = this; }
 
 ModuleBase::~ModuleBase() = default;
@@ -97,10 +101,7 @@ ModuleBase::Call::~Call() {
   if (module_.place.name.empty()) store.end_forward();
 }
 
-bool ModuleBase::Call::recomputes() const {
-  const ModelContext& context = module_.context();
-  return context.gradient_checkpointing && module_.place.is_block && context.tape->mode == Tape::Mode::Record;
-}
+bool ModuleBase::Call::recomputes() const { return module_.recomputes(); }
 
 void ModuleBase::Call::refuse_recomputation() const {
   if (!recomputes()) return;
@@ -109,6 +110,11 @@ void ModuleBase::Call::refuse_recomputation() const {
       "struct with tensors(), and take "
       "arguments that can be copied",
       module_.place.name);
+}
+
+std::function<void()> ModuleBase::Call::offload(const std::vector<Tensor*>& inputs) const {
+  ModelContext& context = module_.context();
+  return context.activation_offloading ? context.offloader.offload(inputs) : nullptr;
 }
 
 void ModuleBase::Call::run_without_saving(const std::function<void()>& forward) const {

@@ -12,6 +12,7 @@
 #include "fp8/casts.hpp"
 #include "fp8train/module.hpp"
 #include "kernels/common/random.hpp"
+#include "nn/activation_offloader.hpp"
 #include "ops/tape.hpp"
 #include "ops/weight.hpp"
 
@@ -58,6 +59,7 @@ struct ModelContext {
   ParameterStore& store;
   HostLink& link;  ///< The store finishes its stores whenever a unit is released.
   Fp8Casts casts;
+  ActivationOffloader offloader{link};
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();
   DeviceArray<RandomKey> step_key{device, 1};         ///< For dropout on rows that are numbered within the step.
   DeviceArray<RandomKey> micro_batch_key{device, 1};  ///< For dropout on other rows.
@@ -86,6 +88,8 @@ struct detail::ModuleImpl {
 
   /// Throws UsageError if no Engine holds the module.
   ModelContext& context() const;
+  /// Whether gradient checkpointing applies to a call that is made now.
+  bool recomputes() const;
 };
 
 }  // namespace fp8train
