@@ -42,6 +42,8 @@ class Sequences {
   /// Some distinct rows, each with the dropout mask that it has here. They have no offsets or positions, so they serve
   /// only layers that treat each token alone.
   Sequences subset(std::span<const std::int32_t> rows) const;
+  /// The same for the rows [begin, end), also of a subset. It has no gather() or scatter().
+  Sequences slice(std::int64_t begin, std::int64_t end) const;
   /// A subset's rows of `x`, which has one for each of all tokens. If this is no subset, `x` itself.
   Tensor gather(const Tensor& x) const;
   /// The reverse, with zeros in the other rows.

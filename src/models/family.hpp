@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "models/causal_lm.hpp"
+#include "models/layers/block.hpp"
 
 namespace fp8train {
 
@@ -66,8 +67,10 @@ void initialize(const Linear& layer, float deviation);
 /// every row, so only the last can give fewer.
 template <class Blocks, class State>
 State run_blocks(const Blocks& blocks, State x, const Sequences& sequences, const Sequences& outputs) {
-  for (std::size_t layer = 0; layer < blocks.size(); ++layer)
+  for (std::size_t layer = 0; layer < blocks.size(); ++layer) {
+    sum_if_saved(blocks[layer], x);
     x = blocks[layer](x, sequences, layer + 1 < blocks.size() ? sequences : outputs);
+  }
   return x;
 }
 

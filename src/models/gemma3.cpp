@@ -5,6 +5,7 @@
 
 #include "models/family.hpp"
 #include "models/layers/rope.hpp"
+#include "models/layers/row_chunks.hpp"
 #include "nn/fused.hpp"
 
 namespace fp8train {
@@ -19,14 +20,23 @@ class Gemma3Block final : public SandwichBlock {
   }
 
   BlockState forward(BlockState state, const Sequences& sequences, const Sequences& outputs) override {
-    PendingResidual normed = pending_norm(before_attention, state.x);
-    const Tensor attended = after_attention(attention_(normed.branch, sequences, outputs));
-    normed = pending_norm(before_mlp, {.stream = outputs.gather(normed.stream), .branch = attended});
-    state.x = {.stream = normed.stream, .branch = after_mlp(mlp_(normed.branch, outputs, state.load))};
+    state.x = in_row_chunks(*this, {attention_half(state.x, sequences, outputs)}, outputs, state.load,
+                            std::bind_front(&Gemma3Block::mlp_half, this));
     return state;
   }
 
  private:
+  Residual attention_half(const Residual& x, const Sequences& sequences, const Sequences& outputs) {
+    const PendingResidual normed = pending_norm(before_attention, x);
+    const Tensor attended = after_attention(attention_(normed.branch, sequences, outputs));
+    return {.stream = outputs.gather(normed.stream), .branch = attended};
+  }
+
+  Residual mlp_half(const MlpInput& input, const Sequences& rows, RouterLoad& load) {
+    const PendingResidual normed = pending_norm(before_mlp, input.x);
+    return {.stream = normed.stream, .branch = after_mlp(mlp_(normed.branch, rows, load))};
+  }
+
   SelfAttention attention_;
   GatedMlp mlp_;
 };

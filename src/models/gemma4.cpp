@@ -8,6 +8,7 @@
 #include "models/gemma3.hpp"
 #include "models/layers/experts.hpp"
 #include "models/layers/rope.hpp"
+#include "models/layers/row_chunks.hpp"
 #include "nn/fused.hpp"
 #include "nn/layer_support.hpp"
 
@@ -90,18 +91,33 @@ class Gemma4Block final : public SandwichBlock {
   }
 
   BlockState forward(BlockState state, const Sequences& sequences, const Sequences& outputs) override {
-    PendingResidual normed = pending_norm(before_attention, state.x);
-    const Tensor attended = after_attention(attention_.mix(normed.branch, state, sequences, outputs));
-    normed = pending_norm(before_mlp, {.stream = outputs.gather(normed.stream), .branch = attended});
-    Tensor branch = mlp_(normed.branch, outputs, state.load);
-    if (mixture_) branch = with_experts(branch, normed.stream, state.load);
-    Tensor x = add(normed.stream, after_mlp(branch));
-    if (embedding_) x = with_embedding(x, state.carried[LayerEmbeddings], outputs);
-    state.x = {.branch = x * vector_of(*this, scale_).to(x.dtype())};
+    MlpInput input{attention_half(state, sequences, outputs)};
+    if (embedding_) {
+      const std::int64_t first = layer_.index * layer_.embedding_width;
+      input.extra = outputs.gather(slice(state.carried[LayerEmbeddings], 1, first, first + layer_.embedding_width));
+    }
+    state.x =
+        in_row_chunks(*this, std::move(input), outputs, state.load, std::bind_front(&Gemma4Block::mlp_half, this));
     return state;
   }
 
  private:
+  Residual attention_half(BlockState& state, const Sequences& sequences, const Sequences& outputs) {
+    const PendingResidual normed = pending_norm(before_attention, state.x);
+    const Tensor attended = after_attention(attention_.mix(normed.branch, state, sequences, outputs));
+    return {.stream = outputs.gather(normed.stream), .branch = attended};
+  }
+
+  /// The extra input is this layer's embedding.
+  Residual mlp_half(const MlpInput& input, const Sequences& rows, RouterLoad& load) {
+    const PendingResidual normed = pending_norm(before_mlp, input.x);
+    Tensor branch = mlp_(normed.branch, rows, load);
+    if (mixture_) branch = with_experts(branch, normed.stream, load);
+    Tensor x = add(normed.stream, after_mlp(branch));
+    if (embedding_) x = with_embedding(x, input.extra, rows);
+    return {.branch = x * vector_of(*this, scale_).to(x.dtype())};
+  }
+
   struct Mixture {
     Mixture(const Hyperparameters& hyper, const ExpertsOptions& options)
         : router_norm(hyper.width, hyper.norm_epsilon, NormWeight::None),
@@ -165,11 +181,9 @@ class Gemma4Block final : public SandwichBlock {
     initialize(embedding_->out, hyper.initial_deviation);
   }
 
-  Tensor with_embedding(const Tensor& x, const Tensor& of_all_layers, const Sequences& outputs) {
-    const std::int64_t first = layer_.index * layer_.embedding_width;
-    const Tensor own = outputs.gather(slice(of_all_layers, 1, first, first + layer_.embedding_width));
-    const Tensor gated = own * activate(embedding_->gate(x, outputs), Activation::GeluTanh);
-    return add(x, embedding_->norm(embedding_->out(gated, outputs)));
+  Tensor with_embedding(const Tensor& x, const Tensor& own, const Sequences& rows) {
+    const Tensor gated = own * activate(embedding_->gate(x, rows), Activation::GeluTanh);
+    return add(x, embedding_->norm(embedding_->out(gated, rows)));
   }
 
   Gemma4Layer layer_;

@@ -4,6 +4,7 @@
 
 #include "io/json.hpp"
 #include "models/family.hpp"
+#include "models/layers/row_chunks.hpp"
 #include "nn/lora.hpp"
 
 namespace fp8train {
@@ -134,12 +135,16 @@ class Gpt2Block : public Module<Gpt2Block> {
     x = attention_norm_(x);
     x.branch = attention_(x.branch, sequences, outputs);
     x.stream = outputs.gather(x.stream);
-    x = mlp_norm_(x);
-    x.branch = mlp_(x.branch, outputs);
-    return x;
+    RouterLoad none;
+    return in_row_chunks(*this, {std::move(x)}, outputs, none, std::bind_front(&Gpt2Block::mlp_half, this));
   }
 
  private:
+  Residual mlp_half(MlpInput input, const Sequences& rows, RouterLoad& /*load*/) {
+    input.x = mlp_norm_(input.x);
+    return {.stream = input.x.stream, .branch = mlp_(input.x.branch, rows)};
+  }
+
   LayerNorm attention_norm_;
   Gpt2Attention attention_;
   LayerNorm mlp_norm_;

@@ -1,6 +1,7 @@
 // OLMo 2 (Team OLMo, 2024) normalises each layer's output rather than its input, and the queries and the keys over all
 // heads at once. OLMo 3 adds sliding windows.
 #include "fp8train/math.hpp"
+#include "models/layers/row_chunks.hpp"
 #include "models/llama.hpp"
 
 namespace fp8train {
@@ -42,14 +43,19 @@ class OlmoBlock final : public Block {
   }
 
   BlockState forward(BlockState state, const Sequences& sequences, const Sequences& outputs) override {
-    Tensor x = state.x.stream.defined() ? add(state.x.stream, state.x.branch) : state.x.branch;
+    Tensor x = sum_of(state.x);
     const Tensor attended = attention_norm_(attention_({x}, sequences, outputs));
     x = add(outputs.gather(x), attended);
-    state.x = {.stream = x, .branch = mlp_norm_(mlp_({x}, outputs, state.load))};
+    state.x = in_row_chunks(*this, {{.branch = x}}, outputs, state.load, std::bind_front(&OlmoBlock::mlp_half, this));
     return state;
   }
 
  private:
+  Residual mlp_half(const MlpInput& input, const Sequences& rows, RouterLoad& load) {
+    const Tensor& x = input.x.branch;
+    return {.stream = x, .branch = mlp_norm_(mlp_({x}, rows, load))};
+  }
+
   OlmoAttention attention_;
   RmsNorm attention_norm_;
   GatedMlp mlp_;

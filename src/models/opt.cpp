@@ -4,6 +4,7 @@
 
 #include "io/json.hpp"
 #include "models/family.hpp"
+#include "models/layers/row_chunks.hpp"
 #include "nn/lora.hpp"
 
 namespace fp8train {
@@ -84,20 +85,23 @@ class OptBlock : public Module<OptBlock> {
   }
 
   Residual forward(Residual x, const Sequences& sequences, const Sequences& outputs) {
-    if (!norms_first_) {
-      const Tensor attended = attention(x.branch, sequences, outputs);
-      const Tensor middle = attention_norm_(Residual{outputs.gather(x.branch), attended}).branch;
-      return {.branch = mlp_norm_(Residual{middle, mlp(middle, outputs)}).branch};
-    }
-    x = attention_norm_(x);
+    x = norms_first_ ? attention_norm_(x) : Residual{x.branch, x.branch};
     x.branch = attention(x.branch, sequences, outputs);
     x.stream = outputs.gather(x.stream);
-    x = mlp_norm_(x);
-    x.branch = mlp(x.branch, outputs);
-    return x;
+    RouterLoad none;
+    return in_row_chunks(*this, {std::move(x)}, outputs, none, std::bind_front(&OptBlock::mlp_half, this));
   }
 
  private:
+  Residual mlp_half(MlpInput input, const Sequences& rows, RouterLoad& /*load*/) {
+    if (!norms_first_) {
+      const Tensor middle = attention_norm_(input.x).branch;
+      return {.branch = mlp_norm_(Residual{middle, mlp(middle, rows)}).branch};
+    }
+    input.x = mlp_norm_(input.x);
+    return {.stream = input.x.stream, .branch = mlp(input.x.branch, rows)};
+  }
+
   Tensor attention(const Tensor& x, const Sequences& sequences, const Sequences& outputs) {
     return attention_dropout_(out_(outputs.gather(attend_(qkv_(x, sequences), sequences)), outputs), outputs);
   }

@@ -60,6 +60,8 @@ struct ModelContext {
   HostLink& link;  ///< The store finishes its stores whenever a unit is released.
   Fp8Casts casts;
   ActivationOffloader offloader{link};
+  /// The most rows that go through a block's MLP at once. Results depend on it, so only tests change it.
+  std::int64_t mlp_chunk_rows = 16384;
   std::shared_ptr<Tape> tape = std::make_shared<Tape>();
   DeviceArray<RandomKey> step_key{device, 1};         ///< For dropout on rows that are numbered within the step.
   DeviceArray<RandomKey> micro_batch_key{device, 1};  ///< For dropout on other rows.

@@ -90,6 +90,20 @@ Sequences Sequences::subset(std::span<const std::int32_t> rows) const {
   return some;
 }
 
+Sequences Sequences::slice(std::int64_t begin, std::int64_t end) const {
+  const Device& device = offsets_.device();
+  Sequences some(device, {}, first_example_);
+  some.tokens_ = end - begin;
+  if (token_keys_.defined()) {
+    some.token_keys_ = token_keys_.slice(begin, end);
+  } else {
+    std::vector<std::int64_t> rows(some.tokens_);
+    std::iota(rows.begin(), rows.end(), begin);
+    some.token_keys_ = Tensor::from_host(device, {some.tokens_}, rows);
+  }
+  return some;
+}
+
 Tensor Sequences::gather(const Tensor& x) const { return rows_.defined() ? move_rows(x, rows_, places_) : x; }
 
 Tensor Sequences::scatter(const Tensor& x) const { return rows_.defined() ? move_rows(x, places_, rows_) : x; }

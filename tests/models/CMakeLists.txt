@@ -3,7 +3,7 @@ fp8train_internal_target(fp8train_model_fixture)
 target_link_libraries(fp8train_model_fixture PUBLIC fp8train_test_support nlohmann_json::nlohmann_json)
 target_compile_options(fp8train_model_fixture PRIVATE -O0)
 
-fp8train_add_tests(models experts_test.cpp families_test.cpp gpt2_test.cpp skipped_rows_test.cpp)
+fp8train_add_tests(models experts_test.cpp families_test.cpp gpt2_test.cpp long_sequences_test.cpp skipped_rows_test.cpp)
 target_link_libraries(models_tests PRIVATE fp8train_model_fixture)
 
 fp8train_add_rank_tests(models_ranks RANKS 3 SOURCES skipped_rows_ranks_test.cpp)

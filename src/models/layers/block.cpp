@@ -3,14 +3,28 @@
 #include <utility>
 
 #include "fp8train/math.hpp"
+#include "models/layers/row_chunks.hpp"
 #include "nn/fused.hpp"
+#include "nn/module_impl.hpp"
 
 namespace fp8train {
+
+void RouterLoad::add(std::int64_t more_rows, const Tensor& more_probabilities, const Tensor& more_choices) {
+  rows += more_rows;
+  probabilities = probabilities.defined() ? probabilities + more_probabilities : more_probabilities;
+  choices = choices.defined() ? choices + more_choices : more_choices;
+}
 
 std::vector<Tensor*> BlockState::tensors() {
   std::vector<Tensor*> all = {&x.stream, &x.branch, &load.probabilities, &load.choices};
   for (Tensor& tensor : carried) all.push_back(&tensor);
   return all;
+}
+
+Tensor sum_of(const Residual& x) { return x.stream.defined() ? add(x.stream, x.branch) : x.branch; }
+
+void sum_if_saved(const ModuleBase& block, Residual& x) {
+  if (block.impl().recomputes()) x = {.branch = sum_of(x)};
 }
 
 Tensor times(const Tensor& x, float factor) { return factor == 1 ? x : x * factor; }
@@ -33,13 +47,21 @@ PreNormBlock::PreNormBlock(const Hyperparameters& hyper, std::unique_ptr<TokenMi
 }
 
 BlockState PreNormBlock::forward(BlockState state, const Sequences& sequences, const Sequences& outputs) {
-  PendingResidual normed = pending_norm(mixer_norm_, state.x);
-  Tensor branch = times((*mixer_)(normed.branch, sequences, outputs), branch_scale_);  // Only this writes the stream.
-  normed =
-      pending_norm(mlp_norm_, {.stream = outputs.gather(normed.stream), .branch = mixer_dropout_(branch, outputs)});
-  branch = times((*mlp_)(normed.branch, outputs, state.load), branch_scale_);
-  state.x = {.stream = normed.stream, .branch = mlp_dropout_(branch, outputs)};
+  state.x = in_row_chunks(*this, {mixer_half(state.x, sequences, outputs)}, outputs, state.load,
+                          std::bind_front(&PreNormBlock::mlp_half, this));
   return state;
+}
+
+Residual PreNormBlock::mixer_half(const Residual& x, const Sequences& sequences, const Sequences& outputs) {
+  const PendingResidual normed = pending_norm(mixer_norm_, x);
+  const Tensor branch = times((*mixer_)(normed.branch, sequences, outputs), branch_scale_);  // This writes the stream.
+  return {.stream = outputs.gather(normed.stream), .branch = mixer_dropout_(branch, outputs)};
+}
+
+Residual PreNormBlock::mlp_half(const MlpInput& input, const Sequences& rows, RouterLoad& load) {
+  const PendingResidual normed = pending_norm(mlp_norm_, input.x);
+  const Tensor branch = times((*mlp_)(normed.branch, rows, load), branch_scale_);
+  return {.stream = normed.stream, .branch = mlp_dropout_(branch, rows)};
 }
 
 }  // namespace fp8train

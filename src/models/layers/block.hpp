@@ -25,6 +25,8 @@ struct Hyperparameters {
 
 /// What the routers so far have done, for the balancing loss. Each tensor is F32 [experts], summed over `rows`.
 struct RouterLoad {
+  void add(std::int64_t more_rows, const Tensor& more_probabilities, const Tensor& more_choices);
+
   bool wanted = false;
   std::int64_t rows = 0;  ///< A token counts once for each router.
   Tensor probabilities;
@@ -38,6 +40,19 @@ struct BlockState {
   std::vector<Tensor> carried;  ///< What the family's blocks hand on beside the stream.
 
   std::vector<Tensor*> tensors();
+};
+
+/// The stream plus the branch, bitwise as a norm adds them.
+Tensor sum_of(const Residual& x);
+
+/// Adds the two if `block` will be recomputed, so that it saves one tensor.
+void sum_if_saved(const ModuleBase& block, Residual& x);
+inline void sum_if_saved(const ModuleBase& block, BlockState& state) { sum_if_saved(block, state.x); }
+
+/// What the half of a block with the MLP takes; see row_chunks.hpp.
+struct MlpInput {
+  Residual x;    ///< Only its sum may matter: a chunk has that as its branch, and no stream.
+  Tensor extra;  ///< Optional, with a row for each token.
 };
 
 /// x · factor, which costs nothing in the many families whose factor is 1.
@@ -77,6 +92,9 @@ class PreNormBlock final : public Block {
   BlockState forward(BlockState state, const Sequences& sequences, const Sequences& outputs) override;
 
  private:
+  Residual mixer_half(const Residual& x, const Sequences& sequences, const Sequences& outputs);
+  Residual mlp_half(const MlpInput& input, const Sequences& rows, RouterLoad& load);
+
   RmsNorm mixer_norm_;
   std::unique_ptr<TokenMixer> mixer_;
   Dropout mixer_dropout_;

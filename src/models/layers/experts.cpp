@@ -14,8 +14,6 @@ namespace {
 /// In all layers together: eight times those of the largest published model. Each costs a few kilobytes to describe.
 constexpr std::int64_t kMaxExperts = 1 << 18;
 
-void add_to(Tensor& total, const Tensor& term) { total = total.defined() ? total + term : term; }
-
 }  // namespace
 
 ExpertsOptions read_experts(const JsonFields& config, std::string_view chosen_key) {
@@ -28,11 +26,7 @@ ExpertsOptions read_experts(const JsonFields& config, std::string_view chosen_ke
 
 Routing route(const Tensor& probabilities, int chosen, RouterLoad& load) {
   Routing routing(probabilities, chosen);
-  if (load.wanted) {
-    load.rows += probabilities.size(0);
-    add_to(load.probabilities, sum(probabilities, 0));
-    add_to(load.choices, routing.counts());
-  }
+  if (load.wanted) load.add(probabilities.size(0), sum(probabilities, 0), routing.counts());
   return routing;
 }
 
