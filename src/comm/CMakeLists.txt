@@ -1,4 +1,4 @@
-target_sources(fp8train PRIVATE communicator.cpp launch.cpp waiting.cpp)
+target_sources(fp8train PRIVATE communicator.cpp launch.cpp subgroups.cpp waiting.cpp)
 target_link_libraries(fp8train PRIVATE Threads::Threads)
 
 if(MPI_CXX_FOUND)

@@ -52,14 +52,15 @@ struct NothingToMove final : Transfer {
 /// Any other ranks are imagined, and do as this one does.
 class SingleProcess final : public Communicator {
  public:
-  explicit SingleProcess(int size) : size_(size) {}
+  explicit SingleProcess(std::vector<int> node_labels) : subgroups_(std::move(node_labels), 0) {}
 
   int rank() const override { return 0; }
-  int size() const override { return size_; }
+  int size() const override { return static_cast<int>(subgroups_.node_labels().size()); }
+  const Subgroups& subgroups() const override { return subgroups_; }
   std::string description() const override { return "one process"; }
 
   std::vector<std::string> all_gather(std::string_view /*purpose*/, std::string_view bytes) override {
-    std::vector<std::string> all(size_, std::string(bytes));
+    std::vector<std::string> all(size(), std::string(bytes));
     return all;
   }
 
@@ -73,7 +74,7 @@ class SingleProcess final : public Communicator {
   }
   void run_all_reduce_max(const Tensor& /*magnitudes*/) override {}
 
-  int size_;
+  Subgroups subgroups_;
 };
 
 }  // namespace
@@ -84,7 +85,8 @@ std::unique_ptr<Transfer> Communicator::all_to_all(std::span<const Message> send
 }
 
 std::unique_ptr<Transfer> Communicator::all_gather_tensors(std::span<const Message> pieces) {
-  for (const Message& piece : pieces) sent_bytes_ += piece.rank == rank() ? piece.tensor.nbytes() * (size() - 1) : 0;
+  for (const auto& [owner, tensor] : pieces)
+    sent_bytes_ += tensor.nbytes() * std::ssize(subgroups().tree_of(owner).children);
   return start_all_gather(pieces);
 }
 
@@ -109,8 +111,9 @@ void Communicator::together(std::string_view purpose, const std::function<void()
   raise(failed->front(), (on_all ? "" : fmt::format("rank {}: ", failed - all.begin())) + failed->substr(1));
 }
 
-std::shared_ptr<Communicator> make_single_process(int imagined_size) {
-  return std::make_shared<SingleProcess>(imagined_size);
+std::shared_ptr<Communicator> make_single_process(int imagined_size, std::vector<int> node_labels) {
+  node_labels.resize(imagined_size);
+  return std::make_shared<SingleProcess>(std::move(node_labels));
 }
 
 }  // namespace fp8train

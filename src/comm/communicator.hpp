@@ -14,6 +14,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "comm/subgroups.hpp"
 #include "core/transfer.hpp"
 #include "fp8train/tensor.hpp"
 
@@ -35,6 +36,7 @@ class detail::Communicator {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  virtual const Subgroups& subgroups() const = 0;
   /// The transport, for logs.
   virtual std::string description() const = 0;
 
@@ -44,7 +46,8 @@ class detail::Communicator {
   /// rank to another pair up in order, and have equal sizes. None names this rank.
   [[nodiscard]] std::unique_ptr<Transfer> all_to_all(std::span<const Message> sends, std::span<const Message> receives);
 
-  /// In place: each piece goes from its rank to all others. All ranks list the same ranks and sizes.
+  /// In place: each piece goes from its rank to all others, down that rank's Subgroups::Tree, and so enters each
+  /// other node once. All ranks list the same ranks and sizes.
   [[nodiscard]] std::unique_ptr<Transfer> all_gather_tensors(std::span<const Message> pieces);
 
   /// All-reduce: raises each element of F32 `magnitudes`, none of them negative, to its maximum over the ranks. NaN
@@ -98,6 +101,7 @@ class detail::Communicator {
 using detail::Communicator;
 
 /// Rank 0 of 1, which never starts MPI. A plan may imagine more ranks: what would go to them is counted, and not sent.
-std::shared_ptr<Communicator> make_single_process(int imagined_size = 1);
+/// They are on one node, unless there are `node_labels` for them all, as Subgroups takes them.
+std::shared_ptr<Communicator> make_single_process(int imagined_size = 1, std::vector<int> node_labels = {});
 
 }  // namespace fp8train

@@ -16,8 +16,6 @@ inline constexpr std::string_view kMaximizing = "taking maxima";
 /// It moves a GPU's tensors too, slowly, through host memory.
 class MpiCommunicator : public Communicator {
  public:
-  /// The ranks on this node, in order, this one included.
-  virtual const std::vector<int>& neighbours() const = 0;
   /// "rank 3 (node7)".
   virtual std::string name_of(int rank) const = 0;
 
@@ -38,6 +36,7 @@ struct JoinOptions {
   const void* adopted = nullptr;  ///< The address of a host program's MPI_Comm.
   int* argc = nullptr;
   char*** argv = nullptr;
+  std::vector<int> node_labels;  ///< As Subgroups takes them, in place of the nodes that MPI finds.
 };
 
 /// Collective. Null if this process is alone, and MPI is then never started. Throws InputError if the launcher started

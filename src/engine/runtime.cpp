@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <map>
@@ -80,7 +78,7 @@ CoreShare share_cores(MpiCommunicator& ranks) {
   const CoreSet mine = allowed_cores();
   const std::vector<CoreSet> all = ranks.all_gather_value("sharing out the cores", mine);
   std::vector<CoreSet> on_node;
-  for (const int rank : ranks.neighbours()) on_node.push_back(all[rank]);
+  for (const int rank : ranks.subgroups().node()) on_node.push_back(all[rank]);
   // OpenMP's own binding narrows the mask to that of the first thread.
   const bool mask_tells = std::getenv("OMP_PROC_BIND") == nullptr && std::getenv("OMP_PLACES") == nullptr;
   return {usable_cores(sharing_of(mine, on_node)), static_cast<int>(mine.count()),
@@ -127,7 +125,8 @@ std::vector<std::string> merge_warnings(MpiCommunicator& ranks, const std::vecto
 
 Runtime open_among(const std::shared_ptr<MpiCommunicator>& ranks, RuntimeOptions options,
                    std::vector<std::string>& warnings) {
-  const auto rank_on_node = std::ranges::find(ranks->neighbours(), ranks->rank()) - ranks->neighbours().begin();
+  const std::vector<int>& node = ranks->subgroups().node();
+  const auto rank_on_node = std::ranges::find(node, ranks->rank()) - node.begin();
   std::optional<GpuInfo> gpu;
   ranks->together("looking for devices", [&] { gpu = find_gpu(options, static_cast<int>(rank_on_node)); });
   check_devices(*ranks, gpu ? gpu->uuid : "");

@@ -1,4 +1,4 @@
-fp8train_add_tests(comm launch_test.cpp)
+fp8train_add_tests(comm launch_test.cpp subgroups_test.cpp)
 if(NOT FP8TRAIN_MPIRUN)
   return()
 endif()
@@ -35,6 +35,8 @@ fp8train_expect("a rank that fails before it has a runtime is named"
 fp8train_expect("a rank that throws ends ranks that wait or compute"
   3 1 "^error: ${rank_1}: a full disk$" failing_job program throws)
 fp8train_expect("a rank that hangs is named" 3 1 "^error: ${rank_1} did not come within 1 s" failing_job program hangs)
+fp8train_expect("a rank that hangs is named by those who wait for a relay"
+  3 1 "^error: ${rank_1} did not come within 1 s, while gathering" failing_job program hangs-afar)
 fp8train_expect("a rank that hangs after its last call is named"
   2 1 "^error: ${rank_1} did not come to the end" failing_job program lingers)
 fp8train_expect("a frozen rank is named" 2 1 "^error: ${rank_1} did not come within 1 s" failing_job program freezes)

@@ -1,7 +1,10 @@
 // Runs on three ranks.
 #include "comm/communicator.hpp"
 
+#include <mpi.h>
+
 #include "comm/job.hpp"
+#include "comm/mpi_communicator.hpp"
 #include "fp8train/error.hpp"
 #include "support/catch.hpp"
 #include "support/ranks.hpp"
@@ -24,6 +27,28 @@ TEST_CASE("MPI moves tensors") {
   check_gather(runtime);
   check_maximize(runtime);
   check_lifetimes(runtime);
+  check_gather_lifetimes(runtime);
+}
+
+TEST_CASE("MPI finds that all ranks of one machine share a node") {
+  CHECK(cpu_ranks().communicator()->subgroups().node() == std::vector{0, 1, 2});
+}
+
+TEST_CASE("MPI relays all-gathers within a node") {
+  const std::vector<int> nodes = GENERATE(std::vector{0, 0, 1}, std::vector{0, 1, 0}, std::vector{0, 1, 1});
+  const Runtime runtime(cpu_ranks().device(), join_ranks({.timeout = 120, .node_labels = nodes}));
+  check_gather(runtime);
+  check_gather_lifetimes(runtime);
+}
+
+TEST_CASE("a rank relays while it is in a host program's call") {
+  const std::shared_ptr<Communicator> ranks = join_ranks({.timeout = 120, .node_labels = {0, 1, 0}});
+  const Tensor tensor = pattern(cpu_ranks().device(), 20'000, ranks->rank());
+  const std::unique_ptr<Transfer> transfer = ranks->all_gather_tensors({{{1, tensor}}});
+  if (ranks->subgroups().tree_of(1).children.empty()) transfer->wait();
+  MPI_Barrier(MPI_COMM_WORLD);
+  transfer->wait();
+  CHECK(holds_pattern(tensor, 1));
 }
 
 TEST_CASE("all_gather takes any bytes of any lengths") {

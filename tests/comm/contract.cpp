@@ -111,4 +111,30 @@ void check_lifetimes(const Runtime& runtime) {
   for (const Tensor& bystander : bystanders) CHECK(holds_pattern(bystander, 99));
 }
 
+void check_gather_lifetimes(const Runtime& runtime) {
+  constexpr int kRounds = 6;
+  Communicator& ranks = *runtime.communicator();
+  const Device& device = runtime.device();
+  const auto key = [](int round, int owner) { return 10 * round + owner; };
+  std::vector<std::unique_ptr<Transfer>> transfers;
+  std::vector<std::vector<Message>> rounds(kRounds);
+  for (int round = 0; round < kRounds; ++round) {
+    const std::int64_t count = round % 2 == 0 ? 200'000 : 3;  // So a round may arrive before the one that it follows.
+    for (int owner = 0; owner < ranks.size(); ++owner) {
+      rounds[round].push_back(
+          {owner, owner == ranks.rank() ? pattern(device, count, key(round, owner)) : blank(device, count)});
+    }
+    transfers.push_back(ranks.all_gather_tensors(rounds[round]));
+    if (round % ranks.size() == ranks.rank()) {
+      transfers.back().reset();
+      rounds[round].clear();
+    }
+    if (round == kRounds / 2) check_exchange(runtime, 100);
+  }
+  for (int round = kRounds - 1; round >= 0; --round) {
+    if (transfers[round]) transfers[round]->wait();
+    for (const auto& [owner, tensor] : rounds[round]) CHECK(holds_pattern(tensor, key(round, owner)));
+  }
+}
+
 }  // namespace fp8train::test

@@ -19,5 +19,7 @@ void check_gather(const Runtime& runtime);
 void check_maximize(const Runtime& runtime);
 /// Transfers are waited for in any order or dropped, while the pool hands out whatever is freed.
 void check_lifetimes(const Runtime& runtime);
+/// The same of all-gathers, among other messages between the same ranks.
+void check_gather_lifetimes(const Runtime& runtime);
 
 }  // namespace fp8train::test

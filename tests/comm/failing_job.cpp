@@ -9,6 +9,7 @@
 
 #include "comm/communicator.hpp"
 #include "comm/job.hpp"
+#include "comm/mpi_communicator.hpp"
 #include "fp8train/error.hpp"
 #include "fp8train/runtime.hpp"
 
@@ -17,6 +18,14 @@ namespace {
 
 void hang() {
   while (true) pause();
+}
+
+/// Rank 1 is alone on its node, and what it sends would reach one of the others only through the other.
+void hang_afar() {
+  const std::shared_ptr<Communicator> ranks = join_ranks({.timeout = 1, .node_labels = {0, 1, 0}});
+  const Tensor tensor = Tensor::zeros(Runtime({.device = "cpu", .threads = 1}).device(), {4}, DType::F32);
+  if (ranks->rank() == 1) hang();
+  ranks->all_gather_tensors({{{1, tensor}}})->wait();
 }
 
 /// Rank 1 is at fault. Rank 0 waits for it, and rank 2 only for rank 0.
@@ -30,6 +39,7 @@ int run(std::string_view way, int& argc, char**& argv) {
   const bool times_out = way == "hangs" || way == "freezes" || way == "lingers";
   const Runtime patient(argc, argv, {.device = "cpu", .threads = 1});
   const Runtime runtime({.device = "cpu", .threads = 1, .ddp_timeout = times_out ? 1.0 : 0.0});
+  if (way == "hangs-afar") hang_afar();
   if (way == "stops") return 75;
   if (way == "lingers" && !at_fault) return 0;
   if (at_fault) {

@@ -13,6 +13,7 @@ class Recorder final : public Communicator {
  public:
   int rank() const override { return real_.rank(); }
   int size() const override { return real_.size(); }
+  const Subgroups& subgroups() const override { return real_.subgroups(); }
   std::string description() const override { return real_.description(); }
   std::vector<std::string> all_gather(std::string_view purpose, std::string_view bytes) override {
     log += " H";

@@ -49,8 +49,8 @@ class HostBuffers {
 
 struct Exchange {
   std::shared_ptr<HostBuffers> buffers = std::make_shared<HostBuffers>();
-  std::vector<PeerBytes> sends;
-  std::vector<PeerBytes> receives;
+  Hop first;
+  std::optional<Hop> relay;
 };
 
 class MpiTransfer final : public Transfer {
@@ -61,7 +61,7 @@ class MpiTransfer final : public Transfer {
         call_(group_->begin_call()),
         purpose_(purpose),
         timeout_(timeout),
-        batch_(group_->start_exchange(exchange.sends, exchange.receives, buffers_)) {
+        batch_(group_->start_exchange(exchange.first, std::move(exchange.relay), buffers_)) {
     group_->advance_in_background();
   }
 
@@ -92,12 +92,15 @@ struct TextHead {
 
 class GroupCommunicator final : public MpiCommunicator {
  public:
-  GroupCommunicator(std::shared_ptr<Group> group, Seconds timeout) : group_(std::move(group)), timeout_(timeout) {}
+  GroupCommunicator(std::shared_ptr<Group> group, const JoinOptions& options)
+      : group_(std::move(group)),
+        timeout_(options.timeout),
+        subgroups_(options.node_labels.empty() ? monitor().node_labels() : options.node_labels, monitor().rank()) {}
 
   int rank() const override { return monitor().rank(); }
   int size() const override { return monitor().size(); }
   std::string description() const override { return mpi_library().value_or(""); }
-  const std::vector<int>& neighbours() const override { return monitor().neighbours(); }
+  const Subgroups& subgroups() const override { return subgroups_; }
   std::string name_of(int rank) const override { return monitor().name_of(rank); }
 
   std::int64_t begin_call() override { return group_->begin_call(); }
@@ -138,44 +141,49 @@ class GroupCommunicator final : public MpiCommunicator {
       return std::as_writable_bytes(text.subspan(std::min(fits, text.size())));
     };
     (*texts)[rank()] = std::move(mine);
-    Exchange rests;
-    for (const int other : others()) {
+    Hop rests;
+    for (int step = 1; step < size(); ++step) {
+      const int other = (rank() + step) % size();
       const TextHead& theirs = (*heads)[other];
       (*texts)[other].assign(theirs.text.data(), std::min(fits, theirs.length)).resize(theirs.length);
       rests.sends.push_back({other, rest_of(rank())});
       rests.receives.push_back({other, rest_of(other)});
     }
-    group_->finish(*group_->start_exchange(rests.sends, rests.receives, texts), wait, timeout_);
+    group_->finish(*group_->start_exchange(rests, std::nullopt, texts), wait, timeout_);
     return std::move(*texts);
   }
 
-  /// From the next rank on, so that not all send to the same one first.
-  std::vector<int> others() const {
-    std::vector<int> ranks;
-    for (int step = 1; step < size(); ++step) ranks.push_back((rank() + step) % size());
+  /// Sorted ranks, from the one after this on, so that not all send to the same one first.
+  std::vector<int> from_next(std::vector<int> ranks) const {
+    std::ranges::rotate(ranks, std::ranges::upper_bound(ranks, rank()));
     return ranks;
   }
 
   std::unique_ptr<Transfer> start_all_to_all(std::span<const Message> sends,
                                              std::span<const Message> receives) override {
     Exchange exchange;
-    for (const auto& [to, tensor] : sends) exchange.sends.push_back({to, exchange.buffers->to_send(tensor)});
+    for (const auto& [to, tensor] : sends) exchange.first.sends.push_back({to, exchange.buffers->to_send(tensor)});
     for (const auto& [from, tensor] : receives)
-      exchange.receives.push_back({from, exchange.buffers->to_receive(tensor)});
+      exchange.first.receives.push_back({from, exchange.buffers->to_receive(tensor)});
     return std::make_unique<MpiTransfer>(group_, std::move(exchange), kExchanging, timeout_);
   }
 
   std::unique_ptr<Transfer> start_all_gather(std::span<const Message> pieces) override {
     Exchange exchange;
+    Hop relay;
     for (const auto& [owner, tensor] : pieces) {
-      if (owner == rank()) {
-        const std::span<std::byte> bytes = exchange.buffers->to_send(tensor);
-        for (const int other : others()) exchange.sends.push_back({other, bytes});
-      } else {
-        exchange.receives.push_back({owner, exchange.buffers->to_receive(tensor)});
-      }
+      const auto& [parent, children] = subgroups_.tree_of(owner);
+      const bool is_mine = owner == rank();
+      const std::span<std::byte> bytes =
+          is_mine ? exchange.buffers->to_send(tensor) : exchange.buffers->to_receive(tensor);
+      if (!is_mine) (parent == owner ? exchange.first : relay).receives.push_back({parent, bytes});
+      for (const int child : from_next(children)) (is_mine ? exchange.first : relay).sends.push_back({child, bytes});
     }
-    return std::make_unique<MpiTransfer>(group_, std::move(exchange), kGathering, timeout_);
+    if (subgroups_.has_relays()) exchange.relay = std::move(relay);
+    auto transfer = std::make_unique<MpiTransfer>(group_, std::move(exchange), kGathering, timeout_);
+    // Without a thread, nothing would pass the pieces on while this rank is in a host program's own call of MPI.
+    if (subgroups_.has_relays() && !group_->is_threaded()) transfer->wait();
+    return transfer;
   }
 
   /// As unsigned integers, magnitudes keep their order, and NaN of either sign is above them all.
@@ -191,6 +199,7 @@ class GroupCommunicator final : public MpiCommunicator {
 
   std::shared_ptr<Group> group_;
   Seconds timeout_;
+  Subgroups subgroups_;
 };
 
 }  // namespace
@@ -201,7 +210,7 @@ std::shared_ptr<MpiCommunicator> join_ranks(const JoinOptions& options) {
   return std::make_shared<mpi::GroupCommunicator>(options.adopted == nullptr
                                                       ? mpi::join_world(options)
                                                       : mpi::adopt(*static_cast<const MPI_Comm*>(options.adopted)),
-                                                  Seconds(options.timeout));
+                                                  options);
 }
 
 std::optional<std::string> mpi_library() {

@@ -9,6 +9,8 @@ namespace fp8train::mpi {
 namespace {
 
 constexpr int kDataTag = RankMonitor::kTag + 1;
+/// Messages with one tag pair up in order, and a relay starts at no fixed place among the other messages.
+constexpr int kRelayTag = kDataTag + 1;
 /// MPI counts in ints. Pieces this small also show a waiting rank that a long message is moving.
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 
@@ -31,14 +33,20 @@ bool allows_threads() {
 }
 
 /// `start` is MPI_Isend or MPI_Irecv.
-void start_pieces(auto start, std::span<const PeerBytes> buffers, MPI_Comm comm, std::vector<MPI_Request>& requests) {
+void start_pieces(auto start, std::span<const PeerBytes> buffers, int tag, MPI_Comm comm,
+                  std::vector<MPI_Request>& requests) {
   for (const auto& [rank, bytes] : buffers) {
     for (std::size_t done = 0; done < bytes.size(); done += kPieceBytes) {
       const int count = static_cast<int>(std::min(kPieceBytes, bytes.size() - done));
-      require(start(&bytes[done], count, MPI_BYTE, rank, kDataTag, comm, &requests.emplace_back(MPI_REQUEST_NULL)),
+      require(start(&bytes[done], count, MPI_BYTE, rank, tag, comm, &requests.emplace_back(MPI_REQUEST_NULL)),
               "start a transfer");
     }
   }
+}
+
+void start_hop(const Hop& hop, int tag, MPI_Comm comm, std::vector<MPI_Request>& requests) {
+  start_pieces(MPI_Irecv, hop.receives, tag, comm, requests);
+  start_pieces(MPI_Isend, hop.sends, tag, comm, requests);
 }
 
 }  // namespace
@@ -81,16 +89,15 @@ std::int64_t Group::begin_call() {
 
 /// Memory is released here and in finish(), never in the background, so that the pool's peak is repeatable.
 std::shared_ptr<Batch> Group::add_batch(std::shared_ptr<void> memory) {
-  std::erase_if(batches_, [](const auto& batch) { return batch->requests.empty(); });
+  std::erase_if(batches_, [](const auto& batch) { return batch->is_done(); });
   return batches_.emplace_back(std::make_shared<Batch>(std::move(memory)));
 }
 
-std::shared_ptr<Batch> Group::start_exchange(std::span<const PeerBytes> sends, std::span<const PeerBytes> receives,
-                                             std::shared_ptr<void> memory) {
+std::shared_ptr<Batch> Group::start_exchange(const Hop& first, std::optional<Hop> relay, std::shared_ptr<void> memory) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<Batch> batch = add_batch(std::move(memory));
-  start_pieces(MPI_Irecv, receives, comm_, batch->requests);
-  start_pieces(MPI_Isend, sends, comm_, batch->requests);
+  start_hop(first, kDataTag, comm_, batch->requests);
+  batch->relay = std::move(relay);
   since_progress_ = {};
   return batch;
 }
@@ -123,10 +130,23 @@ void Group::advance(Batch& batch) {
   if (std::erase(batch.requests, MPI_REQUEST_NULL) > 0) since_progress_ = {};
 }
 
+// In the order of the calls, as on all ranks. After a failure, what has arrived may be wrong.
+void Group::start_relays() {
+  for (const std::shared_ptr<Batch>& batch : batches_) {
+    std::optional<Hop>& relay = batch->relay;
+    if (!relay) continue;
+    advance(*batch);
+    if (!batch->requests.empty() || monitor_.has_given_up()) return;
+    start_hop(*relay, kRelayTag, comm_, batch->requests);
+    relay.reset();
+  }
+}
+
 bool Group::advance_all() {
   const std::lock_guard lock(mutex_);
+  start_relays();
   for (const std::shared_ptr<Batch>& batch : batches_) advance(*batch);
-  return std::ranges::any_of(batches_, [](const auto& batch) { return !batch->requests.empty(); });
+  return std::ranges::any_of(batches_, [](const auto& batch) { return !batch->is_done(); });
 }
 
 Seconds Group::poll_in_background() try {
@@ -140,8 +160,11 @@ Seconds Group::poll_in_background() try {
 void Group::finish(Batch& batch, const Wait& wait, Seconds timeout) try {
   while (true) {
     std::unique_lock lock(mutex_);
-    if (!left_) advance(batch);
-    if (batch.requests.empty()) break;
+    if (!left_) {
+      start_relays();
+      advance(batch);
+    }
+    if (batch.is_done()) break;
     const Seconds idle = std::min(since_progress_.elapsed(), wait.since.elapsed());
     lock.unlock();
     if (left_) fail<UsageError>("this rank has left the job, or MPI has ended");

@@ -23,10 +23,19 @@ struct PeerBytes {
   std::span<std::byte> bytes;
 };
 
+/// Messages that start together.
+struct Hop {
+  std::vector<PeerBytes> sends;
+  std::vector<PeerBytes> receives;
+};
+
 /// Requests that finish together.
 struct Batch {
   std::shared_ptr<void> memory;  ///< Keeps what they read and write alive, also when nobody waits for them.
   std::vector<MPI_Request> requests;
+  std::optional<Hop> relay;  ///< Yet to start, when the requests have finished.
+
+  bool is_done() const { return requests.empty() && !relay; }
 };
 
 class Group {
@@ -45,8 +54,8 @@ class Group {
   /// Numbers a collective call. Throws if an earlier one has failed.
   std::int64_t begin_call();
 
-  std::shared_ptr<Batch> start_exchange(std::span<const PeerBytes> sends, std::span<const PeerBytes> receives,
-                                        std::shared_ptr<void> memory);
+  /// `relay` may send what `first` receives. It starts in the background, or else in finish().
+  std::shared_ptr<Batch> start_exchange(const Hop& first, std::optional<Hop> relay, std::shared_ptr<void> memory);
   /// Fills `all`, which has an equal part for each rank, from each rank's own part.
   std::shared_ptr<Batch> start_all_gather(std::span<std::byte> all, std::shared_ptr<void> memory);
   /// Has the batches advance until somebody waits for them.
@@ -65,6 +74,8 @@ class Group {
   std::shared_ptr<Batch> add_batch(std::shared_ptr<void> memory);
   /// Drops the requests that have finished.
   void advance(Batch& batch);
+  /// Starts the relays whose turn has come.
+  void start_relays();
   /// Whether any is unfinished.
   bool advance_all();
   Seconds poll_in_background();

@@ -30,15 +30,15 @@ std::vector<std::string> gather_hosts(MPI_Comm comm) {
 }
 
 /// Not by host name, which containers on different nodes may share.
-std::vector<int> gather_neighbours(MPI_Comm comm, int rank) {
+std::vector<int> gather_node_labels(MPI_Comm comm, int rank, int size) {
   MPI_Comm node = MPI_COMM_NULL;
-  int size = 0;
+  int first = rank;
   require(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &node), "find this node's ranks");
-  require(MPI_Comm_size(node, &size), "count this node's ranks");
-  std::vector<int> ranks(size);
-  require(MPI_Allgather(&rank, 1, MPI_INT, ranks.data(), 1, MPI_INT, node), "list this node's ranks");
+  require(MPI_Bcast(&first, 1, MPI_INT, 0, node), "find this node's first rank");
   MPI_Comm_free(&node);
-  return ranks;
+  std::vector<int> labels(size);
+  require(MPI_Allgather(&first, 1, MPI_INT, labels.data(), 1, MPI_INT, comm), "list the ranks' nodes");
+  return labels;
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ void require(int status, std::string_view action) {
 RankMonitor::RankMonitor(MPI_Comm comm)
     : comm_(comm), hosts_(gather_hosts(comm)), answers_(size()), departures_(size()) {
   require(MPI_Comm_rank(comm, &rank_), "tell this process's rank");
-  neighbours_ = gather_neighbours(comm, rank_);
+  node_labels_ = gather_node_labels(comm, rank_, size());
 }
 
 std::string RankMonitor::name_of(int rank) const { return fmt::format("rank {} ({})", rank, hosts_[rank]); }

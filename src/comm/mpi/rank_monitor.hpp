@@ -40,7 +40,8 @@ class RankMonitor {
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(hosts_.size()); }
-  const std::vector<int>& neighbours() const { return neighbours_; }
+  /// For each rank, the first one on its node.
+  const std::vector<int>& node_labels() const { return node_labels_; }
   std::string name_of(int rank) const;
   /// "rank 1 (a), rank 2 (a), rank 5 (b) and 9 more".
   std::string names_of(const std::vector<int>& ranks) const;
@@ -96,7 +97,7 @@ class RankMonitor {
   MPI_Comm comm_;
   int rank_ = 0;
   std::vector<std::string> hosts_;
-  std::vector<int> neighbours_;
+  std::vector<int> node_labels_;
   std::atomic<std::int64_t> calls_ = 0;
   std::atomic<std::int64_t> reached_limit_ = kNoLimit;
 

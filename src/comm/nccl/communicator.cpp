@@ -1,6 +1,7 @@
 // NCCL works in a stream of its own, between two events: it starts behind the compute stream's queued work, and the
 // compute stream waits for it before the pool may have its tensors back.
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "comm/nccl/handle.hpp"
@@ -22,6 +23,12 @@ std::vector<Message> to_move(std::span<const Message> messages, const Device& gp
   }
   return kept;
 }
+
+/// Messages that start together.
+struct Hop {
+  std::vector<Message> sends;
+  std::vector<Message> receives;
+};
 
 class NcclTransfer final : public Transfer {
  public:
@@ -64,6 +71,7 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
 
   int rank() const override { return ranks_->rank(); }
   int size() const override { return ranks_->size(); }
+  const Subgroups& subgroups() const override { return ranks_->subgroups(); }
   std::string description() const override { return handle_.description() + " and " + ranks_->description(); }
 
   std::vector<std::string> all_gather(std::string_view purpose, std::string_view bytes) override {
@@ -71,13 +79,18 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
   }
 
   /// Collective. NCCL takes memory for a connection at its first use, which should not be the middle of a backward
-  /// pass.
+  /// pass. Training needs none but those of the subgroups' trees.
   void connect() {
     const Tensor words = Tensor::zeros(gpu_, {std::int64_t{size()}}, DType::F32);
     std::vector<Message> sends;
     std::vector<Message> receives;
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer == rank()) continue;
+    std::set<int> peers;
+    for (int root = 0; root < size(); ++root) {
+      const auto& [parent, children] = subgroups().tree_of(root);
+      if (root != rank()) peers.insert(parent);
+      peers.insert(children.begin(), children.end());
+    }
+    for (const int peer : peers) {
       sends.push_back({peer, words.slice(rank(), rank() + 1)});
       receives.push_back({peer, words.slice(peer, peer + 1)});
     }
@@ -90,51 +103,69 @@ class NcclCommunicator final : public Communicator, public std::enable_shared_fr
  private:
   std::unique_ptr<Transfer> start_all_to_all(std::span<const Message> sends,
                                              std::span<const Message> receives) override {
-    std::vector<Message> all = to_move(sends, gpu_);
-    const std::size_t send_count = all.size();
-    std::ranges::move(to_move(receives, gpu_), std::back_inserter(all));
-    return start(kExchanging, all, [&](const Api& api, ncclComm_t comm) {
-      for (std::size_t i = 0; i < all.size(); ++i) {
-        const auto& [peer, tensor] = all[i];
-        handle_.require(i < send_count
-                            ? api.send(tensor.data(), tensor.nbytes(), ncclUint8, peer, comm, stream_.get())
-                            : api.receive(tensor.data(), tensor.nbytes(), ncclUint8, peer, comm, stream_.get()));
-      }
-    });
+    const Hop hop{to_move(sends, gpu_), to_move(receives, gpu_)};
+    std::vector<Message> all = hop.sends;
+    all.insert(all.end(), hop.receives.begin(), hop.receives.end());
+    return start(kExchanging, all, {calls_of(hop)});
+  }
+
+  /// `hop` must outlive them.
+  Handle::Calls calls_of(const Hop& hop) {
+    return [this, &hop](const Api& api, ncclComm_t comm) {
+      for (const auto& [peer, tensor] : hop.sends)
+        handle_.require(api.send(tensor.data(), tensor.nbytes(), ncclUint8, peer, comm, stream_.get()));
+      for (const auto& [peer, tensor] : hop.receives)
+        handle_.require(api.receive(tensor.data(), tensor.nbytes(), ncclUint8, peer, comm, stream_.get()));
+    };
+  }
+
+  /// The stream runs the second group behind the first, so that one can pass on what has arrived.
+  std::unique_ptr<Transfer> start_relayed_gather(const std::vector<Message>& pieces) {
+    Hop first;
+    Hop relay;
+    for (const auto& [owner, tensor] : pieces) {
+      const auto& [parent, children] = subgroups().tree_of(owner);
+      if (owner != rank()) (parent == owner ? first : relay).receives.push_back({parent, tensor});
+      for (const int child : children) (owner == rank() ? first : relay).sends.push_back({child, tensor});
+    }
+    return start(kGathering, pieces, {calls_of(first), calls_of(relay)});
   }
 
   /// Not ncclAllGather, which needs equal pieces.
   std::unique_ptr<Transfer> start_all_gather(std::span<const Message> pieces) override {
     const std::vector<Message> all = to_move(pieces, gpu_);
-    return start(kGathering, all, [&](const Api& api, ncclComm_t comm) {
+    if (subgroups().has_relays()) return start_relayed_gather(all);
+    const auto broadcasts = [&](const Api& api, ncclComm_t comm) {
       for (const auto& [owner, tensor] : all) {
         handle_.require(
             api.broadcast(tensor.data(), tensor.data(), tensor.nbytes(), ncclUint8, owner, comm, stream_.get()));
       }
-    });
+    };
+    return start(kGathering, all, {broadcasts});
   }
 
   /// As integers, because NCCL's maximum of floats drops NaN.
   void run_all_reduce_max(const Tensor& magnitudes) override {
-    start(kMaximizing, to_move({{{rank(), magnitudes}}}, gpu_), [&](const Api& api, ncclComm_t comm) {
+    const auto maximize = [&](const Api& api, ncclComm_t comm) {
       void* data = magnitudes.data();
       handle_.require(api.all_reduce(data, data, magnitudes.numel(), ncclUint32, ncclMax, comm, stream_.get()));
-    })->wait();
+    };
+    start(kMaximizing, to_move({{{rank(), magnitudes}}}, gpu_), {maximize})->wait();
   }
 
   std::unique_ptr<Transfer> start(std::string_view purpose, const std::vector<Message>& messages,
-                                  const Handle::Calls& calls) {
+                                  std::initializer_list<Handle::Calls> groups) {
     const Wait wait{ranks_->begin_call(), purpose};
-    return std::make_unique<NcclTransfer>(shared_from_this(), compute_, messages.empty() ? nullptr : queue(wait, calls),
-                                          messages);
+    return std::make_unique<NcclTransfer>(shared_from_this(), compute_,
+                                          messages.empty() ? nullptr : queue(wait, groups), messages);
   }
 
-  std::shared_ptr<const Call> queue(const Wait& wait, const Handle::Calls& calls) try {
+  std::shared_ptr<const Call> queue(const Wait& wait, std::initializer_list<Handle::Calls> groups) try {
     compute_.select_gpu();
     auto call = std::make_shared<const Call>(wait.call, wait.purpose);
     cuda::check(cudaEventRecord(call->reached.get(), compute_.get()), "record an event");
     cuda::check(cudaStreamWaitEvent(stream_.get(), call->reached.get(), cudaEventWaitDefault), "wait for an event");
-    handle_.queue(calls, wait);
+    for (const Handle::Calls& calls : groups) handle_.queue(calls, wait);
     cuda::check(cudaEventRecord(call->done.get(), stream_.get()), "record an event");
     watchdog_.watch(call);
     return call;
