@@ -21,9 +21,10 @@ inline std::uint64_t key_of(const FlatLayout& layout) { return RandomKey{layout[
 
 /// Sums the ranks' contributions to a FlatLayout's gradient at the owners of its blocks.
 ///
-/// It is an all-to-all and a local sum, so that nothing is ever summed in FP8. Each rank sends every block to its
-/// owner, who sums all contributions in FP32, in rank order, and rounds once. That needs no shared scale, and is
-/// bitwise identical at every stage, bucket size and transport.
+/// It is all-to-alls and local sums, so that nothing is ever summed in FP8. Every block goes up its owner's
+/// Subgroups::Tree, and whoever has children there sums theirs and its own in FP32, in rank order, and rounds once. On
+/// one node only the owner does. Any other node sums its ranks' blocks first, and sends that sum alone. This needs no
+/// shared scale, and is bitwise identical at every stage, bucket size and transport.
 class ReduceScatter {
  public:
   /// "State", on the device. They are held from start() to finish(), and `replica` until await_replicas().
@@ -39,6 +40,9 @@ class ReduceScatter {
 
   /// Collective. Sends the contribution in bounded pieces.
   void start(Operands operands);
+  /// Collective. Sums what has come within this node, and sends that on to the others. It does nothing unless
+  /// Subgroups::has_relays(). finish() does it too, but then nothing overlaps with the exchange between the nodes.
+  void relay();
   /// Collective. Sums what has come.
   void finish();
   /// Waits for the other owners' sums.
@@ -47,15 +51,34 @@ class ReduceScatter {
   void clear();
 
  private:
+  /// What this rank sums for one piece.
+  struct Gathered {
+    int owner;
+    BlockRange piece;
+    std::vector<int> sources;  ///< This rank and its children, in order.
+    Tensor parts;              ///< Their contributions, end to end.
+
+    Tensor part_of(int source) const;
+    /// As op::SumStates takes them.
+    Tensor rows() const { return parts.reshape({std::ssize(sources), piece.size() * kStateBlockSize}); }
+  };
+
   /// Consecutive pieces that are sent in one call: most units need no second, and each costs NCCL a thread.
   struct Batch {
     std::int64_t first;
-    std::vector<Tensor> parts;  ///< For each piece, every rank's contribution to the blocks that this one owns.
+    std::vector<Gathered> owned;
+    std::vector<Gathered> relayed;  ///< For owners on other nodes.
     std::unique_ptr<Transfer> transfer;
   };
 
+  const Subgroups& subgroups() const { return placement_.ranks->subgroups(); }
   BlockRange piece_of(int rank, std::int64_t index) const;
+  /// Whether what goes between this rank and `peer` waits for relay().
+  bool is_relayed(int peer) const { return subgroups().has_relays() && !subgroups().shares_node_with(peer); }
+  Gathered gather(int owner, BlockRange piece, const Tensor& contribution) const;
   void send_batch(std::int64_t first);
+  void relay_oldest_batch();
+  Tensor node_sum(const Gathered& gathered) const;
   void sum_oldest_batch();
 
   FlatLayout layout_;
@@ -64,7 +87,8 @@ class ReduceScatter {
   std::int64_t piece_blocks_;
 
   Operands operands_;
-  std::deque<Batch> arriving_;
+  std::deque<Batch> in_node_;                        ///< On their way to the ranks that relay them.
+  std::deque<Batch> arriving_;                       ///< On their way to their owners.
   std::vector<std::unique_ptr<Transfer>> replicas_;  ///< The owners' sums on their way to all.
 };
 
