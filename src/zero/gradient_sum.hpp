@@ -33,6 +33,8 @@ class GradientSum {
 
   /// Collective. Sends the contribution, which is zero for a parameter that got no gradient, in bounded pieces.
   void start_reduce_scatter();
+  /// Collective, and optional; see ReduceScatter::relay().
+  void relay_reduce_scatter() { reduce_scatter_.relay(); }
   /// Collective. Sums what has come.
   void finish_reduce_scatter();
   /// Lets more micro-batches follow a reduction that was meant to be the step's only one.

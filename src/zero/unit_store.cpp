@@ -231,21 +231,25 @@ void UnitStore::reduce_down_to(int unit) {
   while (unreduced_.value_or(0) > unit) {
     const int next = --*unreduced_;
     for (FlatBuffers& buffers : units_[next].buffers()) buffers.gradient.start_reduce_scatter();
-    finish_in_flight();
+    advance_in_flight();
     reducing_ = next;
   }
 }
 
-void UnitStore::finish_in_flight() {
-  if (reducing_ == kNoUnit) return;
-  const int unit = std::exchange(reducing_, kNoUnit);
-  for (FlatBuffers& buffers : units_[unit].buffers()) buffers.gradient.finish_reduce_scatter();
-  offload_gradients(unit);
+void UnitStore::advance_in_flight() {
+  int arriving = std::exchange(reducing_, kNoUnit);
+  if (placement().ranks->subgroups().has_relays()) std::swap(arriving, relayed_);
+  if (relayed_ != kNoUnit) {
+    for (FlatBuffers& buffers : units_[relayed_].buffers()) buffers.gradient.relay_reduce_scatter();
+  }
+  if (arriving == kNoUnit) return;
+  for (FlatBuffers& buffers : units_[arriving].buffers()) buffers.gradient.finish_reduce_scatter();
+  offload_gradients(arriving);
 }
 
 void UnitStore::finish_reductions() {
   reduce_down_to(0);
-  finish_in_flight();
+  while (reducing_ != kNoUnit || relayed_ != kNoUnit) advance_in_flight();
   unreduced_.reset();
 }
 
@@ -311,7 +315,7 @@ void UnitStore::clear_step() {
   prefetch_.reset();
   prefetch_from_host(kNoUnit);
   unreduced_.reset();
-  last_unit_ = reducing_ = kNoUnit;
+  last_unit_ = reducing_ = relayed_ = kNoUnit;
   reduced_ = false;
   for (FlatBuffers* buffers : buffers_) buffers->gradient.clear();
   for (WorkingWeight* weight : weights_) {

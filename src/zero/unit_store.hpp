@@ -97,7 +97,8 @@ class UnitStore final : public ParameterStore {
   int first_complete() const;
   void store_gradients(int unit);
   void reduce_down_to(int unit);
-  void finish_in_flight();
+  /// Takes each reduce-scatter in flight one hop further, which for most is the last.
+  void advance_in_flight();
   void finish_reductions();
   void offload_gradients(int unit);
 
@@ -128,6 +129,7 @@ class UnitStore final : public ParameterStore {
 
   std::optional<int> unreduced_;  ///< During reduce-scatters, how many of the first units have yet to start theirs.
   int reducing_ = kNoUnit;        ///< Its gradient is in flight, while the backward pass goes on.
+  int relayed_ = kNoUnit;         ///< The one before, whose sums are on their way between nodes.
   bool reduced_ = false;          ///< The owners have all of the step's gradients so far.
 
   std::vector<std::string> trained_names_;
