@@ -127,9 +127,13 @@ class Trainer {
     constexpr double kMillion = 1e6;
     const bool is_alone = runtime_.world_size() == 1;
     observer_.on_info(fmt::format("device: {}", backend_of(runtime_.device()).description()));
-    if (!is_alone)
-      observer_.on_info(fmt::format("ranks: {} at ZeRO stage {}, over {}", runtime_.world_size(),
-                                    config_.engine.zero_stage, runtime_.communicator()->description()));
+    if (!is_alone) {
+      const Communicator& ranks = *runtime_.communicator();
+      const int nodes = ranks.subgroups().node_count();
+      observer_.on_info(fmt::format("ranks: {}{} at ZeRO stage {}, over {}", ranks.size(),
+                                    nodes > 1 ? fmt::format(" on {} nodes", nodes) : "", config_.engine.zero_stage,
+                                    ranks.description()));
+    }
     observer_.on_info(fmt::format("model: {}, {:.2f}M parameters, {} of training state{}", model().description,
                                   static_cast<double>(summary.parameters) / kMillion, byte_size(summary.state_bytes),
                                   is_alone ? "" : " on this rank"));
