@@ -21,11 +21,11 @@ struct Result {
   bool operator==(const Result&) const = default;
 };
 
-Result train(EngineOptions options, bool over_nccl, Timing timing) {
+Result train(EngineOptions options, bool over_nccl, Timing timing, const std::vector<int>& nodes = {}) {
   const int rank = find_launch().rank;
   const emulator::Machine machine({.gpus = {{.serial = rank}}, .timing = timing, .seed = 5U + rank});
   const Device gpu = make_cuda_device({.plain_launches = !over_nccl, .host_threads = 1});
-  const std::shared_ptr<MpiCommunicator> ranks = join_ranks({.timeout = 120});
+  const std::shared_ptr<MpiCommunicator> ranks = join_ranks({.timeout = 120, .node_labels = nodes});
   const Runtime runtime(gpu, over_nccl ? make_nccl_communicator(ranks, gpu) : ranks);
   TinyLm model(gpu);
   options.learning_rate = 1e-2;
@@ -61,6 +61,15 @@ TEST_CASE("training over NCCL gives the bits of training over MPI") {
   CHECK(expected.sent_bytes > 0);
   CHECK((train(options, true, Timing::Late) == expected));
   CHECK((train(options, true, Timing::Random) == expected));
+}
+
+TEST_CASE("so does training on two nodes") {
+  const EngineOptions options{.zero_stage = GENERATE(0, 3)};
+  const std::vector<int> nodes = {0, 1, 0};
+  const Result expected = train(options, false, Timing::Early, nodes);
+  CHECK(expected.losses.back() < expected.losses.front());
+  CHECK((train(options, true, Timing::Late, nodes) == expected));
+  CHECK((train(options, true, Timing::Random, nodes) == expected));
 }
 
 }  // namespace
