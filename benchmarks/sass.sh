@@ -11,14 +11,14 @@ set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
 # A kernel's name as far as it tells them apart, the elements of a pass, and a label.
-kernels='quantize<BF16, true, true>|64|cast with transpose
-quantize<BF16, false, true>|64|cast with transpose, blockwise
-quantize_norm<BF16, true>|64|norm and cast
-quantize_norm<BF16, false>|64|norm and cast, blockwise
-quantize_swiglu<BF16, true>|64|SwiGLU and cast
-quantize_swiglu<BF16, false>|64|SwiGLU and cast, blockwise
-quantize_swiglu_backward<BF16, true>|64|SwiGLU backward and cast
-quantize_swiglu_backward<BF16, false>|64|SwiGLU backward and cast, blockwise
+kernels='quantize<BF16, 0, true>|64|cast with transpose
+quantize<BF16, 128, true>|64|cast with transpose, blockwise
+quantize_norm<BF16, 0>|64|norm and cast
+quantize_norm<BF16, 128>|64|norm and cast, blockwise
+quantize_swiglu<BF16, 0>|64|SwiGLU and cast
+quantize_swiglu<BF16, 128>|64|SwiGLU and cast, blockwise
+quantize_swiglu_backward<BF16, 0>|64|SwiGLU backward and cast
+quantize_swiglu_backward<BF16, 128>|64|SwiGLU backward and cast, blockwise
 swiglu<BF16, fp8train::activation::SiluLogit|8|SwiGLU
 swiglu_backward<BF16, fp8train::activation::SiluLogit|8|SwiGLU backward
 add_norm<BF16|16|norm

@@ -48,8 +48,8 @@ struct Amax {
 struct Quantize {
   Tensor in;
   Tensor amax;                   ///< Input, for Scaling::PerTensor only. It may be below the true amax.
-  Tensor out;                    ///< Optional. Scaling::PerTensor or Scaling::Block.
-  Tensor transposed;             ///< Optional. Its blocks run along its own rows.
+  Tensor out;                    ///< Optional. Scaling::PerTensor, Scaling::Block or Scaling::MxBlock.
+  Tensor transposed;             ///< Optional. It is scaled in the same way, with blocks along its own rows.
   DeviceArray<CastStats> stats;  ///< Optional; added to. Describes `out`, or `transposed` if there is no `out`.
 };
 
@@ -93,8 +93,9 @@ struct Reduce {
 // ---- Layers
 
 /// out[r, c] = Σₖ a[r, k] · b[c, k] + bias[c], summed in FP32. The operands are both FP8, or plain and of one dtype.
-/// FP8 operands are both Scaling::PerTensor, or else have scales that are powers of two: Scaling::Block, never
-/// stored transposed, or Scaling::Tile. Values that are subnormal in FP32 may count as zero.
+/// FP8 operands are both Scaling::PerTensor, or else have scales that are powers of two: both Scaling::MxBlock, or
+/// each Scaling::Block or Scaling::Tile. Of these only tiles may be stored transposed. Values that are subnormal in
+/// FP32 may count as zero.
 ///
 /// If allows_fixed_point(), each number of a row a[r] or b[c], before any per-tensor scale, may first be rounded to the
 /// nearest multiple of a power of two. That step is at most the largest of 2^-13 × the row's amax, 2^-14 × its L2 norm

@@ -28,6 +28,7 @@ enum class Recipe : std::uint8_t {
   Current,    ///< One per tensor, from its largest magnitude (amax).
   Delayed,    ///< One per tensor, from the amaxes of earlier steps.
   Blockwise,  ///< One per 128 elements, and per 128×128 for weights; E4M3 throughout.
+  Mxfp8,      ///< One per 32 elements along each matmul's sum, for weights too; E4M3 throughout.
 };
 
 /// Hybrid casts gradients to E5M2 and all else to E4M3.

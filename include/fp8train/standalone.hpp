@@ -23,7 +23,7 @@ struct LinearTensors {
   Tensor bias;    ///< [out_features]
 };
 
-/// One use of a linear layer whose three matmuls are FP8. It keeps FP8 copies of the input and the weight, so the
+/// One use of a linear layer whose three matmuls are FP8. It keeps copies of the input and the weight, so the
 /// originals may change.
 class Fp8Product {
  public:

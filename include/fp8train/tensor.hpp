@@ -22,6 +22,7 @@ enum class Scaling : std::uint8_t {
   PerTensor,  ///< One scale, of shape [1].
   Block,      ///< One per 128 elements of the last dimension: [..., n] has scales [..., ceil(n / 128)].
   Tile,       ///< One per 128×128 elements of a matrix: [r, c] has scales [ceil(r / 128), ceil(c / 128)].
+  MxBlock,    ///< As Block, but one per 32 elements, as in MXFP8.
 };
 
 /// A contiguous, row-major array of any dtype on a device. Copies and views share their elements.

@@ -15,6 +15,8 @@ namespace fp8train {
 
 /// Elements of an FP8 matmul operand that share a scale under Scaling::Block, and a tile's side under Scaling::Tile.
 inline constexpr std::int64_t kFp8BlockSize = 128;
+/// The same under Scaling::MxBlock.
+inline constexpr std::int64_t kMxBlockSize = 32;
 
 /// Elements of master weights, gradients or moments that share a scale and a random key.
 inline constexpr std::int64_t kStateBlockSize = 128;

@@ -8,6 +8,7 @@
 #include "kernels/cpu/kernels.hpp"
 #include "kernels/cpu/loops.hpp"
 #include "kernels/cpu/matmul/pack.hpp"
+#include "kernels/scale_grid.hpp"
 
 FP8TRAIN_CPU_BEGIN
 namespace {
@@ -26,7 +27,9 @@ class Quantizer {
       : out_(out),
         columns_(extent_of(out).columns),
         scales_(out.scales().data<float>()),
+        grid_(out),
         per_tensor_(out.scaling() == Scaling::PerTensor),
+        block_(per_tensor_ ? kStripSize : block_of(out.scaling()).columns),
         counts_(counts),
         format_max_(out.dtype() == DType::E4M3 ? format::E4M3::kMax : format::E5M2::kMax),
         rounds_to_zero_((out.dtype() == DType::E4M3 ? format::E4M3::kMinSubnormal : format::E5M2::kMinSubnormal) / 2) {
@@ -36,18 +39,24 @@ class Quantizer {
     *scales_ = tensor_scale_.scale;
   }
 
-  /// Casts the block that starts at (row, column). With one scale for the tensor, up to a strip from anywhere will do.
+  /// Casts up to a strip, from the start of a block at (row, column). With one scale for the tensor, any start will do.
   void write(std::int64_t row, std::int64_t column, std::int64_t count, const float* values, CastStats& stats) const {
+    for (std::int64_t i = 0; i < count; i += block_)
+      write_block(row, column + i, std::min(block_, count - i), values + i, stats);
+  }
+
+ private:
+  void write_block(std::int64_t row, std::int64_t column, std::int64_t count, const float* values,
+                   CastStats& stats) const {
     Scale scale = tensor_scale_;
     if (!per_tensor_) {
       scale = block_scale(amax_of(values, count), format_max_);
-      scales_[row * ceil_div(columns_, kFp8BlockSize) + column / kFp8BlockSize] = scale.scale;
+      scales_[grid_.index(row, column)] = scale.scale;
     }
     out_.write(row * columns_ + column, count, values, scale.inverse);
     if (counts_) observe(values, count, scale.inverse, stats);
   }
 
- private:
   void observe(const float* values, std::int64_t count, float inverse, CastStats& stats) const {
     Magnitude largest = 0;
     std::int32_t underflowed = 0;
@@ -69,7 +78,9 @@ class Quantizer {
   Elements out_;
   std::int64_t columns_;
   float* scales_;
+  ScaleGrid grid_;
   bool per_tensor_;
+  std::int64_t block_;
   bool counts_;
   float format_max_;
   float rounds_to_zero_;
@@ -144,18 +155,15 @@ void run(const Context& context, const op::Convert& op) {
 
   const Scaling scaling = op.in.scaling();
   const float* scales = data_if_defined<float>(op.in.scales());
-  if (scaling == Scaling::None || scaling == Scaling::PerTensor) {
+  if (!has_blocks(scaling)) {
     const float scale = scaling == Scaling::None ? 1.0F : *scales;
     for_each_strip(context, op.in.numel(),
                    [&](std::int64_t first, std::int64_t count) { convert(first, count, scale); });
     return;
   }
-  const Extent extent = extent_of(op.in);
-  const std::int64_t rows_per_scale = scaling == Scaling::Tile ? kFp8BlockSize : 1;
-  for_each_piece(context, extent, kFp8BlockSize, [&](const Piece& piece) {
-    const std::int64_t index =
-        piece.row / rows_per_scale * ceil_div(extent.columns, kFp8BlockSize) + piece.column / kFp8BlockSize;
-    convert(piece.first, piece.count, scales[index]);
+  const ScaleGrid grid(op.in);
+  for_each_piece(context, extent_of(op.in), block_of(scaling).columns, [&](const Piece& piece) {
+    convert(piece.first, piece.count, scales[grid.index(piece.row, piece.column)]);
   });
 }
 

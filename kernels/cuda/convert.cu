@@ -2,30 +2,24 @@
 #include "kernels/cuda/kernels.hpp"
 #include "kernels/cuda/pieces.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/scale_grid.hpp"
 
 namespace fp8train::cuda {
 namespace {
 
 constexpr int kConvertWidth = 8;
-static_assert(kFp8BlockSize % kConvertWidth == 0, "a piece has one scale");
+static_assert(kMxBlockSize % kConvertWidth == 0, "a piece has one scale");
 
 /// A tensor's scales, under any scaling.
 struct Scales {
-  explicit Scales(const Tensor& tensor)
-      : data(data_if_defined<float>(tensor.scales())),
-        across(ceil_div(columns_of(tensor), kFp8BlockSize)),
-        scaling(tensor.scaling()) {}
+  explicit Scales(const Tensor& tensor) : data(data_if_defined<float>(tensor.scales())), grid(tensor) {}
 
   __device__ float of(const Piece& piece) const {
-    if (scaling == Scaling::None) return 1;
-    if (scaling == Scaling::PerTensor) return *data;
-    const std::int64_t band = scaling == Scaling::Tile ? piece.row / kFp8BlockSize : piece.row;
-    return data[band * across + piece.column / kFp8BlockSize];
+    return data == nullptr ? 1.0F : data[grid.index(piece.row, piece.column)];
   }
 
   const float* data;
-  std::int64_t across;
-  Scaling scaling;
+  ScaleGrid grid;
 };
 
 __global__ void __launch_bounds__(kThreads)
@@ -56,7 +50,7 @@ __global__ void __launch_bounds__(kThreads) find_amax(const CodeOf<Format>* in, 
 }  // namespace
 
 void run(const Context& context, const op::Convert& op) {
-  const bool by_rows = op.in.scaling() == Scaling::Block || op.in.scaling() == Scaling::Tile;
+  const bool by_rows = has_blocks(op.in.scaling());
   const Pieces<kConvertWidth> pieces(by_rows ? rows_of(op.in) : 1, by_rows ? columns_of(op.in) : op.in.numel());
   launch(context, one_thread_each(pieces.size()), convert, pieces, Elements<FloatingFormats>(op.in), Scales(op.in),
          Elements<FloatingFormats>(op.out));

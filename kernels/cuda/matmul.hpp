@@ -36,6 +36,15 @@ struct ScaleOrder {
 };
 void reorder_scales(const Context& context, const Tensor& from, const ScaleOrder& order, const Tensor& to);
 
+/// MXFP8's units read scales in tiles of 128 rows by 4 blocks.
+inline constexpr std::int64_t kMxTileRows = 128;
+inline constexpr std::int64_t kMxTileBlocks = 4;
+
+/// The block or tile scales of `matrix`, or of its transpose, as cuBLASLt's VEC32_UE8M0 mode reads them: an E8M0 byte
+/// for each 32 elements of a row, so that a longer block's scale is repeated. `to` is U8 [tiles down, tiles across,
+/// 512]. Row r of a tile starts at byte (r % 32) × 16 + (r / 32) × 4, and scales beyond the matrix are zero bytes.
+void swizzle_scales(const Context& context, const Tensor& matrix, bool transposed, const Tensor& to);
+
 /// Writes a matmul's two factors for cuBLASLt to read on the device: the product of the operands' per-tensor scales,
 /// and whether it accumulates.
 void write_factors(const Context& context, const Tensor& a, const Tensor& b, bool accumulate, const Tensor& alpha,

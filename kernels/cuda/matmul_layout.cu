@@ -127,6 +127,28 @@ __global__ void __launch_bounds__(kThreads)
   to[index] = inside ? from[i * order.row_step + j / order.column_repeat * order.column_step] : 1.0F;
 }
 
+/// A thread writes one row of a tile, which is a word. A power of two's E8M0 code is its exponent's bits in FP32.
+__global__ void __launch_bounds__(kThreads)
+    swizzle(StoredMatrix from, bool transposed, std::uint32_t* to, std::int64_t tiles_across, std::int64_t words) {
+  constexpr int kInterleaved = 4;
+  const std::int64_t index = thread_index();
+  if (index >= words) return;
+  const std::int64_t tile = index / kMxTileRows;
+  const std::int64_t place = index % kMxTileRows;
+  const std::int64_t line =
+      tile / tiles_across * kMxTileRows + place % kInterleaved * (kMxTileRows / kInterleaved) + place / kInterleaved;
+  std::uint32_t word = 0;
+#pragma unroll
+  for (int i = 0; i < kMxTileBlocks; ++i) {
+    const std::int64_t depth = (tile % tiles_across * kMxTileBlocks + i) * kMxBlockSize;
+    const std::int64_t row = transposed ? depth : line;
+    const std::int64_t column = transposed ? line : depth;
+    if (row >= from.rows || column >= from.columns) continue;
+    word |= static_cast<std::uint32_t>(magnitude(from.block_scale(row, column))) >> kFloatMantissaBits << (8 * i);
+  }
+  to[index] = word;
+}
+
 __global__ void store_factors(StoredMatrix a, StoredMatrix b, bool accumulate, float* alpha, float* beta) {
   *alpha = a.tensor_scale() * b.tensor_scale();
   *beta = accumulate ? 1.0F : 0.0F;
@@ -189,6 +211,12 @@ void decode_padded(const Context& context, const Tensor& from, const Tensor& to)
 void reorder_scales(const Context& context, const Tensor& from, const ScaleOrder& order, const Tensor& to) {
   launch(context, one_thread_each(to.numel()), reorder, from.data<float>(), order, to.data<float>(), columns_of(to),
          to.numel());
+}
+
+void swizzle_scales(const Context& context, const Tensor& matrix, bool transposed, const Tensor& to) {
+  const std::int64_t words = to.numel() / kMxTileBlocks;
+  launch(context, one_thread_each(words), swizzle, StoredMatrix(matrix), transposed, to.data<std::uint32_t>(),
+         to.size(1), words);
 }
 
 void write_factors(const Context& context, const Tensor& a, const Tensor& b, bool accumulate, const Tensor& alpha,

@@ -6,6 +6,7 @@
 #include "kernels/common/formats.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matmul.hpp"
+#include "kernels/scale_grid.hpp"
 
 namespace fp8train::cuda {
 
@@ -16,14 +17,13 @@ struct StoredMatrix {
         scales(tensor.scaling() == Scaling::None ? nullptr : tensor.scales().data<float>()),
         rows(rows_of(tensor)),
         columns(columns_of(tensor)),
+        grid(tensor),
         dtype(tensor.dtype()),
         scaling(tensor.scaling()) {}
 
   /// The scale of an element's block or tile, or 1.
   __device__ float block_scale(std::int64_t row, std::int64_t column) const {
-    if (scaling != Scaling::Block && scaling != Scaling::Tile) return 1;
-    const std::int64_t band = scaling == Scaling::Tile ? row / kFp8BlockSize : row;
-    return scales[band * ceil_div(columns, kFp8BlockSize) + column / kFp8BlockSize];
+    return scaling == Scaling::None || scaling == Scaling::PerTensor ? 1.0F : scales[grid.index(row, column)];
   }
 
   __device__ float tensor_scale() const { return scaling == Scaling::PerTensor ? *scales : 1.0F; }
@@ -45,6 +45,7 @@ struct StoredMatrix {
   const float* scales;
   std::int64_t rows;
   std::int64_t columns;
+  ScaleGrid grid;
   DType dtype;
   Scaling scaling;
 };

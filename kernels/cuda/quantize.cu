@@ -9,6 +9,7 @@ namespace {
 
 using tile_cast::Cast;
 using tile_cast::kPatch;
+using tile_cast::kPerTensor;
 using tile_cast::kSide;
 using tile_cast::Matrix;
 using tile_cast::Patch;
@@ -24,16 +25,16 @@ struct Corner {
   std::int64_t left;
 };
 
-template <class Format, bool PerTensor, bool Aligned>
+template <class Format, int Block, bool Aligned>
 __global__ void __launch_bounds__(kThreads) quantize(Matrix<Format> in, unsigned across, Cast cast) {
   const auto [top, left] = Corner(across);
   Tally tally{};
-  cast.write<PerTensor, Aligned>(in.template read<Aligned>(top, left), top, left, tally);
+  cast.write<Block, Aligned>(in.template read<Aligned>(top, left), top, left, tally);
   cast.count(tally);
 }
 
 /// Repeats the last step of the RMSNorm of norm.cu, from its moments.
-template <class Format, bool PerTensor>
+template <class Format, int Block>
 __global__ void __launch_bounds__(kThreads, 2)
     quantize_norm(Matrix<Format> in, const float* moments, const float* weight, unsigned across, Cast cast) {
   const auto [top, left] = Corner(across);
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (i < rows) patch.row[i] = encode<Format>(x);
   }
   Tally tally{};
-  cast.write<PerTensor, true>(patch, top, left, tally);
+  cast.write<Block, true>(patch, top, left, tally);
   cast.count(tally);
 }
 
@@ -68,7 +69,7 @@ struct Halves {
   Matrix<Format> values;
 };
 
-template <class Format, bool PerTensor>
+template <class Format, int Block>
 __global__ void __launch_bounds__(kThreads, 2) quantize_swiglu(Halves<Format> in, unsigned across, Cast cast) {
   const auto [top, left] = Corner(across);
   const Patch<Format> gates = in.gates.template read<true>(top, left);
@@ -78,12 +79,12 @@ __global__ void __launch_bounds__(kThreads, 2) quantize_swiglu(Halves<Format> in
     values.row[i] = encode<Format>(swiglu_of(decode(gates.row[i]), decode(values.row[i])));
   }
   Tally tally{};
-  cast.write<PerTensor, true>(values, top, left, tally);
+  cast.write<Block, true>(values, top, left, tally);
   cast.count(tally);
 }
 
 /// Makes two tiles: the gates' gradient and the values'.
-template <class Format, bool PerTensor>
+template <class Format, int Block>
 __global__ void __launch_bounds__(kThreads, 2)
     quantize_swiglu_backward(Halves<Format> in, Matrix<Format> out_grad, unsigned across, Cast cast) {
   const auto [top, left] = Corner(across);
@@ -99,19 +100,30 @@ __global__ void __launch_bounds__(kThreads, 2)
     values.row[i] = encode<Format>(value_row);
   }
   Tally tally{};
-  if constexpr (PerTensor) {
-    cast.write<true, true>(gates, top, left, tally);
+  if constexpr (Block == kPerTensor) {
+    cast.write<Block, true>(gates, top, left, tally);
   } else {
     // Block scales take the registers in which the second tile would wait.
     __shared__ __align__(16) CodeOf<Format> waiting[kPatch][kThreads][kPatch];
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) values.row[i].store_shared(waiting[i][threadIdx.x]);
-    cast.write<false, true>(gates, top, left, tally);
+    cast.write<Block, true>(gates, top, left, tally);
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) values.row[i] = Pack<Format, kPatch>::load_whole(waiting[i][threadIdx.x]);
   }
-  cast.write<PerTensor, true>(values, top, left + in.gates.columns, tally);
+  cast.write<Block, true>(values, top, left + in.gates.columns, tally);
   cast.count(tally);
+}
+
+template <class Format>
+void run_cast(const Context& context, const op::Quantize& op) {
+  const Matrix<Format> in(op.in);
+  const Cast cast(op, in.rows, in.columns);
+  const unsigned across = Cast::tiles_along(in.columns);
+  const auto aligned = cast.choose_kernel([](auto block) { return &quantize<Format, decltype(block)::value, true>; });
+  const auto general = cast.choose_kernel([](auto block) { return &quantize<Format, decltype(block)::value, false>; });
+  launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
+         in.is_aligned() && cast.suits_aligned_kernels() ? aligned : general, in, across, cast);
 }
 
 /// Returns false, having queued nothing, if only the general cast kernel takes these tensors.
@@ -125,11 +137,12 @@ bool run_in_one_pass(const Context& context, const op::QuantizeSwiglu& op) {
   const Launch shape{.grid = cast.tiles_down() * across, .block = kThreads};
   if (op.out_grad.defined()) {
     launch(context, shape,
-           cast.is_per_tensor() ? quantize_swiglu_backward<Format, true> : quantize_swiglu_backward<Format, false>, in,
+           cast.choose_kernel([](auto block) { return &quantize_swiglu_backward<Format, decltype(block)::value>; }), in,
            out_grad, across, cast);
   } else {
-    launch(context, shape, cast.is_per_tensor() ? quantize_swiglu<Format, true> : quantize_swiglu<Format, false>, in,
-           across, cast);
+    launch(context, shape,
+           cast.choose_kernel([](auto block) { return &quantize_swiglu<Format, decltype(block)::value>; }), in, across,
+           cast);
   }
   return true;
 }
@@ -144,7 +157,7 @@ bool run_without_storing(const Context& context, const op::QuantizeNorm& op) {
   run(context, norm);
   const unsigned across = Cast::tiles_along(in.columns);
   launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
-         cast.is_per_tensor() ? quantize_norm<Format, true> : quantize_norm<Format, false>, in,
+         cast.choose_kernel([](auto block) { return &quantize_norm<Format, decltype(block)::value>; }), in,
          norm.moments.data<const float>(), norm.weight.data<const float>(), across, cast);
   return true;
 }
@@ -153,15 +166,7 @@ bool run_without_storing(const Context& context, const op::QuantizeNorm& op) {
 
 void run(const Context& context, const op::Quantize& op) {
   if (!op.out.defined() && !op.transposed.defined()) return;
-  PlainFormats::dispatch(op.in.dtype(), [&]<class Format>(Format) {
-    const Matrix<Format> in(op.in);
-    const Cast cast(op, in.rows, in.columns);
-    const unsigned across = Cast::tiles_along(in.columns);
-    const auto aligned = cast.is_per_tensor() ? quantize<Format, true, true> : quantize<Format, false, true>;
-    const auto general = cast.is_per_tensor() ? quantize<Format, true, false> : quantize<Format, false, false>;
-    launch(context, {.grid = cast.tiles_down() * across, .block = kThreads},
-           in.is_aligned() && cast.suits_aligned_kernels() ? aligned : general, in, across, cast);
-  });
+  PlainFormats::dispatch(op.in.dtype(), [&]<class Format>(Format) { run_cast<Format>(context, op); });
 }
 
 void run(const Context& context, const op::QuantizeSwiglu& op) {

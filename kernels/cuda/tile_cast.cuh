@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include "kernels/common/scales.hpp"
 #include "kernels/cuda/pieces.cuh"
@@ -14,6 +15,8 @@ namespace fp8train::cuda::tile_cast {
 inline constexpr int kSide = kFp8BlockSize;
 inline constexpr int kPatch = 8;
 inline constexpr int kLanesAcross = 8;
+/// The kernels' `Block` is the number of elements that share a scale, or this.
+inline constexpr int kPerTensor = 0;
 
 template <class Format>
 struct Patch {
@@ -121,7 +124,8 @@ class Cast {
         tiles_down_(tiles_along(std::max(rows, transposed_.columns))) {
     const Tensor& either = op.out.defined() ? op.out : op.transposed;
     dtype_ = either.dtype();
-    amax_ = either.scaling() == Scaling::PerTensor ? op.amax.data<float>() : nullptr;
+    scaling_ = either.scaling();
+    amax_ = is_per_tensor() ? op.amax.data<float>() : nullptr;
     Fp8Formats::dispatch(dtype_, [&]<class Format>(Format) { format_max_ = Format::kMax; });
   }
 
@@ -132,20 +136,27 @@ class Cast {
 
   /// With the transposed copy's padding.
   std::int64_t tiles_down() const { return tiles_down_; }
-  bool is_per_tensor() const { return amax_ != nullptr; }
+  bool is_per_tensor() const { return scaling_ == Scaling::PerTensor; }
+  /// Returns instance(Block), where the argument is a std::integral_constant.
+  template <class Instance>
+  auto choose_kernel(const Instance& instance) const {
+    if (is_per_tensor()) return instance(std::integral_constant<int, kPerTensor>());
+    if (scaling_ == Scaling::MxBlock) return instance(std::integral_constant<int, kMxBlockSize>());
+    return instance(std::integral_constant<int, kFp8BlockSize>());
+  }
   /// Whether the `Aligned` kernels can write it. With block scales they know only E4M3, the format of training.
   bool suits_aligned_kernels() const {
     return out_.is_aligned() && transposed_.is_aligned() && (is_per_tensor() || dtype_ == DType::E4M3);
   }
 
   /// By the whole block. This thread's patch starts at (top, left).
-  template <bool PerTensor, bool Aligned, class Format>
+  template <int Block, bool Aligned, class Format>
   __device__ __forceinline__ void write(const Patch<Format>& patch, std::int64_t top, std::int64_t left,
                                         Tally& tally) const {
-    if constexpr (PerTensor) {
+    if constexpr (Block == kPerTensor) {
       write_with_tensor_scale<Aligned>(patch, top, left, tally);
     } else {
-      write_with_block_scales<Aligned>(patch, top, left, tally);
+      write_with_block_scales<Block, Aligned>(patch, top, left, tally);
     }
   }
 
@@ -215,28 +226,42 @@ class Cast {
     tally.underflowed += count_nonzero(patch) - count_nonzero(codes);
   }
 
-  /// Each row of the tile has a scale in `out`, and each column one in `transposed`.
-  template <bool Aligned, class Format>
+  /// Which of a line's blocks holds this place in the tile.
+  template <int Block>
+  __device__ __forceinline__ static int block_at(int place) {
+    return Block == kSide ? 0 : place / Block;
+  }
+
+  /// Each row of the tile has its scales in `out`, and each column in `transposed`.
+  template <int Block, bool Aligned, class Format>
   __device__ __forceinline__ void write_with_block_scales(const Patch<Format>& patch, std::int64_t top,
                                                           std::int64_t left, Tally& tally) const {
-    __shared__ Magnitude amaxes[2 * kSide];  // Of the rows and then of the columns, one for each thread.
-    __shared__ float inverses[2 * kSide];
+    constexpr int kBlocks = kSide / Block;
+    __shared__ Magnitude amaxes[kBlocks][2 * kSide];  // Of the rows and then of the columns, a line for each thread.
+    __shared__ float inverses[kBlocks][2 * kSide];
     static_assert(kThreads == 2 * kSide);
     tally.underflowed += count_nonzero(patch);
-    amaxes[threadIdx.x] = 0;
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) amaxes[block][threadIdx.x] = 0;
     __syncthreads();
-    raise_amaxes(patch, amaxes);
+    const int across = block_at<Block>(patch_column());
+    const int down = block_at<Block>(patch_row());
+    raise_amaxes<Block>(patch, &amaxes[across][patch_row()], &amaxes[down][kSide + patch_column()]);
     __syncthreads();
-    const Magnitude amax = amaxes[threadIdx.x];
-    tally.amax = larger(tally.amax, amax);
-    const Scale scale = block_scale(from_magnitude(amax), format_max_);
-    inverses[threadIdx.x] = scale.inverse;
     const std::int64_t tile_top = top - patch_row();
     const std::int64_t tile_left = left - patch_column();
-    if (threadIdx.x < kSide) {
-      store_scale(out_, out_scales_, tile_top + threadIdx.x, tile_left, scale.scale);
-    } else {
-      store_scale(transposed_, transposed_scales_, tile_left + threadIdx.x - kSide, tile_top, scale.scale);
+#pragma unroll
+    for (int block = 0, first = 0; block < kBlocks; ++block, first += Block) {
+      const Magnitude amax = amaxes[block][threadIdx.x];
+      tally.amax = larger(tally.amax, amax);
+      const Scale scale = block_scale(from_magnitude(amax), format_max_);
+      inverses[block][threadIdx.x] = scale.inverse;
+      if (threadIdx.x < kSide) {
+        store_scale<Block>(out_, out_scales_, tile_top + threadIdx.x, tile_left + first, scale.scale);
+      } else {
+        store_scale<Block>(transposed_, transposed_scales_, tile_left + threadIdx.x - kSide, tile_top + first,
+                           scale.scale);
+      }
     }
     __syncthreads();
 
@@ -249,38 +274,42 @@ class Cast {
       for (int i = 0; i < kPatch; ++i) {
         Floats<kPatch> values = decode(patch.row[i]);
 #pragma unroll
-        for (int j = 0; j < kPatch; ++j) values[j] *= inverses[kSide + patch_column() + j];
+        for (int j = 0; j < kPatch; ++j) values[j] *= inverses[down][kSide + patch_column() + j];
         codes.row[i] = to_block(values);
       }
       transposed_.write<Aligned>(left, top, transpose(codes));
     }
     if (out_scales_ != nullptr) {
 #pragma unroll
-      for (int i = 0; i < kPatch; ++i) codes.row[i] = to_block(decode(patch.row[i]) * inverses[patch_row() + i]);
+      for (int i = 0; i < kPatch; ++i)
+        codes.row[i] = to_block(decode(patch.row[i]) * inverses[across][patch_row() + i]);
       out_.write<Aligned>(top, left, codes);
     }
     tally.underflowed -= count_nonzero(codes);
   }
 
-  template <class Format>
-  __device__ __forceinline__ static void raise_amaxes(const Patch<Format>& patch, Magnitude* amaxes) {
+  /// Of the blocks that the patch's rows and columns lie in.
+  template <int Block, class Format>
+  __device__ __forceinline__ static void raise_amaxes(const Patch<Format>& patch, Magnitude* rows, Magnitude* columns) {
+    constexpr int kLanes = Block / kPatch < kLanesAcross ? Block / kPatch : kLanesAcross;
     Floats<kPatch> of_columns{};
 #pragma unroll
     for (int i = 0; i < kPatch; ++i) {
       const Floats<kPatch> values = decode(patch.row[i]);
 #pragma unroll
       for (int j = 0; j < kPatch; ++j) of_columns[j] = ptx::max_magnitude(of_columns[j], values[j]);
-      const Magnitude of_row = warp_max<kLanesAcross>(values.amax());
-      if (threadIdx.x % kLanesAcross == 0) atomicMax(&amaxes[patch_row() + i], of_row);
+      const Magnitude of_row = warp_max<kLanes>(values.amax());
+      if (threadIdx.x % kLanes == 0) atomicMax(&rows[i], of_row);
     }
 #pragma unroll
-    for (int j = 0; j < kPatch; ++j) atomicMax(&amaxes[kSide + patch_column() + j], magnitude(of_columns[j]));
+    for (int j = 0; j < kPatch; ++j) atomicMax(&columns[j], magnitude(of_columns[j]));
   }
 
+  template <int Block>
   __device__ __forceinline__ static void store_scale(const Matrix<format::E4M3>& codes, float* scales, std::int64_t row,
                                                      std::int64_t column, float scale) {
     if (row < codes.rows && column < codes.columns)
-      scales[row * ceil_div(codes.columns, kSide) + column / kSide] = scale;
+      scales[row * ceil_div(codes.columns, Block) + column / Block] = scale;
   }
 
   Matrix<format::E4M3> out_;
@@ -292,6 +321,7 @@ class Cast {
   std::int64_t elements_;
   std::int64_t tiles_down_;
   DType dtype_ = DType::E4M3;
+  Scaling scaling_ = Scaling::PerTensor;
   float format_max_ = 1;
 };
 

@@ -41,6 +41,12 @@ Tensor unmeasured_matrix(const Tensor& tensor) {
   return matrix;
 }
 
+Tensor kept_copy(const Tensor& weight, const RecipeSpec& recipe) {
+  if (!recipe.casts_weights_on_use()) return quantize(weight, recipe.weight.dtype, recipe.weight.scaling());
+  require_plain(kName, weight);
+  return weight.detach().clone();
+}
+
 }  // namespace
 
 struct Fp8Product::Impl {
@@ -64,7 +70,7 @@ Fp8Product::Fp8Product(const LinearTensors& operands, const Tensor& output, cons
   if (bias.defined()) require("bias", bias, device, {weight.size(0)}, DType::F32);
 
   impl_ = std::make_shared<Impl>(Impl{.casts = Fp8Casts(device, options, {std::string(kName)}),
-                                      .weight = quantize(weight, recipe.weight.dtype, recipe.weight.scaling()),
+                                      .weight = kept_copy(weight, recipe),
                                       .input_shape = input.shape(),
                                       .dtype = input.dtype()});
   LentWeight matrix(impl_->weight, /*trainable=*/true);

@@ -22,8 +22,14 @@ struct Fp8Support {
   std::int64_t row_multiple = 1;
   /// The FP8 units take block and tile scales, or there are no such units to leave idle.
   bool block_scales = true;
+  /// The same for Scaling::MxBlock.
+  bool mx_scales = true;
   /// op::QuantizeSwiglu is faster than the two operations that it stands for.
   bool fuses_casts = false;
+
+  bool takes(Scaling scaling) const {
+    return scaling == Scaling::MxBlock ? mx_scales : block_scales || !has_blocks(scaling);
+  }
 };
 
 /// How a backend's matrix units fall short of FP32 sums that round to nearest. The table of cases allows this much.

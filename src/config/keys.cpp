@@ -254,7 +254,7 @@ std::vector<Key> precision_keys(EngineOptions& e) {
                             {"O4", OptLevel::O4}}),
        "How weights, gradients and moments are stored: 16, 11, 6, 7 or 5 bytes per parameter.", not_fp8},
       {"fp8.recipe", choice(fp8.recipe, recipes),
-       "Where scales come from: the tensor itself, earlier steps, or each block of 128.", not_fp8},
+       "Where scales come from: the tensor itself, earlier steps, or each block of 128 or 32.", not_fp8},
       {"fp8.format", choice(fp8.format, {{"hybrid", Fp8Format::Hybrid}, {"e4m3", Fp8Format::E4M3}}),
        "hybrid casts gradients to E5M2 and all else to E4M3.",
        when(recipe.gradient.dtype == DType::E4M3 && fp8.format != Fp8Format::E4M3,

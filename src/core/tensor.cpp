@@ -20,8 +20,8 @@ Shape scales_shape(Shape shape, Scaling scaling) {
     fail<UsageError>("a tensor of shape {} cannot have {} scales", describe(shape),
                      scaling == Scaling::Tile ? "tile" : "block");
   }
-  shape.back() = ceil_div(shape.back(), kFp8BlockSize);
-  if (scaling == Scaling::Tile) shape.front() = ceil_div(shape.front(), kFp8BlockSize);
+  shape.back() = ceil_div(shape.back(), block_of(scaling).columns);
+  if (scaling == Scaling::Tile) shape.front() = ceil_div(shape.front(), block_of(scaling).rows);
   return shape;
 }
 
@@ -40,7 +40,8 @@ bool keeps_scales(const Tensor& tensor, const Shape& shape) {
   if (tensor.scaling() == Scaling::Tile) return shape == tensor.shape();
   if (shape.empty()) return false;
   const std::int64_t columns = tensor.size(-1);
-  return shape.back() == columns || (shape.back() % kFp8BlockSize == 0 && columns % kFp8BlockSize == 0);
+  const std::int64_t block = block_of(tensor.scaling()).columns;
+  return shape.back() == columns || (shape.back() % block == 0 && columns % block == 0);
 }
 
 Tensor with_gradient_to(const Tensor& source, std::int64_t first, Tensor copy) {
@@ -157,7 +158,7 @@ Tensor Tensor::reshape(Shape shape) const {
   if (numel_of(view.shape) != numel()) {
     fail<UsageError>("reshape: {} does not fit the shape {}", describe(*this), describe(view.shape));
   }
-  if (scaling() == Scaling::Block || scaling() == Scaling::Tile) {
+  if (has_blocks(scaling())) {
     if (!keeps_scales(*this, view.shape)) {
       fail<UsageError>("reshape: the shape {} cuts across the scale blocks of {}", describe(view.shape),
                        describe(*this));
@@ -180,14 +181,13 @@ Tensor Tensor::slice(std::int64_t begin, std::int64_t end) const {
   view.amax = {};
   view.gradient = nullptr;
 
-  if (scaling() == Scaling::Tile || (scaling() == Scaling::Block && shape().size() == 1)) {
-    if (begin % kFp8BlockSize != 0 && begin != end) {
+  if (has_blocks(scaling())) {
+    const std::int64_t block = shape().size() == 1 ? block_of(scaling()).columns : block_of(scaling()).rows;
+    if (begin % block != 0 && begin != end) {
       fail<UsageError>("slice: starting at {} cuts across the scale blocks of {}; start at a multiple of {}", begin,
-                       describe(*this), kFp8BlockSize);
+                       describe(*this), block);
     }
-    view.scales = scales().slice(begin / kFp8BlockSize, begin / kFp8BlockSize + ceil_div(end - begin, kFp8BlockSize));
-  } else if (scaling() == Scaling::Block) {
-    view.scales = scales().slice(begin, end);
+    view.scales = scales().slice(begin / block, begin / block + ceil_div(end - begin, block));
   }
   return with_gradient_to(*this, begin * stride, Tensor(std::move(view)));
 }

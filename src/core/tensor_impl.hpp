@@ -6,6 +6,7 @@
 #include <string>
 
 #include "fp8train/tensor.hpp"
+#include "kernels/common/config.hpp"
 
 namespace fp8train {
 
@@ -30,6 +31,27 @@ struct detail::TensorImpl {
   Tensor amax;                             ///< F32 [1], if the operation that made the tensor measured it.
   std::shared_ptr<GradientSlot> gradient;  ///< Set while the tensor awaits a gradient from the tape.
 };
+
+/// The elements of a matrix that share a scale.
+struct BlockShape {
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+
+  bool operator==(const BlockShape& other) const = default;
+};
+
+inline constexpr BlockShape kEntireTensor;
+
+constexpr BlockShape block_of(Scaling scaling) {
+  if (scaling == Scaling::Block) return {1, kFp8BlockSize};
+  if (scaling == Scaling::MxBlock) return {1, kMxBlockSize};
+  return scaling == Scaling::Tile ? BlockShape{kFp8BlockSize, kFp8BlockSize} : kEntireTensor;
+}
+
+/// Whether there is a scale for each block or tile.
+constexpr bool has_blocks(Scaling scaling) { return block_of(scaling) != kEntireTensor; }
+/// Whether the blocks lie within rows, so that the transpose needs a cast of its own.
+constexpr bool has_row_blocks(Scaling scaling) { return block_of(scaling).rows == 1; }
 
 /// The number of elements. Throws UsageError for a negative length or an overflow.
 std::int64_t numel_of(const Shape& shape);

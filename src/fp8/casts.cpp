@@ -46,6 +46,15 @@ Operand Fp8Casts::cast(const PendingSwiglu& swiglu, int layer, Role role, const 
   return {.rows = quantize.out, .transposed = quantize.transposed};
 }
 
+Tensor Fp8Casts::cast_weight(const Tensor& weight, bool transposed) const {
+  const Shape shape = transposed ? Shape{weight.size(1), weight.size(0)} : weight.shape();
+  Tensor out = Tensor::empty(weight.device(), shape, recipe_.weight.dtype, recipe_.weight.scaling());
+  op::Quantize quantize{.in = weight};
+  (transposed ? quantize.transposed : quantize.out) = out;
+  backend_of(weight).run(quantize);
+  return out;
+}
+
 op::Quantize Fp8Casts::plan(const Tensor& in, const Shape& shape, int layer, Role role,
                             const CastRequest& request) const {
   const DType dtype = format_of(role).dtype;
@@ -55,7 +64,7 @@ op::Quantize Fp8Casts::plan(const Tensor& in, const Shape& shape, int layer, Rol
   op::Quantize quantize{.in = in};
   if (scaling == Scaling::PerTensor) quantize.amax = amax_for(in, site(layer, role));
   quantize.out = Tensor::empty(in.device(), shape, dtype, scaling);
-  if (request.columns && (scaling == Scaling::Block || support.prefers_copies)) {
+  if (request.columns && (has_row_blocks(scaling) || support.prefers_copies)) {
     const Shape padded{shape[1], round_up(shape[0], support.row_multiple)};
     quantize.transposed = Tensor::empty(in.device(), padded, dtype, scaling);
   }

@@ -51,12 +51,16 @@ class Fp8Casts {
   Fp8Casts(const Device& device, const Fp8Options& options, std::vector<std::string> layers);
 
   const std::vector<std::string>& layers() const { return layers_; }
+  const RecipeSpec& recipe() const { return recipe_; }
 
   Operand cast(const LayerInput& x, int layer, Role role, const CastRequest& request) const;
   /// Whether a cast that computes its own input saves a pass. That needs a scale before the values exist.
   bool fuses(int layer, Role role) const;
   /// Only where fuses().
   Operand cast(const PendingSwiglu& swiglu, int layer, Role role, const CastRequest& request) const;
+
+  /// A plain weight, or its transpose, for sums along the result's rows. Only if the recipe casts_weights_on_use().
+  Tensor cast_weight(const Tensor& weight, bool transposed) const;
 
   /// Clears the statistics and puts the histories' scales in force.
   void begin_step(double loss_scale);

@@ -7,21 +7,10 @@
 #include <string_view>
 
 #include "core/check.hpp"
+#include "core/tensor_impl.hpp"
 #include "fp8train/options.hpp"
-#include "fp8train/tensor.hpp"
-#include "kernels/common/config.hpp"
 
 namespace fp8train {
-
-/// The elements that share a scale. Columns run along the matmul's sum.
-struct BlockShape {
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
-
-  bool operator==(const BlockShape& other) const = default;
-};
-
-inline constexpr BlockShape kEntireTensor;
 
 enum class ScaleDType : std::uint8_t {
   F32,
@@ -30,14 +19,15 @@ enum class ScaleDType : std::uint8_t {
 
 struct OperandFormat {
   DType dtype = DType::E4M3;
-  BlockShape block = kEntireTensor;
+  BlockShape block = kEntireTensor;  ///< Its columns run along the matmul's sum.
   ScaleDType scale = ScaleDType::F32;
 
   /// The layout of scales that the kernels have for it.
   constexpr Scaling scaling() const {
     if (block == kEntireTensor && scale == ScaleDType::F32) return Scaling::PerTensor;
-    if (block == BlockShape{1, kFp8BlockSize} && scale == ScaleDType::E8M0) return Scaling::Block;
-    if (block == BlockShape{kFp8BlockSize, kFp8BlockSize} && scale == ScaleDType::E8M0) return Scaling::Tile;
+    for (const Scaling blocks : {Scaling::Block, Scaling::Tile, Scaling::MxBlock}) {
+      if (block == block_of(blocks) && scale == ScaleDType::E8M0) return blocks;
+    }
     return Scaling::None;
   }
 };
@@ -49,6 +39,10 @@ struct RecipeSpec {
   OperandFormat weight;
   OperandFormat gradient;  ///< Of the output.
   bool delayed = false;    ///< The input's and the gradient's scales come from the amaxes of earlier steps.
+
+  /// Blocks within rows serve only one of a weight's two matmuls. Such a weight is kept in the compute dtype, and each
+  /// matmul casts it.
+  constexpr bool casts_weights_on_use() const { return has_row_blocks(weight.scaling()); }
 };
 
 inline constexpr std::array kRecipes = {
@@ -59,14 +53,19 @@ inline constexpr std::array kRecipes = {
                .input = {DType::E4M3, {1, 128}, ScaleDType::E8M0},
                .weight = {DType::E4M3, {128, 128}, ScaleDType::E8M0},
                .gradient = {DType::E4M3, {1, 128}, ScaleDType::E8M0}},
+    RecipeSpec{.id = Recipe::Mxfp8,
+               .name = "mxfp8",
+               .input = {DType::E4M3, {1, 32}, ScaleDType::E8M0},
+               .weight = {DType::E4M3, {1, 32}, ScaleDType::E8M0},
+               .gradient = {DType::E4M3, {1, 32}, ScaleDType::E8M0}},
 };
 
 /// Whether op::Quantize, op::CastWeight and op::Matmul take the recipe's operands.
 constexpr bool has_kernels(const RecipeSpec& recipe) {
-  const bool per_tensor = recipe.weight.scaling() == Scaling::PerTensor;
-  const Scaling activations = per_tensor ? Scaling::PerTensor : Scaling::Block;
+  const Scaling weights = recipe.weight.scaling();
+  const Scaling activations = weights == Scaling::Tile ? Scaling::Block : weights;
   return recipe.weight.dtype == DType::E4M3 &&
-         (per_tensor || (recipe.weight.scaling() == Scaling::Tile && !recipe.delayed)) &&
+         (weights == Scaling::PerTensor || (has_blocks(weights) && !recipe.delayed)) &&
          recipe.input.scaling() == activations && recipe.gradient.scaling() == activations;
 }
 static_assert(std::ranges::all_of(kRecipes, has_kernels), "a new layout of scales needs a Scaling, and kernels for it");

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/check.hpp"
+#include "fp8/recipe.hpp"
 #include "nn/name_pattern.hpp"
 
 namespace fp8train {
@@ -106,7 +107,8 @@ class Planner {
   }
 
   WeightForm form_in(const ModuleImpl& module, const Parameter& parameter) const {
-    return place_of(module).fp8_layer && parameter.shape().size() == 2 ? WeightForm::Fp8 : WeightForm::Plain;
+    const bool is_fp8 = place_of(module).fp8_layer && parameter.shape().size() == 2;
+    return is_fp8 && !recipe_of(fp8_).casts_weights_on_use() ? WeightForm::Fp8 : WeightForm::Plain;
   }
 
   Precision precision_;

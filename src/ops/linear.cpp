@@ -20,8 +20,21 @@ Operand prepare(const Projection& layer, const PendingSwiglu& swiglu, Role role,
   return layer.casts->cast(swiglu, layer.fp8_layer, role, request);
 }
 
+bool casts_weight(const Projection& layer) {
+  return layer.casts != nullptr && layer.casts->recipe().casts_weights_on_use();
+}
+
 Tensor working_weight(const Projection& layer) {
+  if (casts_weight(layer))
+    return layer.casts->cast_weight(layer.weight->values(WeightForm::Plain), /*transposed=*/false);
   return layer.weight->values(layer.casts != nullptr ? WeightForm::Fp8 : WeightForm::Plain);
+}
+
+/// The weight's transpose, if the scales call for one or its owner keeps one.
+Tensor transposed_weight(const Projection& layer) {
+  if (casts_weight(layer))
+    return layer.casts->cast_weight(layer.weight->values(WeightForm::Plain), /*transposed=*/true);
+  return layer.casts != nullptr ? layer.weight->kept_transpose() : Tensor();
 }
 
 template <class Source>
@@ -44,7 +57,7 @@ void project_back(const Projection& layer, const Operand& x, const Source& out_g
   const Operand dy = prepare(layer, out_grad, Role::OutputGradient, {.columns = weight.trainable(), .observe = true});
   Backend& backend = backend_of(dy.rows);
   if (in_grad.defined()) {
-    const Tensor transpose = layer.casts != nullptr ? weight.kept_transpose() : Tensor();
+    const Tensor transpose = transposed_weight(layer);
     backend.run(op::Matmul{.a = dy.rows,
                            .b = transpose.defined() ? transpose : working_weight(layer),
                            .b_transposed = !transpose.defined(),

@@ -65,6 +65,10 @@ TEST_CASE("a view of a scaled tensor keeps each element's scale") {
   CHECK(rows.slice(1, 2).to_floats().back() == 4);
   CHECK(rows.reshape({6, 128}).to_floats() == rows.to_floats());
 
+  const Tensor mx = numbered_blocks({3, 64}, Scaling::MxBlock);
+  CHECK(mx.slice(1, 2).to_floats().back() == 4);
+  CHECK(mx.reshape({192}).slice(160, 161).item() == 6);
+
   const Tensor tiles = numbered_blocks({130, 129}, Scaling::Tile);
   CHECK(tiles.slice(128, 130).to_floats().front() == 3);
   CHECK(tiles.slice(128, 130).to_floats().back() == 4);

@@ -79,20 +79,21 @@ TEST_CASE("a first run passes the real kernels and replaces only the matmuls tha
 
 TEST_CASE("FP8 matmuls that are wrong give way to cuBLASLt's BF16") {
   const OwnCacheFolder cache;
-  const emulator::Machine machine;
+  const emulator::Machine machine({.gpus = {{.capability = 100}}});
   trust_all_but_matmuls();
   emulator::LtWatch watch;
   watch.miscomputes = is_fp8;
   const Runtime runtime;
-  REQUIRE(runtime.warnings().size() == 2);
+  REQUIRE(runtime.warnings().size() == 3);
   CHECK_THAT(runtime.warnings()[0], mentions("using BF16 for fp8 matmuls"));
   CHECK_THAT(runtime.warnings()[1], mentions("using BF16 for blockwise fp8 matmuls"));
+  CHECK_THAT(runtime.warnings()[2], mentions("using BF16 for mxfp8 matmuls"));
   CHECK(multiplied_in(runtime.device(), watch, DType::E4M3) == CUDA_R_16BF);
 }
 
 TEST_CASE("without an FP8 algorithm a run falls back, and the selftest fails") {
   const OwnCacheFolder cache;
-  const emulator::Machine machine;
+  const emulator::Machine machine({.gpus = {{.capability = 120}}});
   trust_all_but_matmuls();
   emulator::LtWatch watch;
   watch.has_algorithm = std::not_fn(is_fp8);

@@ -1,4 +1,6 @@
 // Which way a matmul takes to cuBLASLt. The table checks what it computes.
+#include <cmath>
+
 #include "backend/backend.hpp"
 #include "backend/cuda/cublaslt.hpp"
 #include "backend/cuda/cuda_backend.hpp"
@@ -147,6 +149,90 @@ TEST_CASE("a cuBLASLt that is too old for block scales multiplies them in BF16 a
   CHECK_THAT(backend_of(bench.device).take_warnings().at(0), mentions("cuBLASLt 12.9"));
 }
 
+TEST_CASE("blocks of 32 take the FP8 units from Blackwell and cuBLASLt 12.8 on") {
+  const auto [capability, version, on_fp8_units] = GENERATE(table<int, std::size_t, bool>(
+      {{89, 130100, false}, {90, 130100, false}, {100, 120800, true}, {120, 130100, true}, {120, 120604, false}}));
+  Bench bench(capability);
+  bench.watch.version = version;
+  const Tensor ones = fp8_ones(bench, Scaling::MxBlock);
+  const Tensor out = bench.zeros({16, 16}, DType::BF16);
+  bench.run({.a = ones, .b = ones, .out = out});
+  CHECK(out.to_floats() == std::vector(256, 16.0F));
+  CHECK(bench.watch.matmuls.back().a.is_fp8() == on_fp8_units);
+  if (version < 120800) CHECK_THAT(backend_of(bench.device).take_warnings().at(0), mentions("cuBLASLt 12.8"));
+}
+
+using Bytes = std::vector<std::uint8_t>;
+
+/// Zeros whose scales have these E8M0 codes in turn. The period is a prime, and so fits no tile.
+int nth_code(std::int64_t n) { return static_cast<int>(1 + n % 251); }
+
+Tensor with_numbered_scales(const Bench& bench, Shape shape, Scaling scaling) {
+  Tensor matrix = bench.fp8(std::move(shape), scaling);
+  std::vector<float> scales(matrix.scales().numel());
+  for (std::int64_t n = 0; n < std::ssize(scales); ++n) scales[n] = std::ldexp(1.0F, nth_code(n) - 127);
+  upload(matrix.scales(), scales.data());
+  return matrix;
+}
+
+/// The manual's figure of the layout, walked in the order of memory, so with neither the kernel's nor the mock's index
+/// arithmetic. code(row, column) is that of an element's scale.
+Bytes tiled_scales(std::int64_t rows, std::int64_t columns,
+                   const std::function<int(std::int64_t, std::int64_t)>& code) {
+  Bytes bytes;
+  for (std::int64_t top = 0; top < rows; top += 128) {
+    for (std::int64_t left = 0; left < columns; left += 128) {
+      for (std::int64_t first = top; first < top + 32; ++first) {
+        for (const std::int64_t row : {first, first + 32, first + 64, first + 96}) {
+          for (const std::int64_t column : {left, left + 32, left + 64, left + 96})
+            bytes.push_back(row < rows && column < columns ? code(row, column) : 0);
+        }
+      }
+    }
+  }
+  return bytes;
+}
+
+TEST_CASE("Blackwell gets every kind of block scale in the documented tiles, padded with zeros") {
+  const auto [rows, columns, depth] = GENERATE(
+      table<std::int64_t, std::int64_t, std::int64_t>({{1, 1, 1}, {128, 256, 256}, {131, 37, 300}, {40, 261, 161}}));
+  Bench bench(GENERATE(100, 120));
+  Bytes of_a;
+  Bytes of_b;
+  bench.watch.on_run = [&](const LtCall& call) {
+    const auto bytes = [&](const emulator::LtFactor& factor, std::int64_t length) {
+      const auto* first = static_cast<const std::uint8_t*>(factor.scales);
+      return Bytes(first, first + scale_bytes(factor, length, call.k()));
+    };
+    of_a = bytes(call.b, call.n());
+    of_b = bytes(call.a, call.m());
+  };
+  const auto multiply = [&, rows = rows, columns = columns, depth = depth](Scaling a, Scaling b, bool b_transposed) {
+    bench.run({.a = with_numbered_scales(bench, {rows, depth}, a),
+               .b = with_numbered_scales(bench, b_transposed ? Shape{depth, columns} : Shape{columns, depth}, b),
+               .b_transposed = b_transposed,
+               .out = bench.zeros({rows, columns}, DType::F32)});
+    backend_of(bench.device).synchronize();
+    CHECK(bench.watch.matmuls.back().a.scale_mode == emulator::LtScaleMode::Vector32);
+  };
+  const auto blocks = [depth = depth](std::int64_t height, std::int64_t width) {
+    return [=](std::int64_t i, std::int64_t k) { return nth_code(i / height * ceil_div(depth, width) + k / width); };
+  };
+
+  multiply(Scaling::MxBlock, Scaling::MxBlock, false);
+  CHECK(of_a == tiled_scales(rows, depth, blocks(1, 32)));
+  CHECK(of_b == tiled_scales(columns, depth, blocks(1, 32)));
+
+  multiply(Scaling::Block, Scaling::Tile, false);
+  CHECK(of_a == tiled_scales(rows, depth, blocks(1, 128)));
+  CHECK(of_b == tiled_scales(columns, depth, blocks(128, 128)));
+
+  multiply(Scaling::Block, Scaling::Tile, true);
+  CHECK(of_b == tiled_scales(columns, depth, [columns = columns](std::int64_t i, std::int64_t k) {
+          return nth_code(k / 128 * ceil_div(columns, 128) + i / 128);
+        }));
+}
+
 TEST_CASE("a launch that cuBLASLt refuses takes its next algorithm") {
   Bench bench;
   const Tensor ones = fp8_ones(bench, Scaling::PerTensor);
@@ -217,6 +303,10 @@ TEST_CASE("the cuBLASLt mock names the rule that a call breaks") {
   CHECK(after(use_blocks).empty());
   CHECK_THAT(broken_rule(good, 86), mentions("below sm_89"));
   CHECK_THAT(after(use_blocks, 120), mentions("sm_90 only"));
+  const auto use_mx = [](LtCall& call) { call.a.scale_mode = call.b.scale_mode = Vector32; };
+  CHECK(after(use_mx, 100).empty());
+  CHECK_THAT(after(use_mx), mentions("from sm_100 on"));
+  CHECK_THAT(after([](LtCall& call) { call.a.scale_mode = Vector32; }, 100), mentions("both blocks of one length"));
   CHECK_THAT(after([](LtCall& call) { call.a.scale_mode = call.b.scale_mode = Block128x128; }), mentions("both have"));
   CHECK_THAT(after([](LtCall& call) { call.b.transposed = true; }), mentions("TN layout"));
   CHECK_THAT(after([](LtCall& call) { call.a.type = call.b.type = CUDA_R_8F_E5M2; }), mentions("E5M2"));

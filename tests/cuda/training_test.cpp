@@ -112,7 +112,15 @@ TEST_CASE("GPT-2 tracks the CPU in FP16") { check_tracks_the_cpu({.precision = P
 TEST_CASE("GPT-2 tracks the CPU in FP32") { check_tracks_the_cpu({.precision = Precision::FP32}, 1e-5); }
 
 TEST_CASE("GPT-2 tracks the CPU without FP8 units") {
-  check_tracks_the_cpu({.fp8 = {.recipe = GENERATE(Recipe::Current, Recipe::Blockwise)}}, 0.003, 80);
+  check_tracks_the_cpu({.fp8 = {.recipe = GENERATE(Recipe::Current, Recipe::Blockwise, Recipe::Mxfp8)}}, 0.003, 80);
+}
+
+TEST_CASE("GPT-2 tracks the CPU on sm_100") {
+  check_tracks_the_cpu({.fp8 = {.recipe = GENERATE(Recipe::Blockwise, Recipe::Mxfp8)}}, 0.003, 100);
+}
+
+TEST_CASE("a Llama tracks the CPU on sm_120") {
+  check_tracks_the_cpu({.fp8 = {.recipe = GENERATE(Recipe::Blockwise, Recipe::Mxfp8)}}, 0.003, 120, kQwen3);
 }
 
 TEST_CASE("a Llama tracks the CPU in FP8") { check_tracks_the_cpu({}, 0.003, 90, kQwen3); }
@@ -131,14 +139,16 @@ TEST_CASE("a Llama takes a micro-batch without tokens and generates the CPU's te
 }
 
 TEST_CASE("each later kind of layer tracks the CPU, in training and from the cache") {
-  const Machine machine({.timing = Timing::Random});
   const auto [name, options] = GENERATE(table<std::string, EngineOptions>({
       {"phi3", {.precision = Precision::FP32}},
       {"gemma4", {.precision = Precision::FP32, .gradient_checkpointing = true}},
       {"qwen3_5_moe", {.precision = Precision::FP32}},
       {"qwen3_5_moe", {.fp8 = {.recipe = Recipe::Blockwise}}},
+      {"qwen3_5_moe", {.fp8 = {.recipe = Recipe::Mxfp8}}},
       {"gemma4_moe", {}},
   }));
+  const int capability = options.fp8.recipe == Recipe::Mxfp8 ? 100 : 90;
+  const Machine machine({.gpus = {{.capability = capability}}, .timing = Timing::Random});
   CAPTURE(name, options.precision);
   const ModelFiles files((test::source_path("tests/fixtures/families") / name).string());
   const auto outcome_on = [&, &options = options](const Device& device) {
@@ -184,8 +194,10 @@ TEST_CASE("a last block on some rows, or on none, tracks the CPU") {
 }
 
 TEST_CASE("LoRA tracks the CPU and gives its logits from the cache") {
-  const Machine machine({.timing = Timing::Random});
-  const Precision precision = GENERATE(Precision::FP32, Precision::FP8);
+  const EngineOptions options = GENERATE(EngineOptions{.precision = Precision::FP32}, EngineOptions{},
+                                         EngineOptions{.fp8 = {.recipe = Recipe::Mxfp8}});
+  const int capability = options.fp8.recipe == Recipe::Mxfp8 ? 120 : 90;
+  const Machine machine({.gpus = {{.capability = capability}}, .timing = Timing::Random});
   struct Outcome {
     std::vector<StepReport> steps;
     std::vector<float> logits;
@@ -193,7 +205,7 @@ TEST_CASE("LoRA tracks the CPU and gives its logits from the cache") {
   const auto outcome_on = [&](const Device& device) {
     std::unique_ptr<CausalLm> model = small_model(kQwen3);
     add_adapters(*model, {.rank = 4, .dropout = 0.1, .targets = {"q_proj", "v_proj", "down_proj"}});
-    Run run(device, {.precision = precision}, std::move(model));
+    Run run(device, options, std::move(model));
     std::vector<StepReport> steps = run.train(3);
     const Engine::Evaluation evaluation(run.engine);
     detail::KvCache cache;
@@ -203,7 +215,7 @@ TEST_CASE("LoRA tracks the CPU and gives its logits from the cache") {
   };
   const Outcome cpu = outcome_on(make_cpu_device({.threads = 1}));
   const Outcome gpu = outcome_on(make_cuda_device());
-  const double tolerance = precision == Precision::FP32 ? 1e-5 : 0.003;
+  const double tolerance = options.precision == Precision::FP32 ? 1e-5 : 0.003;
   for (std::size_t step = 0; step < cpu.steps.size(); ++step) {
     CHECK(gpu.steps[step].grad_norm > 0);
     CHECK(gpu.steps[step].loss == Approx(cpu.steps[step].loss).epsilon(tolerance));
@@ -225,8 +237,8 @@ TEST_CASE("a GPU's weights depend on neither scheduling nor recomputation") {
 }
 
 TEST_CASE("a warm step allocates nothing and waits once") {
-  const Machine machine;
-  const Recipe recipe = GENERATE(Recipe::Current, Recipe::Delayed, Recipe::Blockwise);
+  const Recipe recipe = GENERATE(Recipe::Current, Recipe::Delayed, Recipe::Blockwise, Recipe::Mxfp8);
+  const Machine machine({.gpus = {{.capability = recipe == Recipe::Mxfp8 ? 100 : 90}}});
   Run run(make_cuda_device(), {.opt_level = OptLevel::O2, .fp8 = {.recipe = recipe}});
   run.step();
   const emulator::Counters warm = machine.counters();
@@ -236,15 +248,18 @@ TEST_CASE("a warm step allocates nothing and waits once") {
 }
 
 TEST_CASE("a recipe that the GPU lacks is refused at the start") {
-  const Machine machine({.gpus = {{.capability = GENERATE(89, 100, 120), .name = "Some Card"}}});
+  const auto [capability, recipe, remedy] =
+      GENERATE(table<int, Recipe, std::string>({{89, Recipe::Blockwise, "use 'current' or 'delayed'"},
+                                                {89, Recipe::Mxfp8, "use 'current' or 'delayed'"},
+                                                {90, Recipe::Mxfp8, "or 'blockwise'"}}));
+  const Machine machine({.gpus = {{.capability = capability, .name = "Some Card"}}});
   const Runtime runtime(make_cuda_device());
   Linear layer(16, 16);
-  const auto start = [&](Precision precision) {
-    const Engine engine(runtime, layer, {.precision = precision, .fp8 = {.recipe = Recipe::Blockwise}});
+  const auto start = [&, recipe = recipe](Precision precision) {
+    const Engine engine(runtime, layer, {.precision = precision, .fp8 = {.recipe = recipe}});
   };
   CHECK_THROWS_AS(start(Precision::FP8), InputError);
-  CHECK_THROWS_WITH(start(Precision::FP8),
-                    mentions("fp8.recipe") && mentions("Some Card") && mentions("'current' or 'delayed'"));
+  CHECK_THROWS_WITH(start(Precision::FP8), mentions("fp8.recipe") && mentions("Some Card") && mentions(remedy));
   CHECK_NOTHROW(start(Precision::BF16));
 }
 

@@ -86,7 +86,7 @@ struct Card {
 
 TEST_CASE("a sound card keeps its fast kernels and is checked once") {
   Card card;
-  for (const int suites : {9, 0}) {
+  for (const int suites : {10, 0}) {
     const KernelChoice choice = card.run();
     CHECK(card.suites_run == suites);
     CHECK_FALSE(choice.kernels.plain_attention);

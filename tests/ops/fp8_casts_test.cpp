@@ -55,6 +55,23 @@ TEST_CASE("the format and the recipe choose the dtype and the copies") {
   CHECK(blockwise.transposed.scales().shape() == Shape{2, 1});
 }
 
+TEST_CASE("MXFP8 casts each orientation of a weight from its own values, with scales rounded up") {
+  const OneLayer layer({.recipe = Recipe::Mxfp8});
+  constexpr float kSmall = 0x1p-20F;
+  std::vector<float> values(80, kSmall);
+  values[0] = 449;  // The rest of its block underflows: in one cast a row, and in the other a column.
+  const Tensor weight = Tensor::from_host(layer.device, {2, 40}, values);
+
+  const Tensor rows = layer.casts.cast_weight(weight, /*transposed=*/false);
+  CHECK(rows.scales().to_floats() == std::vector{2.0F, 0x1p-28F, 0x1p-28F, 0x1p-28F});
+  CHECK(rows.to_floats()[31] == 0);
+  CHECK(rows.to_floats()[32] == kSmall);
+  CHECK(rows.to_floats()[40] == kSmall);
+
+  const Tensor columns = layer.casts.cast_weight(weight, /*transposed=*/true);
+  CHECK(columns.slice(0, 2).to_floats() == std::vector{448.0F, 0.0F, kSmall, kSmall});
+}
+
 TEST_CASE("current scaling ignores earlier steps") {
   OneLayer layer({});
   layer.cast(1000, Input);

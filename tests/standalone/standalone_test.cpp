@@ -54,6 +54,7 @@ TEST_CASE("quantize gives each scaling its own scales") {
   };
   CHECK(error_of_last_row(Scaling::PerTensor) == 1);
   CHECK(error_of_last_row(Scaling::Block) < 0.04);
+  CHECK(error_of_last_row(Scaling::MxBlock) < 0.04);
   CHECK(error_of_last_row(Scaling::Tile) < 0.04);
   CHECK_THROWS_WITH(quantize(lend(values, {130, 200}), DType::BF16), mentions("not bf16"));
 }
@@ -88,7 +89,7 @@ TEST_CASE("an FP8 matmul and its gradients are close to the exact ones") {
   Results ours;
   const LinearTensors operands{lend(x, {3, 3, kIn}), lend(w, {kOut, kIn}), lend(b, {kOut})};
   const Tensor y = lend(ours.y, {3, 3, kOut});
-  const Fp8Product product(operands, y, {.recipe = GENERATE(Recipe::Current, Recipe::Blockwise)});
+  const Fp8Product product(operands, y, {.recipe = GENERATE(Recipe::Current, Recipe::Blockwise, Recipe::Mxfp8)});
   x.assign(x.size(), 0);
   w.assign(w.size(), 0);
   product.backward(lend(dy, {3, 3, kOut}),

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/matmul/transpose.hpp"
 #include "kernels/cpu/simd.hpp"
+#include "kernels/scale_grid.hpp"
 
 #ifdef FP8TRAIN_CPU_AVX
 #include "kernels/cpu/matmul/pairs.hpp"
@@ -45,17 +46,17 @@ FP8TRAIN_INLINE void load_square(const Stored<D>* from, std::int64_t stride, std
   }
 }
 
+static_assert(kMxBlockSize % kDepthStep == 0);
+
 /// A square lies within one tile, and each of its rows within one block.
 template <Word W>
-FP8TRAIN_INLINE void scale_square(const Job& job, std::int64_t row, std::int64_t column, Square& square) {
-  const std::int64_t scales_per_row = ceil_div(job.operand.stride, kFp8BlockSize);
-  const bool per_row = job.operand.scaling == Scaling::Block;
-  const float* scales =
-      job.operand.scales + (per_row ? row : row / kFp8BlockSize) * scales_per_row + column / kFp8BlockSize;
-  const std::int64_t last = per_row ? job.rows.end - 1 - row : 0;
+FP8TRAIN_INLINE void scale_square(const Job& job, const ScaleGrid& grid, std::int64_t row, std::int64_t column,
+                                  Square& square) {
+  const float* scales = job.operand.scales + grid.index(row, column);
+  const std::int64_t last = job.operand.scaling == Scaling::Tile ? 0 : job.rows.end - 1 - row;
 #pragma GCC unroll 16
   for (std::int64_t i = 0; i < kLanes; ++i) {
-    const float scale = scales[std::min(i, last) * scales_per_row];
+    const float scale = scales[std::min(i, last) * grid.across()];
     if constexpr (W == Word::Single) square[i] *= scale;
 #ifdef FP8TRAIN_CPU_AVX
     if constexpr (W != Word::Single) square[i] = scale_pairs(square[i], scale);
@@ -99,8 +100,8 @@ void pack_squares(const Job job) {  // NOLINT(performance-unnecessary-value-para
   constexpr std::int64_t kColumns = square_columns(W);
   const auto* const data = static_cast<const Stored<D>*>(job.operand.data);
   const std::int64_t stride = job.operand.stride;
-  const bool scaled =
-      size_of(D) == 1 && (job.operand.scaling == Scaling::Block || job.operand.scaling == Scaling::Tile);
+  const bool scaled = size_of(D) == 1 && has_blocks(job.operand.scaling);
+  const ScaleGrid grid(job.operand.scaling, stride);
   Prefetcher ahead = job.ahead;
   ColumnCursor cursor;
   float* to_row = job.to.data;
@@ -121,7 +122,7 @@ void pack_squares(const Job job) {  // NOLINT(performance-unnecessary-value-para
 #pragma GCC unroll 16
         for (int i = 0; i < kLanes; ++i) square[i] = edge[i];
       }
-      if (scaled) scale_square<W>(job, row, column, square);
+      if (scaled) scale_square<W>(job, grid, row, column, square);
       if constexpr (Transpose) transpose(square);
       float* to = to_row + cursor.offset;
 #pragma GCC unroll 16

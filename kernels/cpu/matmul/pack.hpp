@@ -24,11 +24,10 @@ struct Range {
 struct Operand {
   const void* data;
   DType dtype;
-  std::int64_t stride;      ///< Elements between stored rows.
-  bool transposed = false;  ///< Stored as [depth, lines].
-  Scaling scaling =
-      Scaling::None;              ///< Only Block and Tile are applied. Ranges then begin on multiples of kDepthStep in
-  const float* scales = nullptr;  ///< depth, and of kLanes in lines.
+  std::int64_t stride;              ///< Elements between stored rows.
+  bool transposed = false;          ///< Stored as [depth, lines].
+  Scaling scaling = Scaling::None;  ///< Only blocks' are applied. Ranges then begin on multiples of kDepthStep in
+  const float* scales = nullptr;    ///< depth, and of kLanes in lines.
 
   /// The same storage, with lines and depth exchanged.
   Operand flipped() const { return {data, dtype, stride, !transposed, scaling, scales}; }

@@ -16,6 +16,8 @@
 #include "core/check.hpp"
 #include "kernels/cuda/held_launches.hpp"
 #include "kernels/cuda/matmul.hpp"
+
+#define FP8TRAIN_LT_WITH_MX_SCALES 120800
 #define FP8TRAIN_LT_WITH_BLOCK_SCALES 120900
 
 namespace fp8train::cuda {
@@ -157,8 +159,8 @@ class CublasLt::Impl {
     }
   }
 
-  bool has_block_scales() const {
-    return std::min<std::size_t>(CUBLAS_VERSION, api_.version()) >= FP8TRAIN_LT_WITH_BLOCK_SCALES;
+  bool is_at_least(std::int64_t version) const {
+    return std::min<std::int64_t>(CUBLAS_VERSION, static_cast<std::int64_t>(api_.version())) >= version;
   }
 
   bool multiply(const Context& context, const HeldMatmul& matmul) {
@@ -209,11 +211,14 @@ class CublasLt::Impl {
   void set_scales(const Descriptors& descriptors, const HeldMatmul& matmul) const {
     set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, matmul.b_scales);
     set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, matmul.a_scales);
-#if CUBLAS_VERSION >= FP8TRAIN_LT_WITH_BLOCK_SCALES
+#if CUBLAS_VERSION >= FP8TRAIN_LT_WITH_MX_SCALES
     if (matmul.key.a.scaling == Scaling::PerTensor) return;
-    const auto mode = [](const MatrixKey& matrix) -> std::int32_t {
-      return matrix.scaling == Scaling::Tile ? CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F
-                                             : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    const auto mode = []([[maybe_unused]] const MatrixKey& matrix) -> std::int32_t {
+#if CUBLAS_VERSION >= FP8TRAIN_LT_WITH_BLOCK_SCALES
+      if (matrix.scaling == Scaling::Tile) return CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+      if (matrix.scaling == Scaling::Block) return CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+#endif
+      return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
     };
     set(descriptors, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, mode(matmul.key.b));
     set(descriptors, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, mode(matmul.key.a));
@@ -294,10 +299,14 @@ CublasLt::CublasLt(int capability) : impl_(std::make_unique<Impl>(capability)) {
 
 CublasLt::~CublasLt() = default;
 
-bool CublasLt::has_block_scales() const { return impl_->has_block_scales(); }
+bool CublasLt::is_at_least(std::int64_t version) const { return impl_->is_at_least(version); }
 
 bool CublasLt::multiply(const Context& context, const LtMatmul& matmul) {
   return impl_->multiply(context, HeldMatmul(matmul));
+}
+
+std::int64_t first_version_with(Scaling scaling) {
+  return scaling == Scaling::MxBlock ? FP8TRAIN_LT_WITH_MX_SCALES : FP8TRAIN_LT_WITH_BLOCK_SCALES;
 }
 
 void* find_cublaslt_function(const char* name) {

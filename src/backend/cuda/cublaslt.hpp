@@ -10,6 +10,7 @@
 namespace fp8train::cuda {
 
 inline constexpr int kHopper = 90;
+inline constexpr int kBlackwell = 100;
 
 /// Its address and the length of its rows are multiples of kRowAlignment bytes.
 struct LtOperand {
@@ -17,11 +18,14 @@ struct LtOperand {
   bool transposed = false;  ///< Stored as [depth, length]. Never for FP8.
   Scaling scaling = Scaling::None;
   /// For FP8 only, and aligned. Block: [blocks along the depth, length]. Tile: [tiles along the length, those along
-  /// the depth rounded up to a multiple of kTileScaleMultiple].
+  /// the depth rounded up to a multiple of kTileScaleMultiple]. MxBlock: as swizzle_scales() writes them.
   Tensor scales;
 };
 
 inline constexpr std::int64_t kTileScaleMultiple = 4;
+
+/// The first cuBLASLt that takes these block or tile scales, as cublaslt_version() gives it.
+std::int64_t first_version_with(Scaling scaling);
 
 /// out[r, c] = Σₖ a[r, k] · b[c, k] + bias[c], over `rows`, `columns` and `depth` indices from the first of each.
 struct LtMatmul {
@@ -53,8 +57,8 @@ class CublasLt {
   explicit CublasLt(int capability);
   ~CublasLt();
 
-  /// Whether both the library that is loaded and the one that this was built with know block and tile scales.
-  bool has_block_scales() const;
+  /// Whether both the library that is loaded and the one that this was built with are of this version or later.
+  bool is_at_least(std::int64_t version) const;
 
   /// Queues the matmul, or returns false if cuBLASLt has no algorithm for it. If it refuses a launch, its next
   /// algorithm is tried. The algorithm depends on the matmul alone and not on earlier ones, so a run repeats exactly.

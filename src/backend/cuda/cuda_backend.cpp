@@ -51,9 +51,11 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   Fp8Support fp8_support() const override {
     if (!has_fp8_units(gpu_.capability)) return {.row_multiple = kFp8Multiple, .fuses_casts = true};
+    const Scaling blocks = scaling_on(gpu_.capability, Scaling::Block);
     return {.prefers_copies = true,
-            .row_multiple = kFp8Multiple,
-            .block_scales = gpu_.capability == kHopper,
+            .row_multiple = depth_multiple(blocks),
+            .block_scales = blocks != Scaling::None,
+            .mx_scales = scaling_on(gpu_.capability, Scaling::MxBlock) != Scaling::None,
             .fuses_casts = true};
   }
 

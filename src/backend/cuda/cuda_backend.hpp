@@ -49,9 +49,10 @@ int current_gpu_ordinal();
 std::int64_t cublaslt_version();
 
 /// The kinds of matmul for which cuBLASLt has kernels of their own, by their operands.
-enum class MatmulFamily : std::uint8_t { F32, F16, BF16, Fp8, BlockFp8 };
+enum class MatmulFamily : std::uint8_t { F32, F16, BF16, Fp8, BlockFp8, MxFp8 };
 
-inline constexpr std::array<std::string_view, 5> kMatmulFamilyNames{"fp32", "fp16", "bf16", "fp8", "blockwise fp8"};
+inline constexpr std::array<std::string_view, 6> kMatmulFamilyNames{"fp32", "fp16",          "bf16",
+                                                                    "fp8",  "blockwise fp8", "mxfp8"};
 
 class MatmulFamilies {
  public:

@@ -11,7 +11,7 @@
 namespace fp8train::cuda {
 namespace {
 
-/// Under block scales the result's rows must be a multiple of this.
+/// Under Hopper's block scales the result's rows must be a multiple of this.
 constexpr std::int64_t kBlockRowMultiple = 8;
 /// From here on, a second matmul for the last few indices is cheaper than slowing down or copying all the others.
 constexpr std::int64_t kLeastToSplit = 1024;
@@ -49,14 +49,23 @@ LtOperand plain_operand(const Context& context, const Tensor& matrix, bool trans
   return {.matrix = decoded, .transposed = transposed};
 }
 
-/// The scales of `matrix` as LtOperand has them for `scaling`, where tile scales may serve as block scales.
+/// The scales of `matrix` as LtOperand has them for `scaling`, whose blocks may be smaller than its own.
 Tensor arranged_scales(const Context& context, const Tensor& matrix, bool transposed, Scaling scaling,
                        std::int64_t padded_length) {
   const Tensor& scales = matrix.scales();
   if (scaling == Scaling::PerTensor) return is_aligned(scales) ? scales : scales.clone();
 
-  const std::int64_t across = columns_of(scales);
   const std::int64_t length = transposed ? columns_of(matrix) : rows_of(matrix);
+  if (scaling == Scaling::MxBlock) {
+    const std::int64_t depth = transposed ? rows_of(matrix) : columns_of(matrix);
+    const Shape tiles{ceil_div(length, kMxTileRows), ceil_div(depth, kMxTileBlocks * kMxBlockSize),
+                      kMxTileRows * kMxTileBlocks};
+    Tensor out = Tensor::empty(context.device, tiles, DType::U8);
+    swizzle_scales(context, matrix, transposed, out);
+    return out;
+  }
+
+  const std::int64_t across = columns_of(scales);
   const std::int64_t blocks = transposed ? rows_of(scales) : across;
   const std::int64_t length_step = transposed ? 1 : across;
   const std::int64_t depth_step = transposed ? across : 1;
@@ -151,6 +160,11 @@ MatmulFamily plain_family(DType dtype) {
   return dtype == DType::F16 ? MatmulFamily::F16 : MatmulFamily::BF16;
 }
 
+MatmulFamily fp8_family(Scaling scaling) {
+  if (scaling == Scaling::PerTensor) return MatmulFamily::Fp8;
+  return scaling == Scaling::MxBlock ? MatmulFamily::MxFp8 : MatmulFamily::BlockFp8;
+}
+
 op::Matmul slice_rows(op::Matmul op, std::int64_t begin, std::int64_t end) {
   op.a = op.a.detach().reshape({-1, columns_of(op.a)}).slice(begin, end);
   op.out = op.out.detach().reshape({-1, columns_of(op.out)}).slice(begin, end);
@@ -191,32 +205,38 @@ void MatmulDispatcher::run(const Context& context, const op::Matmul& op) {
     run_plain_or_decoded(context, part);
   };
   const std::int64_t whole = size.rows - size.rows % kBlockRowMultiple;
-  if (op.a.scaling() != Scaling::Block || whole == size.rows || whole < kLeastToSplit) return run_fp8(op);
+  const bool pads_rows = scaling_on(context.capability, op.a.scaling()) == Scaling::Block;
+  if (!pads_rows || whole == size.rows || whole < kLeastToSplit) return run_fp8(op);
   run_fp8(slice_rows(op, 0, whole));
   run_fp8(slice_rows(op, whole, size.rows));
 }
 
 bool MatmulDispatcher::takes_fp8_units(const Context& context, const op::Matmul& op) {
-  if (!is_fp8(op.a) || !has_fp8_units(context.capability)) return false;
+  const Scaling scaling = scaling_on(context.capability, op.a.scaling());
+  if (!is_fp8(op.a) || scaling == Scaling::None || slow_.contains(fp8_family(op.a.scaling()))) return false;
   if (op.a.dtype() == DType::E5M2 && op.b.dtype() == DType::E5M2) return false;
-  if (op.a.scaling() == Scaling::PerTensor) return !slow_.contains(MatmulFamily::Fp8);
-  if (context.capability != kHopper || slow_.contains(MatmulFamily::BlockFp8)) return false;
-  if (library(context).has_block_scales()) return true;
-  context.fallbacks->note(
-      "blockwise FP8 matmuls run in BF16, which is slower, because they need cuBLASLt 12.9 or later");
+  if (scaling == Scaling::PerTensor) return true;
+  const std::int64_t version = first_version_with(scaling);
+  if (library(context).is_at_least(version)) return true;
+  context.fallbacks->note(fmt::format(
+      "FP8 matmuls with block scales run in BF16, which is slower, because they need cuBLASLt {}.{} or later",
+      version / 10000, version / 100 % 100));
   return false;
 }
 
 bool MatmulDispatcher::try_fp8(const Context& context, const op::Matmul& op) {
   const MatmulSize size(op);
   const bool per_tensor = op.a.scaling() == Scaling::PerTensor;
+  const Scaling b_scaling = scaling_on(context.capability, op.b.scaling());
   // Only one of the two may have tile scales.
-  const Scaling a_scaling = op.b.scaling() == Scaling::Tile ? Scaling::Block : op.a.scaling();
-  LtMatmul matmul{.rows = per_tensor ? size.rows : round_up(size.rows, kBlockRowMultiple),
+  const Scaling a_scaling =
+      b_scaling == Scaling::Tile ? Scaling::Block : scaling_on(context.capability, op.a.scaling());
+  const bool pads_rows = !per_tensor && a_scaling != Scaling::MxBlock;
+  LtMatmul matmul{.rows = pads_rows ? round_up(size.rows, kBlockRowMultiple) : size.rows,
                   .columns = round_up(size.columns, kFp8Multiple),
-                  .depth = round_up(size.depth, kFp8Multiple)};
+                  .depth = round_up(size.depth, depth_multiple(a_scaling))};
   matmul.a = fp8_operand(context, op.a, op.a_transposed, a_scaling, matmul.rows, matmul.depth);
-  matmul.b = fp8_operand(context, op.b, op.b_transposed, op.b.scaling(), matmul.columns, matmul.depth);
+  matmul.b = fp8_operand(context, op.b, op.b_transposed, b_scaling, matmul.columns, matmul.depth);
   matmul.fast_accumulation = per_tensor && !op.is_gradient && op.out.dtype() != DType::F32;
 
   const bool direct = attach_result(context, op, matmul);

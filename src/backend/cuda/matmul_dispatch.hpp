@@ -14,6 +14,20 @@ inline constexpr std::int64_t kFp8Multiple = 16;
 
 inline bool has_fp8_units(int capability) { return capability >= 89; }
 
+/// The scaling in which a GPU's FP8 units take an operand's scales, or Scaling::None if they cannot. Blackwell's know
+/// no block but MXFP8's, and take a longer one's scale once for each 32 elements.
+inline Scaling scaling_on(int capability, Scaling stored) {
+  if (!has_fp8_units(capability)) return Scaling::None;
+  if (!has_blocks(stored)) return stored;
+  if (capability >= kBlackwell) return Scaling::MxBlock;
+  return capability == kHopper && stored != Scaling::MxBlock ? stored : Scaling::None;
+}
+
+/// What the depth is padded to for them.
+inline std::int64_t depth_multiple(Scaling scaling) {
+  return scaling == Scaling::MxBlock ? kMxBlockSize : kFp8Multiple;
+}
+
 /// Runs any matmul or convolution. An operand or a result is copied only if cuBLASLt cannot take it as it lies.
 class MatmulDispatcher {
  public:

@@ -25,6 +25,7 @@ struct Format {
 constexpr Format kFp8{"fp8", Bound::Fp8, DType::E4M3, DType::E5M2, DType::BF16, Scaling::PerTensor, Scaling::PerTensor};
 constexpr Format kBlockwise{"blockwise", Bound::Fp8,     DType::E4M3,  DType::E4M3,
                             DType::BF16, Scaling::Block, Scaling::Tile};
+constexpr Format kMxfp8{"mxfp8", Bound::Fp8, DType::E4M3, DType::E4M3, DType::BF16, Scaling::MxBlock, Scaling::MxBlock};
 constexpr Format kBf16{"bf16", Bound::Bf16, DType::BF16, DType::BF16, DType::BF16};
 constexpr Format kHead{"fixed-point bf16", Bound::Fp8,    DType::BF16,   DType::BF16,
                        DType::BF16,        Scaling::None, Scaling::None, true};
@@ -54,17 +55,18 @@ void measure_layer(const Harness& harness, const Format& format, Layer layer) {
   const Tensor y = result({tokens, out}, out == harness.sizes().vocabulary ? DType::F32 : format.activations);
   harness.measure(name("forward"), work, op::Matmul{.a = x, .b = w, .out = y, .fixed_point = format.fixed_point});
   if (tokens == 1) return;
+  const bool weight_copy = has_row_blocks(format.weight_scaling);
   harness.measure(name("dx"), work,
                   op::Matmul{.a = dy,
-                             .b = w,
-                             .b_transposed = true,
+                             .b = weight_copy ? harness.random({in, out}, format.values, format.weight_scaling) : w,
+                             .b_transposed = !weight_copy,
                              .out = result({tokens, in}, format.activations),
                              .is_gradient = true,
                              .fixed_point = format.fixed_point});
   // As in training, the weight's gradient reads transposed copies where the scales or the FP8 units ask for them.
   const Fp8Support support = backend_of(harness.device()).fp8_support();
   const Scaling scaling = format.activation_scaling;
-  const bool copies = scaling == Scaling::Block || (scaling == Scaling::PerTensor && support.prefers_copies);
+  const bool copies = has_row_blocks(scaling) || (scaling == Scaling::PerTensor && support.prefers_copies);
   const std::int64_t padded = round_up(tokens, support.row_multiple);
   harness.measure(name("dw"), work,
                   op::Matmul{.a = copies ? harness.random({out, padded}, format.gradients, scaling) : dy,
@@ -198,7 +200,10 @@ void measure_arithmetic(const Harness& harness) {
   for (const std::int64_t tokens : Shape{sizes.tokens, 4 * sizes.tokens, 100, 16}) {
     measure_layer(harness, kFp8, {tokens, width, 4 * width});
   }
-  if (backend_of(harness.device()).fp8_support().block_scales) measure_layer(harness, kBlockwise, widening);
+  for (const Format& format : {kBlockwise, kMxfp8}) {
+    if (backend_of(harness.device()).fp8_support().takes(format.activation_scaling))
+      measure_layer(harness, format, widening);
+  }
   for (const Format& format : {kBf16, kFp32}) measure_layer(harness, format, widening);
   for (const std::int64_t tokens : Shape{sizes.length, 1})
     measure_layer(harness, kBf16, {tokens, width, sizes.vocabulary});

@@ -185,9 +185,10 @@ void add_convert_cases(Table& table) {
     }
     for (const Sample& sample : samples(to)) table.add("convert", convert, Storage(DType::F32), to, sample);
     table.add("convert", convert, Storage(DType::F32), to, Sample{{3, 150}, kHuge});
+    table.add("convert", convert, Storage(DType::E4M3, Scaling::MxBlock), to, Sample{{3, 150}, kWide});
     table.add("convert", convert, Storage(DType::E4M3, Scaling::Tile), to, Sample{{130, 150}});
   }
-  for (const Scaling scaling : {Scaling::Block, Scaling::Tile}) {
+  for (const Scaling scaling : {Scaling::Block, Scaling::Tile, Scaling::MxBlock}) {
     table.add("convert", convert, Storage(DType::E4M3, scaling), DType::F32, large_sample());
   }
 }
@@ -211,7 +212,8 @@ void add_quantize_swiglu_cases(Table& table, const Direction& direction) {
   const auto add = [&](DType from, Storage to, const Cast& cast, const Sample& sample) {
     table.add("quantize_swiglu", quantize_swiglu, direction, from, to, cast, sample);
   };
-  for (const Storage to : {Storage(DType::E5M2, Scaling::PerTensor), Storage(DType::E4M3, Scaling::Block)}) {
+  for (const Storage to : {Storage(DType::E5M2, Scaling::PerTensor), Storage(DType::E4M3, Scaling::Block),
+                           Storage(DType::E4M3, Scaling::MxBlock)}) {
     for (const DType from : kPlainDTypes) add(from, to, kBoth, {{4, 256}});
     for (const Shape& shape : {Shape{0, 128}, Shape{3, 0}, Shape{10, 17}}) add(DType::BF16, to, kBoth, {shape});
     add(DType::BF16, to, kPadded, {{130, 128}, kWide});
@@ -235,7 +237,7 @@ void add_quantize_norm_cases(Table& table, Storage to) {
 }  // namespace
 
 void add_cast_cases(Table& table) {
-  for (const Scaling scaling : {Scaling::PerTensor, Scaling::Block})
+  for (const Scaling scaling : {Scaling::PerTensor, Scaling::Block, Scaling::MxBlock})
     add_quantize_norm_cases(table, {DType::E4M3, scaling});
   add_convert_cases(table);
   add_quantize_swiglu_cases(table, {.name = "forward", .backward = false});
@@ -253,6 +255,8 @@ void add_cast_cases(Table& table) {
       add_quantize_cases(table, from, {to, Scaling::PerTensor});
       add_quantize_cases(table, from, {to, Scaling::Block});
     }
+    add_quantize_cases(table, from, {DType::E4M3, Scaling::MxBlock});
+    table.add("quantize", quantize, from, Storage(DType::E5M2, Scaling::MxBlock), kBoth, Sample{{144, 136}, kWide});
   }
   for (const Fill& fill : kNonFiniteFills) table.add("amax", amax, DType::F32, Sample{large_sample().shape, fill});
 }

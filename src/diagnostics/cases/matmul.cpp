@@ -24,6 +24,7 @@ constexpr Layout kWeightGradient{
     .name = "weight-gradient", .a_transposed = true, .b_transposed = true, .accumulate = true, .is_gradient = true};
 /// Block scales run along the sum, so these operands are copies that were transposed before the cast.
 constexpr Layout kBlockWeightGradient{.name = "weight-gradient", .accumulate = true, .is_gradient = true};
+constexpr Layout kBlockInputGradient{.name = "input-gradient", .is_gradient = true};
 constexpr Layout kWithoutBias{.name = "without-bias"};
 constexpr Layout kTheRest{
     .name = "a-transposed-bias-accumulate", .a_transposed = true, .bias = true, .accumulate = true};
@@ -171,12 +172,18 @@ void add_matmul_cases(Table& table) {
   const Storage e5m2(DType::E5M2, Scaling::PerTensor);
   const Storage blocks(DType::E4M3, Scaling::Block);
   const Storage tiles(DType::E4M3, Scaling::Tile);
+  const Storage mx(DType::E4M3, Scaling::MxBlock);
   const Shape crosses_cache_blocks{37, 100, 3100};
 
-  const std::vector<Variant> fp8_layers{
-      {kForward, e4m3, e4m3, DType::BF16},          {kInputGradient, e5m2, e4m3, DType::F32},
-      {kWeightGradient, e5m2, e4m3, DType::F32},    {kForward, blocks, tiles, DType::F32},
-      {kInputGradient, blocks, tiles, DType::BF16}, {kBlockWeightGradient, blocks, blocks, DType::F32}};
+  const std::vector<Variant> fp8_layers{{kForward, e4m3, e4m3, DType::BF16},
+                                        {kInputGradient, e5m2, e4m3, DType::F32},
+                                        {kWeightGradient, e5m2, e4m3, DType::F32},
+                                        {kForward, blocks, tiles, DType::F32},
+                                        {kInputGradient, blocks, tiles, DType::BF16},
+                                        {kBlockWeightGradient, blocks, blocks, DType::F32},
+                                        {kForward, mx, mx, DType::BF16},
+                                        {kBlockInputGradient, mx, mx, DType::F16},
+                                        {kBlockWeightGradient, mx, mx, DType::F32}};
   for (const Variant& variant : fp8_layers) {
     add_small_cases(table, variant);
     add_rotations(table, variant, {1, 3, 50257});
@@ -215,11 +222,13 @@ void add_matmul_cases(Table& table) {
   add_case(table, {kForward, e4m3, e4m3, DType::F16}, aligned);
   add_case(table, {kWeightGradient, e4m3, e4m3, DType::F32}, aligned);
   add_case(table, {kForward, blocks, tiles, DType::BF16}, {1032, 16, 144});
+  add_case(table, {kWithoutBias, mx, mx, DType::BF16}, {160, 272, 288}, kWide);
 
   const std::vector<Variant> others{{kWithoutBias, DType::F32, DType::F32, DType::BF16},
                                     {kWithoutBias, DType::BF16, DType::BF16, DType::F32},
                                     {kWithoutBias, e4m3, e5m2, DType::F16},
                                     {kWithoutBias, tiles, {DType::E5M2, Scaling::Block}, DType::F16},
+                                    {kWithoutBias, {DType::E5M2, Scaling::MxBlock}, mx, DType::F32},
                                     {kTheRest, DType::F16, DType::F16, DType::F32},
                                     {kTheRest, e5m2, e5m2, DType::F32},
                                     {kTheRest, tiles, tiles, DType::F32}};

@@ -102,7 +102,8 @@ std::int64_t scale_index(Scaling scaling, std::int64_t columns, std::int64_t ele
   if (scaling == Scaling::None || scaling == Scaling::PerTensor) return 0;
   const std::int64_t row = element / columns;
   const std::int64_t band = scaling == Scaling::Tile ? row / kFp8BlockSize : row;
-  return band * ceil_div(columns, kFp8BlockSize) + element % columns / kFp8BlockSize;
+  const std::int64_t block = scaling == Scaling::MxBlock ? kMxBlockSize : kFp8BlockSize;
+  return band * ceil_div(columns, block) + element % columns / block;
 }
 
 }  // namespace fp8train::check

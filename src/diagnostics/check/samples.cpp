@@ -49,7 +49,7 @@ Values values_of(const Estimates& estimates) {
 double amax_of(const Values& values) { return std::accumulate(values.begin(), values.end(), 0.0, raise_amax); }
 
 std::string label(const Storage& storage) {
-  constexpr std::array kSuffixes{"", "/tensor", "/block", "/tile"};
+  constexpr std::array kSuffixes{"", "/tensor", "/block", "/tile", "/mx"};
   return label(storage.dtype) + kSuffixes.at(static_cast<std::size_t>(storage.scaling));
 }
 

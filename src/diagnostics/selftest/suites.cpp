@@ -136,6 +136,7 @@ Subject subject_of(const check::Case& test_case) {
 /// A name gives the operands' storage before the result's dtype.
 MatmulFamily family_of(std::string_view name) {
   if (contains_any(name, std::array{"e4m3", "e5m2"})) {
+    if (contains_any(name, std::array{"/mx"})) return MatmulFamily::MxFp8;
     return contains_any(name, std::array{"block", "tile"}) ? MatmulFamily::BlockFp8 : MatmulFamily::Fp8;
   }
   return std::ranges::min({MatmulFamily::F32, MatmulFamily::F16, MatmulFamily::BF16}, {}, [&](MatmulFamily family) {
@@ -192,7 +193,7 @@ std::span<const Suite> cpu_suites() {
 std::span<const Suite> gpu_suites() {
   static constexpr std::array kSuites{kStreaming,      kPlainAttention, kPlainMatmuls,   kInstructions,
                                       kFastAttention,  kFastMatmuls[0], kFastMatmuls[1], kFastMatmuls[2],
-                                      kFastMatmuls[3], kFastMatmuls[4], kGraphs};
+                                      kFastMatmuls[3], kFastMatmuls[4], kFastMatmuls[5], kGraphs};
   return kSuites;
 }
 

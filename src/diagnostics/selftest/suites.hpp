@@ -33,7 +33,8 @@ inline constexpr std::array kFastMatmuls{
     Suite{"fp16 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::F16},
     Suite{"bf16 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::BF16},
     Suite{"fp8 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::Fp8},
-    Suite{"blockwise fast products", Suite::Subject::Matmuls, {}, MatmulFamily::BlockFp8}};
+    Suite{"blockwise fast products", Suite::Subject::Matmuls, {}, MatmulFamily::BlockFp8},
+    Suite{"mxfp8 fast products", Suite::Subject::Matmuls, {}, MatmulFamily::MxFp8}};
 inline constexpr Suite kPlainMatmuls{
     "plain products", Suite::Subject::Matmuls, {.slow_matmuls = MatmulFamilies::all()}};
 /// Work in graph capture regions, against the same work launched piece by piece.

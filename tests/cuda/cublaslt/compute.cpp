@@ -1,4 +1,7 @@
+#include <cmath>
+#include <limits>
 #include <numeric>
+#include <stdexcept>
 
 #include "cublaslt/mock.hpp"
 #include "kernels/common/formats.hpp"
@@ -35,20 +38,41 @@ void write(const LtMatrix& matrix, std::int64_t row, std::int64_t column, float 
   encode<format::F32>(matrix, index, value);
 }
 
-double scale_at(const LtFactor& factor, std::int64_t length, std::int64_t k, std::int64_t i, std::int64_t block) {
-  if (factor.scale_mode == LtScaleMode::Vector128) return factor.scales[block * length + i];
-  if (factor.scale_mode == LtScaleMode::Block128x128)
-    return factor.scales[i / kScaleBlock * tile_scale_stride(k) + block];
-  return factor.scales == nullptr ? 1 : *factor.scales;
+/// The manual's "1D Block Scaling Factors Layout": tiles of 128 outer by 4 inner indices, in row-major order.
+std::uint8_t tiled_code(const LtFactor& factor, std::int64_t k, std::int64_t outer, std::int64_t inner) {
+  const std::int64_t tile = outer / 128 * ceil_div(k, 128) + inner / 4;
+  return static_cast<const std::uint8_t*>(
+      factor.scales)[tile * 512 + outer % 32 * 16 + outer % 128 / 32 * 4 + inner % 4];
+}
+
+void require_zero_padding(const LtFactor& factor, std::int64_t length, std::int64_t k) {
+  for (std::int64_t outer = 0; outer < round_up(length, 128); ++outer) {
+    for (std::int64_t inner = outer < length ? k / 32 : 0; inner < round_up(k / 32, 4); ++inner) {
+      if (tiled_code(factor, k, outer, inner) != 0) throw std::logic_error("scales beyond the matrix must be zero");
+    }
+  }
+}
+
+double scale_at(const LtFactor& factor, std::int64_t length, std::int64_t k, std::int64_t i, std::int64_t j) {
+  if (factor.scale_mode == LtScaleMode::Vector32) {
+    const int code = tiled_code(factor, k, i, j / 32);
+    return code == 0xff ? std::numeric_limits<double>::quiet_NaN() : std::ldexp(1.0, code - 127);
+  }
+  const auto* scales = static_cast<const float*>(factor.scales);
+  const std::int64_t block = j / kScaleBlock;
+  if (factor.scale_mode == LtScaleMode::Vector128) return scales[block * length + i];
+  if (factor.scale_mode == LtScaleMode::Block128x128) return scales[i / kScaleBlock * tile_scale_stride(k) + block];
+  return scales == nullptr ? 1 : *scales;
 }
 
 /// `length` runs of k scaled values.
 std::vector<double> values_of(const LtFactor& factor, bool sums_down_columns, std::int64_t length, std::int64_t k) {
+  if (factor.scale_mode == LtScaleMode::Vector32) require_zero_padding(factor, length, k);
   std::vector<double> values(length * k);
   for (std::int64_t i = 0; i < length; ++i) {
     for (std::int64_t j = 0; j < k; ++j) {
       const float stored = sums_down_columns ? read(factor, j, i) : read(factor, i, j);
-      values[i * k + j] = stored * scale_at(factor, length, k, i, j / kScaleBlock);
+      values[i * k + j] = stored * scale_at(factor, length, k, i, j);
     }
   }
   return values;
@@ -56,9 +80,12 @@ std::vector<double> values_of(const LtFactor& factor, bool sums_down_columns, st
 
 }  // namespace
 
-std::int64_t scale_count(const LtFactor& factor, std::int64_t length, std::int64_t k) {
-  if (factor.scale_mode == LtScaleMode::Vector128) return ceil_div(k, kScaleBlock) * length;
-  return factor.scale_mode == LtScaleMode::Block128x128 ? ceil_div(length, kScaleBlock) * tile_scale_stride(k) : 1;
+std::int64_t scale_bytes(const LtFactor& factor, std::int64_t length, std::int64_t k) {
+  constexpr std::int64_t kFloat = sizeof(float);
+  if (factor.scale_mode == LtScaleMode::Vector32) return ceil_div(length, 128) * ceil_div(k, 128) * 512;
+  if (factor.scale_mode == LtScaleMode::Vector128) return kFloat * ceil_div(k, kScaleBlock) * length;
+  if (factor.scale_mode == LtScaleMode::Scalar) return kFloat;
+  return kFloat * ceil_div(length, kScaleBlock) * tile_scale_stride(k);
 }
 
 void compute(const LtCall& call, float alpha, float beta) {

@@ -77,7 +77,7 @@ LtCall read_call(cublasLtMatmulDesc_t operation, const std::array<cublasLtMatrix
   call.b.transposed = transposed(CUBLASLT_MATMUL_DESC_TRANSB);
   call.a.scales = pointer(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER);
   call.b.scales = pointer(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER);
-#if CUBLAS_VERSION >= 120900
+#if CUBLAS_VERSION >= 120800
   call.a.scale_mode = get<LtScaleMode>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE);
   call.b.scale_mode = get<LtScaleMode>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE);
 #endif
@@ -118,7 +118,7 @@ bool on_device(const LtMatrix& matrix) {
 }
 
 bool scales_on_device(const LtFactor& factor, std::int64_t length, std::int64_t k) {
-  return factor.scales == nullptr || is_device_memory(factor.scales, scale_count(factor, length, k) * sizeof(float));
+  return factor.scales == nullptr || is_device_memory(factor.scales, scale_bytes(factor, length, k));
 }
 
 bool is_multiple(const void* address, std::uintptr_t bytes) {
@@ -193,7 +193,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   if (wanted <= 0) return refuse("no algorithm was asked for");
   const LtCall call = read_call(operation, {a, b, c, d});
   if (const std::string rule = broken_rule(call, current_gpu().capability); !rule.empty()) return refuse(rule);
-  if (call.a.scale_mode != LtScaleMode::Scalar && cublasLtGetVersion() < 120900) return refuse("no block scales yet");
+  const std::size_t first_version = call.a.scale_mode == LtScaleMode::Vector32 ? 120800 : 120900;
+  if (call.a.scale_mode != LtScaleMode::Scalar && cublasLtGetVersion() < first_version)
+    return refuse("no block scales yet");
   *found = 0;
   if (watch != nullptr) {
     ++watch->heuristics;
@@ -242,6 +244,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
   if (watch != nullptr) watch->matmuls.push_back(call);
   const auto work = [=, alpha = factor_at(alpha, call.pointer_mode), beta = factor_at(beta, call.pointer_mode)] {
     if (workspace_bytes > 0) std::memset(workspace, 0xff, workspace_bytes);
+    if (watch != nullptr && watch->on_run) watch->on_run(call);
     const bool is_wrong = watch != nullptr && watch->miscomputes && watch->miscomputes(call);
     compute(call, is_wrong ? -alpha() : alpha(), beta());
     if (watch != nullptr && call.a.is_fp8()) ++watch->fp8_matmuls_run;

@@ -23,12 +23,12 @@ struct LtMatrix {
   std::int64_t element_bytes() const { return is_fp8() ? 1 : (type == CUDA_R_32F ? 4 : 2); }
 };
 
-enum class LtScaleMode : std::int32_t { Scalar = 0, Vector128 = 4, Block128x128 = 5 };
+enum class LtScaleMode : std::int32_t { Scalar = 0, Vector32 = 2, Vector128 = 4, Block128x128 = 5 };
 
 struct LtFactor : LtMatrix {
   bool transposed = false;
   LtScaleMode scale_mode = LtScaleMode::Scalar;
-  const float* scales = nullptr;
+  const void* scales = nullptr;  ///< E8M0 for Vector32, and otherwise FP32.
 };
 
 /// D = alpha × op(A) · op(B) + beta × C + bias, as the descriptors have it.
@@ -53,10 +53,10 @@ struct LtCall {
 /// The first documented rule that a call breaks on this GPU, or nothing. Null matrices pass, as for the heuristic.
 std::string broken_rule(const LtCall& call, int capability);
 
-/// The floats at a factor's scale pointer, for op(A) of `length` rows or op(B) of `length` columns.
-std::int64_t scale_count(const LtFactor& factor, std::int64_t length, std::int64_t k);
+/// The bytes at a factor's scale pointer, for op(A) of `length` rows or op(B) of `length` columns.
+std::int64_t scale_bytes(const LtFactor& factor, std::int64_t length, std::int64_t k);
 
-/// Sums in FP64, and rounds once.
+/// Sums in FP64, and rounds once. Throws if the padding of tiled scales is not zero.
 void compute(const LtCall& call, float alpha, float beta);
 
 /// What the mock is asked while this object lives. There is one at a time.
@@ -73,6 +73,7 @@ struct LtWatch {
   /// Where this is false the heuristic succeeds with no result, as the real one may.
   std::function<bool(const LtCall&)> has_algorithm;
   std::function<bool(const LtCall&)> miscomputes;
+  std::function<void(const LtCall&)> on_run;  ///< May read the device memory of a matmul that is about to run.
   int refused_algorithms = 0;  ///< A launch with one of the heuristic's first so many is refused. It offers two.
   std::size_t version = CUBLAS_VERSION;
 };

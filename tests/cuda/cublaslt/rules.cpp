@@ -62,10 +62,13 @@ std::string broken_plain_rule(const LtCall& call) {
 }
 
 std::string broken_fp8_rule(const LtCall& call, int capability) {
-  const bool blocks = call.a.scale_mode != LtScaleMode::Scalar;
-  const auto known = [](LtScaleMode mode) {
-    return mode == LtScaleMode::Scalar || mode == LtScaleMode::Vector128 || mode == LtScaleMode::Block128x128;
+  const auto is_of_128 = [](LtScaleMode mode) {
+    return mode == LtScaleMode::Vector128 || mode == LtScaleMode::Block128x128;
   };
+  const auto both = [&](LtScaleMode mode) { return call.a.scale_mode == mode && call.b.scale_mode == mode; };
+  const bool of_128 = is_of_128(call.a.scale_mode) && is_of_128(call.b.scale_mode);
+  const bool of_32 = both(LtScaleMode::Vector32);
+  const bool blocks = of_128 || of_32;
   return first_broken({
       {capability >= 89, "there is no FP8 matmul below sm_89"},
       {call.a.is_fp8() && call.b.is_fp8(), "both A and B must be FP8"},
@@ -80,13 +83,13 @@ std::string broken_fp8_rule(const LtCall& call, int capability) {
       {call.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
            call.bias.type == (call.d.type == CUDA_R_16F ? CUDA_R_16F : CUDA_R_16BF),
        "the bias must be FP16 for an FP16 D, and otherwise BF16"},
-      {known(call.a.scale_mode) && known(call.b.scale_mode) && blocks == (call.b.scale_mode != LtScaleMode::Scalar),
-       "A and B need both scalar or both block scales"},
-      {!blocks || capability == 90, "block scales exist on sm_90 only"},
+      {blocks || both(LtScaleMode::Scalar), "A and B need both scalar scales, or both blocks of one length"},
+      {!of_128 || capability == 90, "blocks of 128 exist on sm_90 only"},
+      {!of_32 || capability >= 100, "blocks of 32 exist from sm_100 on"},
+      {!of_32 || call.k() % 32 == 0, "the manual defines sums over whole blocks of 32 only"},
       {!blocks || (call.a.scales != nullptr && call.b.scales != nullptr), "block scales need pointers"},
-      {call.a.scale_mode != LtScaleMode::Block128x128 || call.b.scale_mode != LtScaleMode::Block128x128,
-       "A and B cannot both have 128x128 scales"},
-      {!blocks || (call.m() % 8 == 0 && call.n() % 8 == 0), "block scales need m and n to be multiples of 8"},
+      {!both(LtScaleMode::Block128x128), "A and B cannot both have 128x128 scales"},
+      {!of_128 || (call.m() % 8 == 0 && call.n() % 8 == 0), "blocks of 128 need m and n to be multiples of 8"},
       {!blocks || !call.fast_accumulation, "block scales allow no fast accumulation"},
   });
 }
