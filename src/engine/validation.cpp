@@ -36,9 +36,14 @@ void validate(const Fp8Options& fp8) {
 }
 
 void require_recipe(const RecipeSpec& recipe, const Backend& backend) {
-  if (recipe.input.block == kEntireTensor || backend.fp8_support().block_scales) return;
-  fail<InputError>("fp8.recipe: {} has no FP8 matmuls with the scales of '{}'; use 'current' or 'delayed'",
-                   backend.description(), recipe.name);
+  const auto runs = [&](const RecipeSpec& row) { return backend.fp8_support().takes(row.input.scaling()); };
+  if (runs(recipe)) return;
+  std::string others;
+  for (const RecipeSpec& row : kRecipes) {
+    if (runs(row)) others += fmt::format("{}'{}'", others.empty() ? "" : " or ", row.name);
+  }
+  fail<InputError>("fp8.recipe: {} has no FP8 matmuls with the scales of '{}'; use {}", backend.description(),
+                   recipe.name, others);
 }
 
 template <class... Values>

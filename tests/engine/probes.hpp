@@ -59,6 +59,6 @@ inline std::vector<float> applied_gradient(Engine& engine, const ModuleBase& mod
 }
 
 inline const std::vector<OptLevel> kAllLevels = {OptLevel::O0, OptLevel::O1, OptLevel::O2, OptLevel::O3, OptLevel::O4};
-inline const std::vector<Recipe> kAllRecipes = {Recipe::Current, Recipe::Delayed, Recipe::Blockwise};
+inline const std::vector<Recipe> kAllRecipes = {Recipe::Current, Recipe::Delayed, Recipe::Blockwise, Recipe::Mxfp8};
 
 }  // namespace fp8train::test

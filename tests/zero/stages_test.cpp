@@ -93,7 +93,8 @@ TEST_CASE("all stages are bitwise identical at every level and recipe with clipp
   const auto [level, recipe] =
       GENERATE(std::pair(OptLevel::O0, Recipe::Current), std::pair(OptLevel::O1, Recipe::Current),
                std::pair(OptLevel::O2, Recipe::Current), std::pair(OptLevel::O3, Recipe::Current),
-               std::pair(OptLevel::O4, Recipe::Delayed), std::pair(OptLevel::O3, Recipe::Blockwise));
+               std::pair(OptLevel::O4, Recipe::Delayed), std::pair(OptLevel::O3, Recipe::Blockwise),
+               std::pair(OptLevel::O2, Recipe::Mxfp8));
   EngineOptions options{.opt_level = level, .learning_rate = 1e-2, .adam_epsilon = 1e-4, .fp8 = {.recipe = recipe}};
   const Trained replicated = train(ranks(), options);
   REQUIRE(replicated.norms.front() > options.max_grad_norm);

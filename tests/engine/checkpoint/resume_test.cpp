@@ -88,7 +88,7 @@ TEST_CASE("a checkpoint loads under other options that keep the state's formats"
 
   EngineOptions options = stateful_options(OptLevel::O3);
   double scale = 0x1p21;
-  SECTION("another recipe") { options.fp8.recipe = Recipe::Blockwise; }
+  SECTION("another recipe") { options.fp8.recipe = GENERATE(Recipe::Blockwise, Recipe::Mxfp8); }
   SECTION("more layers in FP8, and a shorter history") {
     options.fp8.exclude.clear();
     options.fp8.amax_history_len = 1;
