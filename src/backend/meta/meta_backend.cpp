@@ -37,7 +37,12 @@ std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) 
     const auto turned = [](const Tensor& operand, bool transposed) {
       return transposed && size_of(operand.dtype()) == 1 ? operand.nbytes() : 0;
     };
-    return kOfCublasLt + turned(matmul.a, matmul.a_transposed) + turned(matmul.b, matmul.b_transposed);
+    // Block scales are rearranged for the FP8 units, into at most a byte for each 32 elements.
+    const auto scales = [](const Tensor& operand) {
+      return has_blocks(operand.scaling()) ? operand.numel() / kMxBlockSize : 0;
+    };
+    return kOfCublasLt + turned(matmul.a, matmul.a_transposed) + turned(matmul.b, matmul.b_transposed) +
+           scales(matmul.a) + scales(matmul.b);
   }
   static const cpu::Kernels kernels = cpu::kernels_for(supported_isas().back());
   return kernels.scratch_bytes(matmul, options.threads, kernels.integers);
