@@ -61,3 +61,4 @@ row 'O2 and O3' --fp8.opt_level O3 # They are bitwise identical.
 row O4 --fp8.opt_level O4
 row 'O3, delayed' --fp8.recipe delayed
 row 'O3, blockwise' --fp8.recipe blockwise
+row 'O3, mxfp8' --fp8.recipe mxfp8
