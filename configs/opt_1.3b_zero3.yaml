@@ -9,7 +9,6 @@ precision: fp8
 fp8:
   opt_level: O3
 zero_stage: 3
-gradient_checkpointing: true
 
 per_device_train_batch_size: 8
 num_train_epochs: 1

@@ -12,7 +12,6 @@ precision: fp8
 fp8:
   opt_level: O3
 zero_stage: 2
-gradient_checkpointing: true
 
 packing: true
 max_length: 1024

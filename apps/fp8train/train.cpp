@@ -3,9 +3,9 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <nlohmann/json.hpp>
 
 #include "apps/fp8train/commands.hpp"
+#include "apps/fp8train/plan_output.hpp"
 #include "apps/fp8train/signals.hpp"
 #include "comm/job.hpp"
 #include "data/arrow_records.hpp"
@@ -23,71 +23,6 @@ namespace {
 
 using trainer::byte_size;
 using trainer::counted;
-
-std::string verdict(const trainer::DryRun& plan) {
-  if (!plan.available_bytes) return "There is no GPU here to compare with; give its memory, as in --memory-gb 80.\n";
-  const std::string room = fmt::format("the {} that tensors may take on a rank", byte_size(*plan.available_bytes));
-  if (plan.fits(plan.memory.peak_memory_bytes)) return fmt::format("It fits in {}.\n", room);
-
-  std::string text = fmt::format("It does not fit in {}.\n", room);
-  if (!plan.savings.empty()) text += "The peak with each of these, on top of those before it:\n";
-  for (const trainer::MemorySaving& saving : plan.savings) {
-    text += fmt::format("  {:>10}  {}\n", byte_size(saving.peak_memory_bytes), saving.change);
-  }
-  const bool then_fits = !plan.savings.empty() && plan.fits(plan.savings.back().peak_memory_bytes);
-  return text + (then_fits ? "Then it fits.\n" : "It needs more ranks, a lower max_length or a smaller model.\n");
-}
-
-/// `unit` is what a token is, in the plural.
-std::string describe(const trainer::DryRun& plan, std::string_view unit) {
-  constexpr double kMillion = 1e6;
-  constexpr double kPercent = 100;
-  const trainer::MemoryPlan& memory = plan.memory;
-  std::string text = fmt::format("{:.2f}M parameters on {} ({})\n{}", static_cast<double>(memory.parameters) / kMillion,
-                                 counted(plan.world_size, "rank"), plan.device, plan.data);
-  if (plan.packing_efficiency)
-    text += fmt::format("; packed rows are {:.1f}% full", kPercent * *plan.packing_efficiency);
-  text += fmt::format(
-      "\n{}, {} per epoch; at most {} in a micro-batch\n\nPeak on the rank with the most memory in use:\n",
-      counted(plan.steps, "step"), plan.steps_per_epoch, counted(plan.most_tokens, unit.substr(0, unit.size() - 1)));
-  for (const auto& [bytes, kind] : {std::pair(memory.kept_bytes, "state that is kept between steps"),
-                                    {memory.transient_bytes, "weights and gradients in use"},
-                                    {memory.activation_bytes, "activations"},
-                                    {memory.workspace_bytes, "workspace"},
-                                    {memory.peak_memory_bytes, "in all"}}) {
-    text += fmt::format("  {:>10}  {}\n", byte_size(bytes), kind);
-  }
-  if (memory.state_bytes > memory.kept_bytes) {
-    text += fmt::format("It keeps another {} in host memory.\n", byte_size(memory.state_bytes - memory.kept_bytes));
-  }
-  if (plan.world_size > 1) text += fmt::format("It sends {} a step.\n", byte_size(memory.sent_bytes_per_step));
-  return text + "\n" + verdict(plan);
-}
-
-std::string to_json(const trainer::DryRun& plan) {
-  using Object = nlohmann::ordered_json;
-  const trainer::MemoryPlan& memory = plan.memory;
-  Object savings = Object::array();
-  for (const auto& [change, peak] : plan.savings) savings.push_back({{"change", change}, {"peak_memory_bytes", peak}});
-  const Object object = {{"device", plan.device},
-                         {"world_size", plan.world_size},
-                         {"parameters", memory.parameters},
-                         {"steps", plan.steps},
-                         {"steps_per_epoch", plan.steps_per_epoch},
-                         {"packing_efficiency", plan.packing_efficiency ? Object(*plan.packing_efficiency) : Object()},
-                         {"state_bytes", memory.state_bytes},
-                         {"sent_bytes_per_step", memory.sent_bytes_per_step},
-                         {"peak_memory_bytes", memory.peak_memory_bytes},
-                         {"peak_by_kind",
-                          {{"kept_state", memory.kept_bytes},
-                           {"state_in_use", memory.transient_bytes},
-                           {"activations", memory.activation_bytes},
-                           {"workspace", memory.workspace_bytes}}},
-                         {"available_bytes", plan.available_bytes ? Object(*plan.available_bytes) : Object()},
-                         {"fits", plan.available_bytes ? Object(plan.fits(memory.peak_memory_bytes)) : Object()},
-                         {"remedies", savings}};
-  return object.dump() + '\n';
-}
 
 struct DryRunFlags {
   bool json = false;
@@ -148,10 +83,10 @@ int train_command(const Words& words, Console& console) {
   bool is_dry_run = false;
   DryRunFlags flags;
   CLI::Option* dry_run =
-      app.add_flag("--dry-run", is_dry_run, "Print what the job needs, without weights, a GPU or training");
+      app.add_flag("--dry-run", is_dry_run, "Print what the job needs, without weights, data or a GPU");
   add_field(app, "--world-size", field::integer(flags.world_size, 1, kMaxRanks), "The ranks to plan for")
       ->needs(dry_run);
-  add_field(app, "--memory-gb", field::integer(flags.memory_gb, 0), "Of one rank's device; 0 takes this machine's")
+  add_field(app, "--memory-gb", field::integer(flags.memory_gb, 0), "Of one rank's device; 0 takes what is free here")
       ->needs(dry_run);
   app.add_flag("--json", flags.json, "Print the plan as JSON")->needs(dry_run);
 

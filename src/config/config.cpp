@@ -241,6 +241,11 @@ class ConfigBuilder {
                                                c.train_file_weights.size(), c.train_file.size()));
     if (c.loss_type && (c.loss_type != LossType::Nll) != c.task.reads_pairs)
       refuse("loss_type", fmt::format("cannot be {} when task is {}", value_of(c, "loss_type"), c.task.name));
+    if (c.memory.activation_offloading == true && c.memory.gradient_checkpointing == false)
+      refuse("activation_offloading",
+             fmt::format("moves the inputs of recomputed blocks to the host, but gradient_checkpointing ({}) is false, "
+                         "so none is recomputed; remove one of the two",
+                         c.origins.at("gradient_checkpointing")));
     constexpr std::string_view kNeedsEvaluation =
         "needs data to evaluate on; set validation_file, dataset_test_split or validation_split";
     if (c.load_best_model_at_end && !c.evaluates()) refuse("load_best_model_at_end", kNeedsEvaluation);

@@ -35,7 +35,14 @@ enum class LossType : std::uint8_t { Nll, Sigmoid, Ipo };
 /// What a DeepSpeed file says beyond the values of keys.
 struct DeepSpeedRest {
   std::optional<std::int64_t> train_batch_size;  ///< Over all ranks and micro-batches.
-  bool offload_param = false;
+};
+
+/// The savings that change no result. One without a value is `auto`: a run turns it on if it needs to.
+struct MemoryKeys {
+  std::optional<bool> gradient_checkpointing;
+  std::optional<bool> activation_offloading;
+  std::optional<bool> offload_optimizer;
+  std::optional<bool> offload_param;
 };
 
 /// The keys `warmup_steps`, `logging_steps`, `eval_steps` and `save_steps`, where they are shares of the run, or else
@@ -91,8 +98,9 @@ struct RunConfig {
   std::optional<std::int64_t> max_steps;
   double warmup_ratio = 0;
   std::optional<std::int64_t> lr_decay_steps;
-  /// The schedule's lengths depend on the data, so the trainer fills them in.
+  /// The schedule's lengths depend on the data, so the trainer fills them in, and the savings of `memory` too.
   EngineOptions engine = {.schedule = {.type = ScheduleType::Cosine}};
+  MemoryKeys memory;
   RuntimeOptions runtime;
   /// read_config() has put this file's values into the other members.
   std::optional<std::filesystem::path> deepspeed;
@@ -140,7 +148,7 @@ RunConfig read_config(const std::optional<std::filesystem::path>& file, std::spa
 
 /// Completes a config once the job is known: infers the batch sizes that a DeepSpeed file leaves open.
 /// Throws InputError if they cannot be met on these ranks.
-RunConfig fitted_to_job(RunConfig config, int world_size, bool on_cpu);
+RunConfig fitted_to_job(RunConfig config, int world_size);
 
 /// The config whose to_yaml() a checkpoint holds.
 RunConfig saved_config(const std::string& saved);

@@ -87,7 +87,8 @@ class Translator {
     const std::vector<std::string> before = field.write();
     if (!read_into(field, value ? Entry{.name = entry.name, .items = {*value}, .origin = entry.origin} : entry)) return;
     const auto [origin, is_new] = config_.origins.emplace(key, entry.origin);
-    if (!is_new && !before.empty() && before != field.write())
+    const bool was_open = before.empty() || (field.is_flag && before[0] == "auto");
+    if (!is_new && !was_open && before != field.write())
       entry.reject(fmt::format("makes {} {}, but {} sets it to {}; remove one, or write \"auto\" here", key,
                                field.write().empty() ? "unset" : field.write()[0], origin->second, before[0]),
                    errors_);
@@ -288,16 +289,17 @@ class Translator {
     copy("zero_optimization.stage", "zero_stage");
     copy("zero_optimization.reduce_bucket_size", "reduce_bucket_size");
 
-    // DeepSpeed's older switches count only when they are on, or stand alone.
-    const auto old_switch = take("zero_optimization.cpu_offload");
-    const auto device = take("zero_optimization.offload_optimizer.device");
-    if (device) set("offload_optimizer", *device, offloads(*device) ? "true" : "false");
-    if (old_switch && (!device || is_true(*old_switch))) set("offload_optimizer", *old_switch);
+    offload("offload_optimizer", {"cpu_offload"});
+    offload("offload_param", {"cpu_offload_param", "cpu_offload_params"});
+  }
 
-    bool& offload_param = config_.deepspeed_rest.offload_param;
-    if (const auto entry = take("zero_optimization.offload_param.device")) offload_param = offloads(*entry);
-    for (const char* name : {"zero_optimization.cpu_offload_param", "zero_optimization.cpu_offload_params"}) {
-      if (const auto entry = take(name)) offload_param |= is_true(*entry);
+  /// The section has our key's name. DeepSpeed's older switches count only when they are on, or stand alone.
+  void offload(const std::string& key, std::initializer_list<std::string> old_switches) {
+    const auto device = take("zero_optimization." + key + ".device");
+    if (device) set(key, *device, offloads(*device) ? "true" : "false");
+    for (const std::string& name : old_switches) {
+      const auto entry = take("zero_optimization." + name);
+      if (entry && (!device || is_true(*entry))) set(key, *entry);
     }
   }
 
@@ -350,13 +352,9 @@ void apply_deepspeed(RunConfig& config, ErrorList& errors) {
         fmt::format("{}: these have no effect here: {}", path.string(), fmt::join(unused, ", ")));
 }
 
-RunConfig fitted_to_job(RunConfig config, int world_size, bool on_cpu) {
+RunConfig fitted_to_job(RunConfig config, int world_size) {
   const DeepSpeedRest rest = std::exchange(config.deepspeed_rest, {});
   if (rest.train_batch_size) infer_batch(config, *rest.train_batch_size, world_size);
-  if (rest.offload_param && !on_cpu)
-    config.file_warnings.push_back(
-        fmt::format("{}: zero_optimization.offload_param is not supported, so the working weights stay on the GPU",
-                    config.deepspeed.value_or("").string()));
   return config;
 }
 

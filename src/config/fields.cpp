@@ -103,15 +103,33 @@ void require_no_empty_item(const FieldText& text) {
   if (empty != text.items.end()) fail<InputError>("has an empty item; write [] for an empty list");
 }
 
+std::optional<bool> parse_flag(const std::string& text) {
+  const std::string word = ascii::lower(text);
+  if (word == "true" || word == "yes" || word == "on" || word == "1") return true;
+  if (word == "false" || word == "no" || word == "off" || word == "0") return false;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Field flag(bool& variable) {
   const auto parse = [&variable](const std::string& text, const fs::path&) {
-    const std::string word = ascii::lower(text);
-    variable = word == "true" || word == "yes" || word == "on" || word == "1";
-    return variable || word == "false" || word == "no" || word == "off" || word == "0";
+    const std::optional<bool> value = parse_flag(text);
+    variable = value.value_or(false);
+    return value.has_value();
   };
   Field result = scalar("true or false", parse, [&variable] { return variable ? "true" : "false"; });
+  result.is_flag = true;
+  return result;
+}
+
+Field flag_or_auto(std::optional<bool>& variable) {
+  const auto parse = [&variable](const std::string& text, const fs::path&) {
+    variable = parse_flag(text);
+    return variable.has_value() || ascii::lower(text) == "auto";
+  };
+  const auto print = [&variable] { return variable ? fmt::format("{}", *variable) : "auto"; };
+  Field result = scalar("auto, true or false", parse, print);
   result.is_flag = true;
   return result;
 }

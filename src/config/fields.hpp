@@ -43,6 +43,8 @@ struct Interval {
 namespace field {
 
 Field flag(bool& variable);
+/// The same, or "auto" for no value.
+Field flag_or_auto(std::optional<bool>& variable);
 Field number(double& variable, Interval interval);
 Field numbers(std::vector<double>& variable, Interval interval);
 Field integer(int& variable, int min, int max = std::numeric_limits<int>::max());

@@ -42,7 +42,8 @@ constexpr auto kAliases = std::to_array<Pair>({
 });
 
 constexpr std::string_view kMayBeBlank =
-    "adam_beta1 adam_beta2 adam_epsilon beta chat_template dataset_revision dataset_train_split ddp_timeout device "
+    "activation_offloading adam_beta1 adam_beta2 adam_epsilon beta chat_template dataset_revision dataset_train_split "
+    "ddp_timeout device "
     "eval_on_start eval_steps gradient_checkpointing load_best_model_at_end logging_steps lora_alpha "
     "lora_dropout lora_r lora_target_modules lr_scheduler_type max_grad_norm model_revision optim packing "
     "resume_from_checkpoint save_steps save_total_limit seed validation_split warmup_ratio warmup_steps weight_decay";
@@ -52,7 +53,8 @@ constexpr auto kNotesOnValues = std::to_array<Pair>({
     {"lr_scheduler_type", "other schedules are not supported"},
     {"loss_type", "other losses are not supported"},
     {"chat_template", "remove it to use the model's own, or name a Jinja file in 'chat_template_path'"},
-    {"gradient_checkpointing", "offloading activations is not supported"},
+    {"gradient_checkpointing", "to keep the blocks' inputs in host memory, write 'activation_offloading: true'"},
+    {"activation_offloading", "activations go to host memory, and to no disk"},
 });
 
 constexpr std::string_view kOff = "null none false no off 0 0.0";
@@ -108,6 +110,10 @@ bool chooses(const RunConfig& c, Precision plain, DType between) {
          (e.precision == plain || (e.precision == Precision::FP8 && e.fp8.compute_dtype == between));
 }
 
+bool asks_to_recompute(const RunConfig& c) {
+  return c.memory.gradient_checkpointing.value_or(false) || c.memory.activation_offloading.value_or(false);
+}
+
 constexpr auto kEquivalents = std::to_array<Equivalent>({
     {"bf16 bfloat16 pure_bf16", kOn, [](const RunConfig& c) { return chooses(c, Precision::BF16, DType::BF16); },
      "remove it to train in FP8 with BF16 in between, or write 'precision: bf16' to train without FP8"},
@@ -146,7 +152,7 @@ constexpr auto kEquivalents = std::to_array<Equivalent>({
     {"disable_shuffling", kOn, [](const RunConfig& c) { return !c.shuffle; }, "write 'shuffle: false'"},
     {"shuffle_merged_datasets", "false no off 0", [](const RunConfig& c) { return !c.shuffle; },
      "write 'shuffle: false'"},
-    {"disable_gradient_checkpointing", kOn, [](const RunConfig& c) { return !c.engine.gradient_checkpointing; },
+    {"disable_gradient_checkpointing", kOn, [](const RunConfig& c) { return !asks_to_recompute(c); },
      "write 'gradient_checkpointing: false'"},
     {"auto_resume_from_checkpoints", kOn, [](const RunConfig& c) { return c.resume_from_checkpoint.enabled; },
      "write 'resume_from_checkpoint: auto'"},
@@ -226,10 +232,11 @@ constexpr auto kUnsupportedKeys = std::to_array<UnsupportedKey>({
     {"bf16 fp16", "'precision' sets what training computes in", "auto null none false no off 0"},
     {"base_model_config model_config model_init_kwargs overrides_of_model_config rope_scaling",
      "the model is built from its own config.json; change it there"},
-    {"activation_offloading adam_beta3 adam_epsilon2 auto_find_batch_size do_predict embedding_lr* "
+    {"adam_beta3 adam_epsilon2 auto_find_batch_size do_predict embedding_lr* "
      "label_smoothing_factor lisa_* loss_watchdog_threshold lr_groups neftune_noise_alpha optim_args "
      "optim_target_modules qat unfrozen_parameters use_adam_mini use_apollo use_badam use_dft_loss use_galore "
      "use_llama_pro use_muon"},
+    {"layer_offloading", "'offload_param' streams the weights from host memory"},
     {"plugins", "remove it",
      "axolotl.integrations.liger.ligerplugin axolotl.integrations.cut_cross_entropy.cutcrossentropyplugin"},
     // Ranks.

@@ -8,9 +8,10 @@ namespace fp8train {
 namespace {
 
 constexpr std::string_view kForLessState =
-    "for less state, use precision fp8 with fp8.opt_level O2 or O4, or a smaller model";
+    "for less state, use precision fp8 with fp8.opt_level O2 or O4, LoRA, or a smaller model";
 constexpr std::string_view kForFewerActivations =
-    "for fewer activations, set gradient_checkpointing, lower max_length, or lower per_device_train_batch_size and "
+    "for fewer activations, set gradient_checkpointing or activation_offloading to true, lower max_length, or lower "
+    "per_device_train_batch_size and "
     "raise gradient_accumulation_steps";
 
 std::string mebibytes(std::int64_t bytes) { return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / (1 << 20)); }
@@ -27,12 +28,14 @@ std::string describe(const Shortage& shortage) {
   BytesByUse needed = shortage.held;
   needed[shortage.wanted_for] += shortage.wanted_bytes;
   const bool mostly_state = needed[State] > needed[Activations] + needed[Workspace];
+  const std::string for_state =
+      fmt::format("{}, or on a GPU set offload_optimizer and offload_param to true", kForLessState);
   return fmt::format(
       "out of memory: no room for {} of {} beside {} of state (weights, gradients and moments), {} of activations, {} "
       "of workspace and {} in gaps; {}; {}",
       mebibytes(shortage.wanted_bytes), name_of(shortage.wanted_for), mebibytes(shortage.held[State]),
       mebibytes(shortage.held[Activations]), mebibytes(shortage.held[Workspace]), mebibytes(shortage.idle_bytes),
-      mostly_state ? kForLessState : kForFewerActivations, mostly_state ? kForFewerActivations : kForLessState);
+      mostly_state ? for_state : kForFewerActivations, mostly_state ? kForFewerActivations : for_state);
 }
 
 std::string describe_pinned(const Shortage& shortage) {

@@ -88,7 +88,7 @@ class DpoObjective final : public Objective {
 
   Score score(Split split, const Selection& rows, const Selection& step) override {
     const double beta = context_.config.beta;
-    const Batch batch = collate(data_.dataset(split), rows, step);
+    const Batch batch = data_.batch(split, rows, step);
     const Tensor log_ratios = log_probabilities_of(batch) - upload(reference_of(split).of(rows));
     Tensor losses;
     if (context_.config.loss_type == LossType::Ipo) {
@@ -115,7 +115,7 @@ class DpoObjective final : public Objective {
     std::vector<float> lengths;
     for (const std::int64_t pair : rows.examples) {
       for (const std::int64_t answer : {2 * pair, 2 * pair + 1})
-        lengths.push_back(static_cast<float>(data_.dataset(split).targets(answer)));
+        lengths.push_back(static_cast<float>(data_.targets(split, answer)));
     }
     return lengths;
   }
@@ -145,7 +145,7 @@ class DpoObjective final : public Objective {
       const Engine::Evaluation evaluation(engine);
       for (std::int64_t index = 0; index < std::ssize(batches); ++index) {
         context_.observer.on_progress("scoring with the reference model", index, std::ssize(batches));
-        std::ranges::copy(log_probabilities_of(collate(data_.dataset(split), batches[index])).to_floats(),
+        std::ranges::copy(log_probabilities_of(data_.batch(split, batches[index])).to_floats(),
                           std::back_inserter(values));
       }
     }

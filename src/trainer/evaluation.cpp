@@ -5,8 +5,8 @@
 
 #include "core/check.hpp"
 #include "kernels/common/records.hpp"
+#include "trainer/memory/savings.hpp"
 #include "trainer/runtime.hpp"
-#include "zero/storage_policy.hpp"
 
 namespace fp8train::trainer {
 
@@ -58,16 +58,10 @@ EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, st
 }
 
 EngineOptions evaluation_options(const RunConfig& config, Precision precision) {
-  EngineOptions options = config.engine;
+  EngineOptions options = Savings::asked_by(config.memory).applied_to(config.engine);
   options.precision = precision;
   options.schedule = {};  // It has no length without training data.
   return options;
-}
-
-std::int64_t serving_peak_bytes(const RunConfig& config, const ModelSummary& model, std::int64_t training_peak_bytes,
-                                int world_size) {
-  const std::int64_t weights = model.parameters * size_of(storage_policy(config.engine).compute_dtype);
-  return training_peak_bytes - model.state_bytes + weights / (config.engine.zero_stage == 3 ? world_size : 1);
 }
 
 void require_finite(const EvaluationResult& result, std::string_view consequence) {

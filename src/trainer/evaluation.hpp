@@ -21,11 +21,6 @@ EvaluationResult evaluate(const Runtime& runtime, Task& task, Engine& engine, st
 /// For an Engine that only evaluates.
 EngineOptions evaluation_options(const RunConfig& config, Precision precision);
 
-/// A bound on a rank's peak in the serving precision, from its peak in training. It is the higher of the two if
-/// training kept less than the 16-bit weights, as LoRA does with an FP8 base.
-std::int64_t serving_peak_bytes(const RunConfig& config, const ModelSummary& model, std::int64_t training_peak_bytes,
-                                int world_size);
-
 /// Throws DivergenceError unless the loss is finite. `consequence` ends the message.
 void require_finite(const EvaluationResult& result, std::string_view consequence);
 

@@ -5,8 +5,8 @@
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "hub/companion_files.hpp"
-#include "trainer/dry_run.hpp"
 #include "trainer/inputs.hpp"
+#include "trainer/memory/room.hpp"
 #include "trainer/runtime.hpp"
 
 namespace fp8train::trainer {

@@ -207,21 +207,40 @@ LoadedDataset Inputs::load(Split split) {
   return data;
 }
 
-std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options,
-                                                  const std::optional<std::vector<TokenId>>& token_rows) {
-  options.from_scratch = config_.from_scratch;
+ModelOptions Inputs::training_options(const RunConfig& config) const {
+  ModelOptions options;
+  options.from_scratch = config.from_scratch;
   options.merge_adapter = true;
   options.new_tokens = new_tokens_;
-  if (config_.dropout) options.dropout = static_cast<float>(*config_.dropout);
-  options.router_aux_loss_coef = config_.router_aux_loss_coef;
-  if (config_.lora_r > 0) {
-    options.lora = {.rank = config_.lora_r,
-                    .alpha = config_.lora_alpha,
-                    .dropout = config_.lora_dropout,
-                    .targets = config_.lora_target_modules,
-                    .modules_to_save = config_.lora_modules_to_save};
+  if (config.dropout) options.dropout = static_cast<float>(*config.dropout);
+  options.router_aux_loss_coef = config.router_aux_loss_coef;
+  if (config.lora_r > 0) {
+    options.lora = {.rank = config.lora_r,
+                    .alpha = config.lora_alpha,
+                    .dropout = config.lora_dropout,
+                    .targets = config.lora_target_modules,
+                    .modules_to_save = config.lora_modules_to_save};
   }
+  return options;
+}
+
+std::vector<TokenId> Inputs::new_token_ids() const {
+  std::vector<TokenId> ids(new_tokens_.end - new_tokens_.first);
+  std::iota(ids.begin(), ids.end(), static_cast<TokenId>(new_tokens_.first));
+  return ids;
+}
+
+std::unique_ptr<CausalLm> Inputs::model_shapes(const RunConfig& config,
+                                               const std::optional<std::vector<TokenId>>& token_rows) const {
+  ModelOptions options = training_options(config);
+  options.shapes_only = true;
   std::unique_ptr<CausalLm> model = load_model(files_, options);
+  if (!config.from_scratch) train_token_rows(*model, token_rows.value_or(new_token_ids()));
+  return model;
+}
+
+std::unique_ptr<CausalLm> Inputs::trainable_model(const std::optional<std::vector<TokenId>>& token_rows) {
+  std::unique_ptr<CausalLm> model = load_model(files_, training_options(config_));
   if (config_.router_aux_loss_coef > model->balancing_weight())
     observer_.on_warning(
         fmt::format("{} has no effect: the model has no experts", config_.where("router_aux_loss_coef")));
@@ -231,12 +250,7 @@ std::unique_ptr<CausalLm> Inputs::trainable_model(ModelOptions options,
     add_token_rows(*model, *token_rows);
     return model;
   }
-  std::vector<TokenId> ids(new_tokens_.end - new_tokens_.first);
-  std::iota(ids.begin(), ids.end(), static_cast<TokenId>(new_tokens_.first));
-  if (options.shapes_only) {
-    train_token_rows(*model, ids);
-    return model;
-  }
+  std::vector<TokenId> ids = new_token_ids();
   const std::vector<std::string> asked_for = special_tokens_of(config_);
   if (!asked_for.empty()) {
     for (const ListedToken& token : added_tokens(tokenizer())) {

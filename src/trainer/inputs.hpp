@@ -58,8 +58,10 @@ class Inputs {
 
   /// Ready for an Engine to train. The rows of new and untrained tokens train apart, as train_token_rows() says, or
   /// else those of `token_rows`.
-  std::unique_ptr<CausalLm> trainable_model(ModelOptions options = {},
-                                            const std::optional<std::vector<TokenId>>& token_rows = {});
+  std::unique_ptr<CausalLm> trainable_model(const std::optional<std::vector<TokenId>>& token_rows = {});
+  /// The same under another config, with no weights read and nothing reported. Only weights show an untrained token.
+  std::unique_ptr<CausalLm> model_shapes(const RunConfig& config,
+                                         const std::optional<std::vector<TokenId>>& token_rows) const;
   /// Gives such rows to a model that cannot end the answers of data that was asked for after it was made.
   void train_untrained_endings(CausalLm& model);
   /// With the files' weights, rows for the config's new tokens, and every parameter frozen, so that an Engine makes no
@@ -68,6 +70,8 @@ class Inputs {
 
  private:
   void make_room_for_new_tokens();
+  ModelOptions training_options(const RunConfig& config) const;
+  std::vector<TokenId> new_token_ids() const;
   void add_token_rows(const CausalLm& model, std::vector<TokenId> ids);
   LoadedDataset load(Split split);
   Datasets load_train_file();

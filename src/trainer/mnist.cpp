@@ -55,7 +55,17 @@ class DigitModel final : public Model {
              .serving_precision = context.config.engine.precision};
   }
 
-  DigitNet& network() { return *network_; }
+  DigitNet& network() override { return *network_; }
+  const Device& device() const { return device_; }
+
+  Engine& load_shapes(const Runtime& planned, const RunConfig& /*config*/, const EngineOptions& options,
+                      Weights weights) override {
+    begin_network(planned);
+    if (weights == Weights::Frozen) {
+      for (const NamedParameter& named : network_->parameters()) named.parameter.freeze();
+    }
+    return engine_.emplace(planned, *network_, options);
+  }
   Engine& load(const EngineOptions& options) override { return build(options, !context_.options.training); }
   Engine& load_saved(const EngineOptions& options) override { return build(options, /*from_file=*/true); }
 
@@ -79,9 +89,14 @@ class DigitModel final : public Model {
   }
 
  private:
-  Engine& build(const EngineOptions& options, bool from_file) {
+  void begin_network(const Runtime& runtime) {
     engine_.reset();
     network_.emplace(context_.config.dropout);
+    device_ = runtime.device();
+  }
+
+  Engine& build(const EngineOptions& options, bool from_file) {
+    begin_network(context_.runtime);
     if (from_file) context_.runtime.communicator()->together("opening the model", [&] { network_->freeze_at(file_); });
     engine_.emplace(context_.runtime, *network_, options);
     info_.saved_bytes = engine_->summary().parameters * size_of(*info_.save_dtype);
@@ -90,19 +105,19 @@ class DigitModel final : public Model {
 
   TaskContext context_;
   std::filesystem::path file_;
+  Device device_ = context_.runtime.device();
   std::optional<DigitNet> network_;
   std::optional<Engine> engine_;
 };
 
 class DigitObjective final : public Objective {
  public:
-  DigitObjective(const DigitData& data, DigitModel& model, const Runtime& runtime)
-      : data_(data), model_(model), runtime_(runtime) {}
+  DigitObjective(const DigitData& data, DigitModel& model) : data_(data), model_(model) {}
 
   Score score(Split split, const Selection& rows, const Selection& /*step*/) override {
     const Digits& digits = data_.digits(split);
-    const Tensor logits = model_.network()(digits.images(runtime_.device(), rows.examples), rows.first_example);
-    const Loss loss = cross_entropy(logits, digits.labels(runtime_.device(), rows.examples));
+    const Tensor logits = model_.network()(digits.images(model_.device(), rows.examples), rows.first_example);
+    const Loss loss = cross_entropy(logits, digits.labels(model_.device(), rows.examples));
     if (split == Split::Train) return {.loss = loss};
     return {.loss = loss, .metrics = [&digits, logits, rows] {
               return Metrics{{"accuracy", static_cast<double>(digits.count_correct(logits, rows.examples))}};
@@ -112,7 +127,6 @@ class DigitObjective final : public Objective {
  private:
   const DigitData& data_;
   DigitModel& model_;
-  const Runtime& runtime_;
 };
 
 }  // namespace
@@ -120,7 +134,7 @@ class DigitObjective final : public Objective {
 Task open_mnist_task(const TaskContext& context) {
   auto data = std::make_unique<DigitData>(context);
   auto model = std::make_unique<DigitModel>(context);
-  auto objective = std::make_unique<DigitObjective>(*data, *model, context.runtime);
+  auto objective = std::make_unique<DigitObjective>(*data, *model);
   return {std::move(data), std::move(model), std::move(objective)};
 }
 

@@ -10,7 +10,7 @@ class NextTokenObjective final : public Objective {
   NextTokenObjective(const TokenData& data, TextModel& model) : data_(data), model_(model) {}
 
   Score score(Split split, const Selection& rows, const Selection& step) override {
-    const Batch batch = collate(data_.dataset(split), rows, step);
+    const Batch batch = data_.batch(split, rows, step);
     return {.loss = model_.network().loss(model_.device(), view_of(batch))};
   }
 

@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "trainer/format.hpp"
+#include "trainer/memory/savings.hpp"
 
 namespace fp8train::trainer {
 namespace {
@@ -40,7 +41,7 @@ RunPlan make_plan(const RunConfig& config, std::int64_t steps_per_epoch) {
 }
 
 EngineOptions engine_options(const RunConfig& config, const RunPlan& plan) {
-  EngineOptions options = config.engine;
+  EngineOptions options = Savings::asked_by(config.memory).applied_to(config.engine);
   options.schedule.warmup_steps = plan.warmup_steps;
   options.schedule.total_steps = config.lr_decay_steps.value_or(plan.total_steps);
   options.schedule.steps_per_epoch = plan.steps_per_epoch;

@@ -31,7 +31,7 @@ SamplerOptions sampler_options(const RunConfig& config);
 
 RunPlan make_plan(const RunConfig& config, std::int64_t steps_per_epoch);
 
-/// The config's options, with the plan's lengths in the schedule.
+/// The config's options, with the plan's lengths in the schedule, and the savings that are set to true.
 EngineOptions engine_options(const RunConfig& config, const RunPlan& plan);
 
 /// One sentence for each setting that the run's length makes pointless.

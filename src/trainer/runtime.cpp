@@ -18,7 +18,7 @@ Runtime open_runtime(const RuntimeOptions& options, Observer& observer) {
 }
 
 RunConfig fitted_to(const Runtime& runtime, const RunConfig& config) {
-  return config::fitted_to_job(config, runtime.world_size(), runtime.device().name() == "cpu");
+  return config::fitted_to_job(config, runtime.world_size());
 }
 
 std::optional<int> first_differing_rank(const Runtime& runtime, std::string_view purpose, std::string_view text) {

@@ -63,6 +63,8 @@ struct ModelInfo {
   Attachments attachments;       ///< On rank 0: the files that turn a checkpoint into a model.
 };
 
+enum class Weights : std::uint8_t { Trained, Frozen };
+
 /// It reads the weights only in load(), so that a mistake in the data costs no download of them.
 class Model {
  public:
@@ -71,8 +73,14 @@ class Model {
   const ModelInfo& info() const { return info_; }
   /// Before load(), if the run resumes: gives it that checkpoint's attachments.
   virtual void expect_checkpoint(const Attachments& /*saved*/, const std::string& /*name*/) {}
+  /// For a memory plan, and not collective: the model that `config` asks for, on a runtime without values. It reads no
+  /// weights. The Objective scores it as it does a loaded one, until the next load.
+  virtual Engine& load_shapes(const Runtime& planned, const RunConfig& config, const EngineOptions& options,
+                              Weights weights) = 0;
   /// Call it before the members below and before the Objective's. The Engine lives until the next load.
   virtual Engine& load(const EngineOptions& options) = 0;
+  /// Another one after each load.
+  virtual ModuleBase& network() = 0;
   virtual void save(const std::filesystem::path& folder) = 0;
   /// Replaces the weights by those that were saved in output_dir, frozen.
   virtual Engine& load_saved(const EngineOptions& options) = 0;
@@ -88,7 +96,7 @@ class Model {
 struct Score {
   Loss loss;
   /// May be empty. Gives sums over the loss's targets, with the same names on every rank, even for no rows. It is a
-  /// function so that a step need not wait for the device, and a dry run can do without values.
+  /// function so that a step need not wait for the device, and a plan can do without values.
   std::function<Metrics()> metrics;
 };
 
@@ -105,7 +113,7 @@ class Objective {
   virtual ~Objective() = default;
 
   /// Called while the model has its initial weights, even if the run then resumes: the place to compute what the loss
-  /// needs of a reference model. Checkpoints keep what it returns. A dry run does not call it.
+  /// needs of a reference model. Checkpoints keep what it returns. A plan does not call it.
   virtual Attachments prepare(const Preparation& /*run*/) { return {}; }
   /// Called once the model is saved, if that is to be evaluated in another precision than it was trained in. False if
   /// the objective cannot score it so. Otherwise it may have replaced the model's weights.
@@ -123,8 +131,9 @@ struct Task {
 };
 
 struct TaskOptions {
-  bool training = true;             ///< If not, there is no training data, and the weights are the files', frozen.
-  bool shapes_only = false;         ///< For a dry run, which reads no weights and saves none.
+  bool training = true;  ///< If not, there is no training data, and the weights are the files', frozen.
+  /// For a dry run without data: it has this many rows, each of max_length, and none to evaluate on.
+  std::optional<std::int64_t> assumed_rows;
   std::optional<std::string> date;  ///< What a chat template takes for today, as YYYY-MM-DD.
   std::string commit;               ///< Unless it is empty, it takes the place of model_revision.
   std::string data_commit;          ///< The same for dataset_revision.

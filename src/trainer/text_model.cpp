@@ -9,6 +9,18 @@
 #include "trainer/runtime.hpp"
 
 namespace fp8train::trainer {
+namespace {
+
+std::int64_t count_tokens(const Dataset& dataset, const Selection& rows) {
+  std::int64_t tokens = 0;
+  for (const std::int64_t row : rows.examples) {
+    for (std::int64_t index = dataset.row_start(row); index < dataset.row_start(row + 1); ++index)
+      tokens += dataset.length(index);
+  }
+  return tokens;
+}
+
+}  // namespace
 
 void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name) {
   if (runtime.world_size() == 1) return;
@@ -76,6 +88,7 @@ ExportOptions ModelSaver::options(const std::filesystem::path& folder) const {
 
 std::unique_ptr<TextModel> open_text_model(const TaskContext& context) {
   const bool training = context.options.training;
+  if (context.options.assumed_rows) return std::make_unique<TextModel>(context);
   if (training) require_files(context.config, Split::Train);
   if (!training || context.config.names_validation_data()) require_files(context.config, Split::Validation);
   return std::make_unique<TextModel>(context);
@@ -102,9 +115,7 @@ void TextModel::expect_checkpoint(const Attachments& saved, const std::string& n
   token_rows_ = read_token_rows_attachment(saved, name);
 }
 
-std::unique_ptr<CausalLm> TextModel::initial_model() {
-  return inputs_.trainable_model({.shapes_only = context_.options.shapes_only}, token_rows_);
-}
+std::unique_ptr<CausalLm> TextModel::initial_model() { return inputs_.trainable_model(token_rows_); }
 
 Engine& TextModel::load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options) {
   saver_.reset();
@@ -112,9 +123,24 @@ Engine& TextModel::load_frozen(std::unique_ptr<CausalLm> model, const EngineOpti
   return running_.emplace(context_.runtime, std::move(model), options).engine();
 }
 
+void TextModel::check_output_dir() const {
+  const RunConfig& config = context_.config;
+  if (config.lora_r > 0) check_adapter_folder(config.output_dir, inputs_.files());
+  if (const ModelFiles* base = inputs_.files().base()) check_adapter_folder(config.output_dir, *base);
+}
+
+Engine& TextModel::load_shapes(const Runtime& planned, const RunConfig& config, const EngineOptions& options,
+                               Weights weights) {
+  check_output_dir();
+  std::unique_ptr<CausalLm> model = inputs_.model_shapes(config, token_rows_);
+  if (weights == Weights::Frozen) {
+    for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
+  }
+  return running_.emplace(planned, std::move(model), options).engine();
+}
+
 Engine& TextModel::load(const EngineOptions& options) {
   const RunConfig& config = context_.config;
-  const bool shapes_only = context_.options.shapes_only;
   std::unique_ptr<CausalLm> model;
   context_.runtime.communicator()->together("opening the model", [&] {
     if (!context_.options.training) {
@@ -123,16 +149,14 @@ Engine& TextModel::load(const EngineOptions& options) {
       model = inputs_.frozen_model();
       return;
     }
-    if (config.lora_r > 0) check_adapter_folder(config.output_dir, inputs_.files());
-    if (const ModelFiles* base = inputs_.files().base()) check_adapter_folder(config.output_dir, *base);
+    check_output_dir();
     model = initial_model();
-    if (shapes_only) return;
     saver_.emplace(config, inputs_, *model, context_.observer);
     info_.save_dtype = saver_->dtype();
     info_.saved_bytes = saver_->bytes();
     if (context_.runtime.rank() == 0) info_.attachments = saver_->attachments();
   });
-  if (!shapes_only) require_equal_weights(context_.runtime, *model, config.model_name_or_path);
+  require_equal_weights(context_.runtime, *model, config.model_name_or_path);
   return running_.emplace(context_.runtime, std::move(model), options).engine();
 }
 
@@ -187,6 +211,14 @@ Answer TextModel::answer(std::size_t prompt) {
 }
 
 TokenData::TokenData(const TaskContext& context, Inputs& inputs) : reads_pairs_(context.config.task.reads_pairs) {
+  if (const std::optional<std::int64_t> rows = context.options.assumed_rows) {
+    assumed_length_ = inputs.max_length();
+    info_ = {
+        .training_rows = *rows,
+        .description = fmt::format("no train_file, so every example is assumed to have all {} tokens of max_length",
+                                   inputs.max_length())};
+    return;
+  }
   std::optional<LoadedDataset> validation;
   if (context.options.training) {
     inputs.data_files().set_commit(context.options.data_commit);
@@ -212,9 +244,28 @@ TokenData::TokenData(const TaskContext& context, Inputs& inputs) : reads_pairs_(
   info_.validation_rows = validation_.emplace(std::move(validation->examples)).size();
 }
 
+Batch TokenData::batch(Split split, const Selection& rows, const Selection& step) const {
+  if (!assumed_length_) return collate(dataset(split), rows, step);
+  const std::vector<TokenId> tokens(assumed_examples(rows) * *assumed_length_);
+  return {.input_ids = tokens,
+          .labels = tokens,
+          .lengths = std::vector(assumed_examples(rows), static_cast<std::int32_t>(*assumed_length_)),
+          .first_example = rows.first_example};
+}
+
+std::int64_t TokenData::targets(Split split, std::int64_t example) const {
+  return assumed_length_ ? *assumed_length_ - 1 : dataset(split).targets(example);
+}
+
 BatchSize TokenData::measure(Split split, const Selection& rows) const {
-  return {.tokens = std::ssize(collate(dataset(split), rows).input_ids),
-          .targets = reads_pairs_ ? std::ssize(rows.examples) : count_targets(dataset(split), rows)};
+  BatchSize size;
+  if (assumed_length_) {
+    size = {.tokens = assumed_examples(rows) * *assumed_length_, .targets = assumed_examples(rows) * targets(split, 0)};
+  } else {
+    size = {.tokens = count_tokens(dataset(split), rows), .targets = count_targets(dataset(split), rows)};
+  }
+  if (reads_pairs_) size.targets = std::ssize(rows.examples);
+  return size;
 }
 
 }  // namespace fp8train::trainer

@@ -51,8 +51,7 @@ class TextModel final : public Model {
 
   /// Read the data through this, before load(): the saved model takes its chat template and stop tokens from there.
   Inputs& inputs() { return inputs_; }
-  /// Another one after each load.
-  CausalLm& network() { return running_->model(); }
+  CausalLm& network() override { return running_->model(); }
   const Device& device() const { return running_->device(); }
 
   /// The model that training starts from. Not collective.
@@ -61,6 +60,8 @@ class TextModel final : public Model {
   Engine& load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options);
 
   void expect_checkpoint(const Attachments& saved, const std::string& name) override;
+  Engine& load_shapes(const Runtime& planned, const RunConfig& config, const EngineOptions& options,
+                      Weights weights) override;
   Engine& load(const EngineOptions& options) override;
   void save(const std::filesystem::path& folder) override {
     saver_->save(context_.runtime, running_->engine(), folder);
@@ -70,6 +71,7 @@ class TextModel final : public Model {
   void answer_sample_prompts() override;
 
  private:
+  void check_output_dir() const;
   Answer answer(std::size_t prompt);
 
   TaskContext context_;
@@ -87,10 +89,19 @@ class TokenData final : public Data {
  public:
   TokenData(const TaskContext& context, Inputs& inputs);
 
-  const Dataset& dataset(Split split) const { return split == Split::Train ? *training_ : *validation_; }
+  /// As collate() gives it.
+  Batch batch(Split split, const Selection& rows, const Selection& step = {}) const;
+  /// Of one example. A row of pairs has two.
+  std::int64_t targets(Split split, std::int64_t example) const;
   BatchSize measure(Split split, const Selection& rows) const override;
 
  private:
+  const Dataset& dataset(Split split) const { return split == Split::Train ? *training_ : *validation_; }
+  std::int64_t assumed_examples(const Selection& rows) const {
+    return std::ssize(rows.examples) * (reads_pairs_ ? 2 : 1);
+  }
+
+  std::optional<std::int64_t> assumed_length_;  ///< Of every example, if there is no data.
   bool reads_pairs_;
   std::optional<Dataset> training_;
   std::optional<Dataset> validation_;

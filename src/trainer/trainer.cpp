@@ -14,7 +14,6 @@
 #include "engine/checkpoint/checkpoint.hpp"
 #include "hub/load.hpp"
 #include "text/chat/template.hpp"
-#include "trainer/dry_run.hpp"
 #include "trainer/evaluation.hpp"
 #include "trainer/format.hpp"
 #include "trainer/loop.hpp"
@@ -70,13 +69,15 @@ class Trainer {
         sampler_(runtime, data().training_rows, sampler_options(config)),
         plan_(make_plan(config, sampler_.steps_per_epoch())) {}
 
-  RunResult run() try {
+  RunResult run(const std::optional<Room>& room) try {
     const Decision decision = decide();
     if (decision.action == Decision::Action::AlreadyFinished)
       return {.ending = Ending::FinishedEarlier, .progress = decision.start.progress};
 
     const Attachments saved = read_attachments_of(decision);
-    Engine& engine = task_.model->load(engine_options(config_, plan_));
+    memory_ = plan_run_memory(config_, runtime_, task_, room ? *room : room_of_job(runtime_), observer_);
+    Engine& engine = task_.model->load(memory_.training.savings.applied_to(engine_options(config_, plan_)));
+    pin_planned_memory(runtime_, memory_.training);
     on_first_rank(runtime_, "checking the disk", [&] {
       output_->require_room(found_.holds_source_model ? bytes_with_checkpoint() : model().saved_bytes);
     });
@@ -93,7 +94,7 @@ class Trainer {
                           .data = data()};
     if (train_and_save(engine, start, unsaved_work, summary)) return finish(summary);
     log_.flush(report::RunState::Stopped);
-    return {.ending = Ending::Stopped, .progress = summary.progress};
+    return {.ending = Ending::Stopped, .progress = summary.progress, .memory = memory_};
   } catch (const std::exception& error) {
     log_.flush(report::RunState::Failed, error.what());
     throw;
@@ -283,27 +284,26 @@ class Trainer {
 
   // ---- The end
 
-  /// As it is served, if every rank has room for that.
-  EngineOptions options_for_saved_model(const ModelSummary& summary) {
-    EngineOptions served = evaluation_options(config_, model().serving_precision);
-    if (served.precision == config_.engine.precision) return served;
-    const std::int64_t peak = runtime_.device().peak_memory_bytes();
-    const auto available = available_bytes(runtime_.device().name() != "cpu", {.world_size = runtime_.world_size()});
-    const bool fits =
-        serving_peak_bytes(config_, summary, peak, runtime_.world_size()) <= std::max(peak, available.value_or(0));
-    if (on_any_rank(runtime_, "opening the saved model", !fits)) {
+  /// As it is served, if the plan has found room for that.
+  EngineOptions options_for_saved_model() {
+    const Precision trained = config_.engine.precision;
+    const auto in = [&](Precision precision) {
+      return memory_.saved_model.savings.applied_to(evaluation_options(config_, precision));
+    };
+    if (model().serving_precision == trained) return in(trained);
+    if (memory_.saved_precision == trained) {
       observer_.on_warning(
           "there is no room to run the saved model as it will be served, so it runs in FP8, where its loss may be "
           "several percent higher");
-    } else if (task_.objective->prepare_for_saved_model(served)) {
-      return served;
+      return in(trained);
     }
-    return evaluation_options(config_, config_.engine.precision);
+    return in(task_.objective->prepare_for_saved_model(in(memory_.saved_precision)) ? memory_.saved_precision
+                                                                                    : trained);
   }
 
   /// Null if it cannot be read, as when an adapter's base has moved during the run.
-  Engine* load_saved_model(const ModelSummary& summary) try {
-    return &task_.model->load_saved(options_for_saved_model(summary));
+  Engine* load_saved_model() try {
+    return &task_.model->load_saved(options_for_saved_model());
   } catch (const InputError& error) {
     observer_.on_warning(fmt::format("the result is saved, but cannot be loaded: {}", error.what()));
     return nullptr;
@@ -311,8 +311,7 @@ class Trainer {
 
   /// From here on the model is the one in the file, rounded as it will be served.
   RunResult finish(RunSummary summary) {
-    Engine* saved =
-        data().validation_rows > 0 || !config_.sample_prompts.empty() ? load_saved_model(summary.model) : nullptr;
+    Engine* saved = runs_saved_model(config_, data()) ? load_saved_model() : nullptr;
     if (saved != nullptr && data().validation_rows > 0) {
       summary.evaluation = evaluate(runtime_, task_, *saved, config_.per_device_train_batch_size, observer_);
       if (summary.model_step == summary.progress.step) log_.add_evaluation(summary.model_step, *summary.evaluation);
@@ -334,8 +333,10 @@ class Trainer {
       observer_.on_warning(fmt::format("{}; the model is saved all the same", error.what()));
     }
     if (saved != nullptr) task_.model->answer_sample_prompts();
-    return {
-        .progress = summary.progress, .peak_memory_bytes = summary.peak_memory_bytes, .evaluation = summary.evaluation};
+    return {.progress = summary.progress,
+            .peak_memory_bytes = summary.peak_memory_bytes,
+            .evaluation = summary.evaluation,
+            .memory = memory_};
   }
 
   const RunConfig& config_;
@@ -349,16 +350,17 @@ class Trainer {
   Task task_;
   Sampler sampler_;
   RunPlan plan_;
+  RunMemory memory_;
   Attachments attachments_;  ///< Of the model and the objective.
 };
 
 }  // namespace
 
-RunResult train(const RunConfig& config, Observer& observer) try {
+RunResult train(const RunConfig& config, Observer& observer, const std::optional<Room>& room) try {
   const Runtime runtime = open_runtime(config.runtime, observer);
   const RunConfig fitted = fitted_to(runtime, config);
   for (const std::string& warning : config::config_warnings(fitted)) observer.on_warning(warning);
-  return Trainer(fitted, runtime, observer).run();
+  return Trainer(fitted, runtime, observer).run(room);
 } catch (const InputError& error) {
   throw InputError(config.locate(error.what()));
 }

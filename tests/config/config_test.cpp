@@ -341,6 +341,25 @@ TEST_CASE("null on the command line clears a list as it does in a file") {
   CHECK(config.sample_prompts.empty());
 }
 
+TEST_CASE("a memory key is auto unless it is set") {
+  const RunConfig config =
+      from_yaml("offload_optimizer: false\noffload_param: true\ngradient_checkpointing:", {"--offload_param", "Auto"});
+  CHECK(value_of(config, "gradient_checkpointing") == "auto");
+  CHECK(value_of(config, "offload_optimizer") == "false");
+  CHECK(value_of(config, "offload_param") == "auto");
+  CHECK(changes_that_forbid_resuming(to_yaml(config), from_words({"--activation_offloading"})).empty());
+
+  const EngineOptions engine = trainer::engine_options(from_words({"--activation_offloading"}), {});
+  CHECK((engine.activation_offloading && engine.gradient_checkpointing));
+  CHECK_FALSE((engine.offload_optimizer || engine.offload_param));
+
+  CHECK_THAT(refusal("gradient_checkpointing: false\nactivation_offloading: true"),
+             mentions("run.yaml:2: activation_offloading moves the inputs of recomputed blocks") &&
+                 mentions("run.yaml:1) is false"));
+  CHECK_THAT(refusal("gradient_checkpointing: offload"),
+             mentions("auto, true or false") && mentions("'activation_offloading: true'"));
+}
+
 TEST_CASE("a checkpoint is chosen by a word or a path") {
   const auto chosen = [](const std::string& word) {
     return from_yaml(to_yaml(from_words({"--resume_from_checkpoint", word}))).resume_from_checkpoint;

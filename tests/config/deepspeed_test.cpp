@@ -15,10 +15,10 @@ namespace {
 using Words = std::vector<std::string>;
 
 /// The config of a job on two ranks. `members` is the JSON between the outer braces.
-RunConfig with_file(const std::string& members, const std::string& yaml = "", bool on_cpu = true) {
+RunConfig with_file(const std::string& members, const std::string& yaml = "") {
   const test::TempDir folder;
   folder.write("ds.json", "{" + members + "}");
-  return fitted_to_job(read_config(folder.write("run.yaml", yaml + "\ndeepspeed: ds.json")), 2, on_cpu);
+  return fitted_to_job(read_config(folder.write("run.yaml", yaml + "\ndeepspeed: ds.json")), 2);
 }
 
 RunConfig from_yaml(const std::string& yaml) {
@@ -79,6 +79,9 @@ TEST_CASE("a DeepSpeed file equals the keys that it stands for") {
        "warmup_steps: 4", "lr_scheduler_type: warmup_cosine_lr\nwarmup_min_ratio: 0.1\ncos_min_ratio: 0.2"},
       {R"("zero_optimization": {"stage": 2, "reduce_bucket_size": 5e8, "cpu_offload": true})", "",
        "zero_stage: 2\nreduce_bucket_size: 500000000\noffload_optimizer: true"},
+      {R"("zero_optimization": {"offload_param": {"device": "cpu"}, "offload_optimizer": {"device": "none"}})",
+       "offload_param: auto", "offload_param: true\noffload_optimizer: false"},
+      {R"("zero_optimization": {"cpu_offload_params": true})", "", "offload_param: true"},
       {R"("zero_optimization": true, "amp": {"enabled": false, "opt_level": "O1"}, "scheduler": null)", "",
        "zero_stage: 1"},
       {"\r\n\t// Don't \"clip\r\n\t\"gradient_clipping\":0,/* x\n*/\"wandb\":{\"team\":\"a//b\\\"#\"},\r\n", "",
@@ -89,7 +92,7 @@ TEST_CASE("a DeepSpeed file equals the keys that it stands for") {
     const RunConfig config = with_file(json, yaml);
     CHECK(values_of(config) == values_of(from_yaml(fmt::format("{}\n{}", yaml, expected))));
     CHECK(values_of(from_yaml(to_yaml(config))) == values_of(config));  // By now the file is gone.
-    CHECK(values_of(fitted_to_job(config, 2, true)) == values_of(config));
+    CHECK(values_of(fitted_to_job(config, 2)) == values_of(config));
   }
 }
 
@@ -194,7 +197,6 @@ TEST_CASE("a DeepSpeed file's keys without effect are listed in one warning") {
   const Words warnings = config_warnings(with_file(json));
   REQUIRE(warnings.size() == 1);
   CHECK(warnings[0].ends_with("no effect here: wandb, msamp.use_te, zero_optimization.stage3_max_reuse_distance"));
-  CHECK_THAT(config_warnings(with_file(json, "", false)).at(1), mentions("offload_param is not supported"));
 }
 
 TEST_CASE("total_num_steps ends the schedule and not the run") {
@@ -207,7 +209,7 @@ TEST_CASE("published DeepSpeed files load unchanged") {
   const auto folder = test::public_data("deepspeed");
   if (!folder) SKIP_TEST("FP8TRAIN_TEST_DATA is not set");
   const auto load = [](const std::filesystem::path& file) {
-    return fitted_to_job(read_config(std::nullopt, Words{"--deepspeed", file.string()}), 2, true);
+    return fitted_to_job(read_config(std::nullopt, Words{"--deepspeed", file.string()}), 2);
   };
   for (const auto& file : std::filesystem::directory_iterator(*folder)) {
     if (file.path().extension() != ".json") continue;

@@ -17,8 +17,10 @@ void write_llama(const Job& job, int width, int layers) {
 }
 
 TEST_CASE("a dry run predicts the real run's memory and traffic and writes nothing") {
-  const auto [ranks, flags] = GENERATE(std::pair(1, "--gradient_checkpointing true"), std::pair(1, "--lora_r 4"),
-                                       std::pair(2, "--zero_stage 1"), std::pair(2, "--zero_stage 3"));
+  const auto [ranks, flags] =
+      GENERATE(std::pair(1, "--gradient_checkpointing true"), std::pair(1, "--lora_r 4"),
+               std::pair(2, "--zero_stage 1"), std::pair(2, "--zero_stage 3"),
+               std::pair(2, "--zero_stage 2 --per_device_train_batch_size 1 --gradient_accumulation_steps 5"));
   if (ranks > 1 && !has_mpirun()) SKIP_TEST("there is no mpirun");
   const Job job;
   write_llama(job, 384, 2);
@@ -76,27 +78,69 @@ TEST_CASE("a plan that does not fit names the keys that make it fit") {
   const Job job;
   write_llama(job, 8192, 16);  // 17 billion parameters.
   Recorder log;
-  const Words gpus = split("--device cuda --precision bf16");
-  const auto plan = [&](const Words& overrides, std::int64_t gigabytes) {
-    return trainer::dry_run(job.config(overrides), {.world_size = 4, .memory_bytes = gigabytes << 30}, log);
+  const Words gpus = split("--device cuda --precision bf16 --offload_optimizer false --offload_param false");
+  const auto plan = [&](const Words& overrides) {
+    return trainer::dry_run(job.config(overrides), {.world_size = 4, .memory_bytes = std::int64_t{24} << 30}, log);
   };
-  const trainer::DryRun tight = plan(gpus, 24);
-  REQUIRE_FALSE(tight.fits(tight.memory.peak_memory_bytes));
+  const trainer::DryRun tight = plan(gpus);
+  REQUIRE_FALSE(tight.fits());
   // 90%, less NCCL's buffers for three other ranks.
-  CHECK(static_cast<double>(tight.available_bytes.value_or(0)) == Approx(0.9 * 0x1p30 * 24 - 3 * 430e6));
-  REQUIRE(tight.savings.size() >= 4);
-  CHECK(tight.savings.front().change == "--zero_stage 1");
-  CHECK(tight.savings.back().change == "--offload_optimizer true");
+  CHECK(static_cast<double>(tight.available.device_bytes) == Approx(0.9 * 0x1p30 * 24 - 3 * 430e6));
+  REQUIRE(tight.remedies.size() >= 4);
+  CHECK(tight.remedies.front().change == "--zero_stage 1");
+  CHECK(tight.remedies.back().change == "--offload_param auto");
 
-  const trainer::DryRun cured =
-      plan(split("--device cuda --zero_stage 3 --fp8.opt_level O4 --offload_optimizer true"), 24);
-  CHECK(cured.memory.peak_memory_bytes == tight.savings.back().peak_memory_bytes);
-  CHECK(cured.fits(cured.memory.peak_memory_bytes));
-  CHECK(cured.savings.empty());
+  const trainer::DryRun cured = plan(split("--device cuda --precision bf16 --zero_stage 3"));
+  CHECK(cured.memory.peak_memory_bytes == tight.remedies.back().memory.peak_memory_bytes);
+  CHECK(cured.fits());
+  CHECK(cured.remedies.empty());
+  CHECK(cured.memory.host_memory_bytes + cured.memory.kept_bytes >= cured.memory.state_bytes);
   CHECK(cured.memory.state_bytes > 4 * cured.memory.kept_bytes);
 
   CHECK_THAT(succeeded(job.train(split("--dry-run --memory-gb 1"))).out, mentions("It needs more ranks"));
   CHECK(job.train(split("--world-size 2")).status == 2);
+}
+
+TEST_CASE("a plan from config.json alone is that of full batches") {
+  const Job job;
+  write_llama(job, 64, 2);
+  std::string rows;
+  for (int row = 0; row < 4; ++row) rows += nlohmann::json{{"input_ids", std::vector(32, 5)}}.dump() + "\n";
+  job.write("rows.jsonl", rows);
+  std::filesystem::remove(job.path() / "model/tokenizer.json");
+  const Words words = split("--model_name_or_path model --per_device_train_batch_size 4 --lora_r 2 --dry-run");
+  const auto plan = [&](const std::string& more) {
+    return nlohmann::json::parse(succeeded(job.run(words + split("--json " + more))).out);
+  };
+
+  nlohmann::json assumed = plan("--memory-gb 1");
+  CHECK(assumed["trainable_parameters"] == 2 * 2 * (4 * (64 + 64) + 3 * (64 + 256)));
+  CHECK(assumed["steps"].is_null());
+  assumed["steps"] = assumed["steps_per_epoch"] = 1;
+  CHECK(assumed == plan("--memory-gb 1 --train_file rows.jsonl"));
+  CHECK(plan("--task dpo")["peak_memory_bytes"] > assumed["peak_memory_bytes"]);
+  CHECK_THAT(succeeded(job.run(words)).out, mentions("assumed to have all 32 tokens"));
+}
+
+TEST_CASE("a plan counts the arithmetic and the copies of every micro-batch") {
+  const Job job;
+  write_llama(job, 1024, 8);
+  Recorder log;
+  const auto plan = [&](const std::string& more) {
+    const Words words = split("--device cuda --train_file [] --gradient_accumulation_steps 128 " + more);
+    return trainer::dry_run(job.config(words), {.memory_bytes = std::int64_t{80} << 30}, log).memory;
+  };
+  const trainer::MemoryPlan plain = plan("");
+  const double forward = 2 * static_cast<double>(plain.parameters) * 128 * 4 * 32;
+  CHECK(plain.step().flop == Approx(3 * forward).epsilon(0.02));
+  CHECK(plain.step().bytes_to_device + plain.step().bytes_to_host == 0);
+  CHECK(plain.host_memory_bytes == 0);
+
+  const trainer::MemoryPlan offloaded = plan("--activation_offloading");
+  CHECK(offloaded.step().flop == Approx(4 * forward).epsilon(0.1));
+  const double inputs = 128.0 * 4 * 32 * 1024 * 2 * 8;  // Of 8 blocks, in BF16.
+  CHECK(offloaded.step().bytes_to_host == Approx(inputs).epsilon(0.3));
+  CHECK(offloaded.step().bytes_to_device == offloaded.step().bytes_to_host);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace {
 TEST_CASE("sizes take the unit that suits them") {
   CHECK(trainer::byte_size(762) == "762 B");
   CHECK(trainer::byte_size(352'824'413) == "352.8 MB");
-  CHECK(trainer::byte_size(2'000'000'000'000'000) == "2000.0 TB");
+  CHECK(trainer::byte_size(2'000'000'000'000'000) == "2.0 PB");
 }
 
 TEST_CASE("times and bars keep their form at the extremes") {

@@ -187,7 +187,7 @@ TEST_CASE("the row of a token that ends answers trains apart if the base never t
     Recorder recorder;
     Inputs inputs(config, recorder);
     inputs.datasets();
-    return trained_token_ids(*inputs.trainable_model({}, of_checkpoint));
+    return trained_token_ids(*inputs.trainable_model(of_checkpoint));
   };
   CHECK(load().empty());
 

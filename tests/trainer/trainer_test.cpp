@@ -235,12 +235,5 @@ TEST_CASE("eval computes in FP8 only if it is asked to") {
   CHECK(loss({}) != loss({"--precision", "fp8"}));
 }
 
-TEST_CASE("serving takes 16-bit weights in the place of the training state") {
-  const Job job;
-  const ModelSummary frozen_in_fp8 = {.parameters = 1000, .state_bytes = 1000};
-  CHECK(serving_peak_bytes(job.config(), frozen_in_fp8, 1300, 4) == 2300);
-  CHECK(serving_peak_bytes(job.config({"--zero_stage", "3"}), {.parameters = 1000, .state_bytes = 250}, 550, 4) == 800);
-}
-
 }  // namespace
 }  // namespace fp8train::trainer

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 #include <omp.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <limits>
 #include <string>
 
 #include "kernels/common/config.hpp"
@@ -27,11 +29,39 @@ std::optional<int> cores_in(const std::filesystem::path& group) {
   return static_cast<int>(ceil_div(quota, period));
 }
 
-std::optional<std::int64_t> memory_in(const std::filesystem::path& group) {
-  for (const char* file : {"memory.max", "memory.limit_in_bytes"})
-    if (std::int64_t bytes = 0; std::ifstream(group / file) >> bytes) return bytes;
+std::optional<std::int64_t> number_in(const std::filesystem::path& file) {
+  std::int64_t number = 0;
+  return std::ifstream(file) >> number ? std::optional(number) : std::nullopt;
+}
+
+/// From lines that start with a name and a number.
+std::optional<std::int64_t> number_named(const std::filesystem::path& file, std::string_view wanted) {
+  std::ifstream lines(file);
+  std::string name;
+  for (std::int64_t number = 0; lines >> name >> number;
+       lines.ignore(std::numeric_limits<std::streamsize>::max(), '\n'))
+    if (name == wanted) return number;
   return std::nullopt;
 }
+
+std::optional<std::int64_t> memory_in(const std::filesystem::path& group) {
+  const std::optional<std::int64_t> of_v2 = number_in(group / "memory.max");
+  return of_v2 ? of_v2 : number_in(group / "memory.limit_in_bytes");
+}
+
+/// A group's usage includes its page cache.
+std::optional<std::int64_t> memory_left_in(const std::filesystem::path& group) {
+  const std::optional<std::int64_t> limit = memory_in(group);
+  if (!limit) return std::nullopt;
+  const std::optional<std::int64_t> of_v1 = number_in(group / "memory.usage_in_bytes");
+  std::int64_t used = of_v1 ? *of_v1 : number_in(group / "memory.current").value_or(0);
+  for (const std::string list : {"active_file", "inactive_file"})
+    used -= number_named(group / "memory.stat", of_v1 ? "total_" + list : list).value_or(0);
+  return *limit - std::clamp<std::int64_t>(used, 0, *limit);
+}
+
+/// Only v2 limits swap by itself.
+std::optional<std::int64_t> swap_in(const std::filesystem::path& group) { return number_in(group / "memory.swap.max"); }
 
 template <class T>
 std::optional<T> tightest(const std::filesystem::path& root, const std::string& controller,
@@ -57,6 +87,19 @@ std::optional<int> cgroup_cores(const std::filesystem::path& root) { return tigh
 
 std::optional<std::int64_t> cgroup_memory(const std::filesystem::path& root) {
   return tightest(root, "memory", memory_in);
+}
+
+HostMemoryState host_memory_state(const std::filesystem::path& root) {
+  const auto bytes_of = [&](std::string_view name, std::int64_t otherwise, std::optional<std::int64_t> limit) {
+    const std::optional<std::int64_t> kibibytes = number_named(root / "proc/meminfo", name);
+    const std::int64_t bytes = kibibytes ? *kibibytes << 10 : otherwise;
+    return std::min(bytes, limit.value_or(bytes));
+  };
+  const std::int64_t total =
+      bytes_of("MemTotal:", sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_memory(root));
+  return {.total = total,
+          .available = bytes_of("MemAvailable:", total, tightest(root, "memory", memory_left_in)),
+          .free_swap = bytes_of("SwapFree:", 0, tightest(root, "memory", swap_in))};
 }
 
 CoreSet allowed_cores(pid_t process) {

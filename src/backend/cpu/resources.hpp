@@ -21,6 +21,17 @@ std::optional<int> cgroup_cores(const std::filesystem::path& root = "/");
 /// The memory limit in bytes. For none, v1 gives a number near 2^63.
 std::optional<std::int64_t> cgroup_memory(const std::filesystem::path& root = "/");
 
+// ---- Memory
+
+/// In bytes, within the limits of this process's cgroups.
+struct HostMemoryState {
+  std::int64_t total = 0;
+  std::int64_t available = 0;  ///< Without swapping. The page cache counts, since it gives way.
+  std::int64_t free_swap = 0;
+};
+
+HostMemoryState host_memory_state(const std::filesystem::path& root = "/");
+
 // ---- Cores
 
 using CoreSet = std::bitset<4096>;

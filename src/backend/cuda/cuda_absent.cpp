@@ -14,6 +14,8 @@ int gpu_count() { return 0; }
 
 int current_gpu_ordinal() { return 0; }
 
+std::optional<std::int64_t> free_gpu_memory() { return std::nullopt; }
+
 std::int64_t cublaslt_version() { return 0; }
 
 Device make_cuda_device(const CudaOptions& options) {

@@ -45,6 +45,9 @@ GpuProbe probe_gpu(int ordinal = 0);
 int gpu_count();
 int current_gpu_ordinal();
 
+/// What that GPU has free, once this process has opened it. Nothing if it cannot be opened.
+std::optional<std::int64_t> free_gpu_memory();
+
 /// 130100 for 13.1.0. Loads the library, or throws Error.
 std::int64_t cublaslt_version();
 

@@ -93,6 +93,14 @@ int current_gpu_ordinal() {
   return ordinal;
 }
 
+std::optional<std::int64_t> free_gpu_memory() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (cudaMemGetInfo(&free, &total) == cudaSuccess) return static_cast<std::int64_t>(free);
+  cudaGetLastError();
+  return std::nullopt;
+}
+
 GpuProbe probe_gpu(int ordinal) {
   int driver_version = 0;
   cudaDriverGetVersion(&driver_version);

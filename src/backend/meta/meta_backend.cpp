@@ -34,14 +34,17 @@ constexpr std::int64_t kOfCublasLt = std::int64_t{32} << 20;
 /// Estimates of what an operation holds while it runs.
 std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) {
   if (options.gpu) {
-    const auto turned = [](const Tensor& operand, bool transposed) {
-      return transposed && size_of(operand.dtype()) == 1 ? operand.nbytes() : 0;
+    // FP8 units take an operand in one orientation. A GPU without them decodes it.
+    const auto copy_of = [&](const Tensor& operand, bool transposed) -> std::int64_t {
+      if (size_of(operand.dtype()) > 1) return 0;
+      if (options.fp8 && !options.fp8->prefers_copies) return operand.numel() * size_of(DType::BF16);
+      return transposed ? operand.nbytes() : 0;
     };
     // Block scales are rearranged for the FP8 units, into at most a byte for each 32 elements.
     const auto scales = [](const Tensor& operand) {
       return has_blocks(operand.scaling()) ? operand.numel() / kMxBlockSize : 0;
     };
-    return kOfCublasLt + turned(matmul.a, matmul.a_transposed) + turned(matmul.b, matmul.b_transposed) +
+    return kOfCublasLt + copy_of(matmul.a, matmul.a_transposed) + copy_of(matmul.b, matmul.b_transposed) +
            scales(matmul.a) + scales(matmul.b);
   }
   static const cpu::Kernels kernels = cpu::kernels_for(supported_isas().back());
@@ -95,6 +98,31 @@ requires std::same_as<decltype(Operation::problem), op::DeltaRuleProblem> std::i
 /// The others' is small beside their operands.
 std::int64_t workspace_of(const auto& /*op*/, const MetaOptions& /*options*/) { return 0; }
 
+/// Multiply-adds count twice.
+double flop_of_sums(const Tensor& sums, std::int64_t terms) {
+  return 2 * static_cast<double>(sums.numel()) * static_cast<double>(terms);
+}
+
+/// As if every sequence were as long as the longest.
+std::int64_t mean_keys(const op::AttentionProblem& problem) {
+  const std::int64_t keys = problem.causal ? (problem.max_length + 1) / 2 : problem.max_length;
+  return problem.window > 0 ? std::min(keys, problem.window) : keys;
+}
+
+double flop_of(const op::Matmul& op) {
+  return op.out.numel() == 0 ? 0 : flop_of_sums(op.out, op.b.numel() / op.out.shape().back());
+}
+double flop_of(const op::Attention& op) { return flop_of_sums(op.out, 2 * mean_keys(op.problem)); }
+double flop_of(const op::AttentionBackward& op) { return flop_of_sums(op.out, 5 * mean_keys(op.problem)); }
+double flop_of(const op::DeltaRule& op) { return flop_of_sums(op.out, 3 * op.problem.key_size); }
+double flop_of(const op::DeltaRuleBackward& op) { return flop_of_sums(op.out_grad, 6 * op.problem.key_size); }
+double flop_of(const op::Convolve& op) { return flop_of_sums(op.out, op.weight.numel() / op.weight.size(0)); }
+double flop_of(const op::ConvolveBackward& op) {
+  const int gradients = (op.in_grad.defined() ? 1 : 0) + (op.weight_grad.defined() ? 1 : 0);
+  return flop_of_sums(op.out_grad, gradients * op.weight.numel() / op.weight.size(0));
+}
+double flop_of(const auto& /*op*/) { return 0; }
+
 /// Holds its tensors for as long as a real copy would.
 class PlannedCopy final : public Transfer {
  public:
@@ -122,14 +150,18 @@ class MetaBackend final : public Backend {
   std::unique_ptr<Transfer> start_copy(const Tensor& from, const Tensor& to) override {
     observe();
     dynamic_cast<MetaBackend&>(backend_of(*host_)).observe();
+    (&backend_of(to) == this ? work_.bytes_to_device : work_.bytes_to_host) += static_cast<double>(from.nbytes());
     return std::make_unique<PlannedCopy>(from, to);
   }
-  Fp8Support fp8_support() const override { return {.prefers_copies = options_.gpu, .fuses_casts = options_.gpu}; }
+  Fp8Support fp8_support() const override {
+    return options_.fp8.value_or(Fp8Support{.prefers_copies = options_.gpu, .fuses_casts = options_.gpu});
+  }
   std::int64_t rows_per_weight_pass() const override {
     return options_.gpu ? kGpuRowsPerWeightPass : Backend::rows_per_weight_pass();
   }
 
   void run(const op::Operation& operation) override {
+    work_.flop += std::visit([](const auto& op) { return flop_of(op); }, operation);
     const std::int64_t bytes = std::visit([&](const auto& op) { return workspace_of(op, options_); }, operation);
     if (bytes == 0) return observe();
     const Pool::Purpose purpose(pool(), MemoryUse::Workspace);
@@ -152,6 +184,7 @@ class MetaBackend final : public Backend {
   }
 
   const BytesByUse& peak() const { return peak_.used_for; }
+  PlannedWork take_work() { return std::exchange(work_, {}); }
 
  private:
   void observe() {
@@ -160,6 +193,7 @@ class MetaBackend final : public Backend {
 
   MetaOptions options_;
   PoolStats peak_;
+  PlannedWork work_;
   std::optional<Device> host_;
 };
 
@@ -168,5 +202,7 @@ class MetaBackend final : public Backend {
 Device make_meta_device(const MetaOptions& options) { return Device(std::make_shared<MetaBackend>(options)); }
 
 BytesByUse peak_by_use(const Device& device) { return dynamic_cast<MetaBackend&>(backend_of(device)).peak(); }
+
+PlannedWork take_work(const Device& device) { return dynamic_cast<MetaBackend&>(backend_of(device)).take_work(); }
 
 }  // namespace fp8train

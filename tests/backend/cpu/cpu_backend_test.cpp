@@ -90,6 +90,33 @@ TEST_CASE("the tightest limit of a cgroup and its ancestors limits the memory") 
   CHECK(cgroup_memory(root.path()) == 8'589'934'592);
 }
 
+TEST_CASE("the page cache counts as available memory, also within a cgroup") {
+  const test::TempDir root;
+  root.write("proc/meminfo",
+             "MemTotal: 64 kB\nMemFree: 1 kB\nMemAvailable: 32 kB\nHugePages_Free: 0\nSwapFree: 8 kB\n");
+  const auto state = [&] {
+    const HostMemoryState memory = host_memory_state(root.path());
+    return std::vector{memory.total, memory.available, memory.free_swap};
+  };
+  CHECK(state() == std::vector<std::int64_t>{65536, 32768, 8192});
+  SECTION("v2") {
+    root.write("proc/self/cgroup", "0::/job\n");
+    root.write("sys/fs/cgroup/job/memory.max", "10000\n");
+    root.write("sys/fs/cgroup/job/memory.current", "9000\n");
+    root.write("sys/fs/cgroup/job/memory.stat", "anon 3000\ninactive_file 4000\nactive_file 2000\n");
+    root.write("sys/fs/cgroup/job/memory.swap.max", "0\n");
+    CHECK(state() == std::vector<std::int64_t>{10000, 7000, 0});
+  }
+  SECTION("v1") {
+    root.write("proc/self/cgroup", "4:memory:/job\n");
+    root.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "10000\n");
+    root.write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "9000\n");
+    root.write("sys/fs/cgroup/memory/job/memory.stat",
+               "active_file 1\ntotal_inactive_file 4000\ntotal_active_file 2000\n");
+    CHECK(state() == std::vector<std::int64_t>{10000, 7000, 8192});
+  }
+}
+
 TEST_CASE("a parallel loop visits each item once and lends each worker to one chunk at a time") {
   constexpr int kThreads = 5;
   Pool pool(make_host_memory());

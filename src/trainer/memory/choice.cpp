@@ -1,0 +1,89 @@
+#include "trainer/memory/choice.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+namespace fp8train::trainer {
+namespace {
+
+// Only the ratio of these two decides. They are round figures for a consumer card on 16 lanes of PCIe 4.
+constexpr double kFlopPerSecond = 200e12;
+constexpr double kPcieBytesPerSecond = 25e9;
+/// Of a copy beside arithmetic, the share that is taken not to hide.
+constexpr double kExposedShare = 0.1;
+/// If no savings meet the limit, those that lower the peak by less than this share are left off.
+constexpr double kNegligibleShare = 0.01;
+
+/// Both directions run at once.
+double copy_seconds(const PlannedWork& work) {
+  return std::max(work.bytes_to_device, work.bytes_to_host) / kPcieBytesPerSecond;
+}
+
+/// The update has no arithmetic to hide its copies behind.
+double step_seconds(const MemoryPlan& plan) {
+  const double arithmetic = plan.passes.flop / kFlopPerSecond;
+  const double copies = copy_seconds(plan.passes);
+  return std::max(arithmetic, copies) + kExposedShare * std::min(arithmetic, copies) + copy_seconds(plan.update);
+}
+
+class Candidates {
+ public:
+  Candidates(std::span<const Savings> allowed, const std::function<MemoryPlan(Savings)>& plan_with)
+      : allowed_(allowed), plan_with_(plan_with) {}
+
+  /// It has no saving that it could do without.
+  std::optional<MemoryPlan> cheapest_within(const Limits& limits) {
+    std::vector<MemoryPlan> fitting;
+    for (const Savings savings : allowed_) {
+      if (std::ranges::any_of(fitting, [&](const MemoryPlan& fewer) { return savings.includes(fewer.savings); }))
+        continue;
+      if (const MemoryPlan plan = plan_of(savings); fits(plan, limits)) fitting.push_back(plan);
+    }
+    if (fitting.empty()) return std::nullopt;
+    return std::ranges::min(fitting, {}, step_seconds);
+  }
+
+  /// Of those so far.
+  std::int64_t least_peak() const {
+    return std::ranges::min(plans_, {}, &MemoryPlan::peak_memory_bytes).peak_memory_bytes;
+  }
+
+ private:
+  MemoryPlan plan_of(Savings savings) {
+    const auto known = std::ranges::find(plans_, savings, &MemoryPlan::savings);
+    return known != plans_.end() ? *known : plans_.emplace_back(plan_with_(savings));
+  }
+
+  std::span<const Savings> allowed_;
+  const std::function<MemoryPlan(Savings)>& plan_with_;
+  std::vector<MemoryPlan> plans_;
+};
+
+}  // namespace
+
+MemoryPlan choose_savings(std::span<const Savings> allowed, const std::function<MemoryPlan(Savings)>& plan_with,
+                          const Room& room) {
+  Candidates candidates(allowed, plan_with);
+  if (const auto plan = candidates.cheapest_within(room.planned)) return *plan;
+
+  // The reserves have to give: first the host's, where the plan is exact, and then the device's.
+  const std::int64_t least = candidates.least_peak();
+  const auto near_least = static_cast<std::int64_t>((1 + kNegligibleShare) * static_cast<double>(least));
+  const std::int64_t device =
+      std::max(room.planned.device_bytes, std::clamp(room.utmost.device_bytes, least, near_least));
+  for (const Limits& limits :
+       {Limits{std::min(device, room.utmost.device_bytes), room.utmost.host_bytes}, room.utmost}) {
+    if (const auto plan = candidates.cheapest_within(limits)) return *plan;
+  }
+  return candidates.cheapest_within({.device_bytes = least > room.utmost.device_bytes ? near_least : device})
+      .value_or(MemoryPlan());
+}
+
+MemoryPlan plan_training(Simulation& simulation, const Room& room) {
+  return choose_savings(
+      Savings::allowed_by(simulation.config().memory, simulation.job().device.gpu),
+      [&](Savings savings) { return simulation.training(savings); }, room);
+}
+
+}  // namespace fp8train::trainer
