@@ -8,6 +8,7 @@
 #include "diagnostics/selftest/suites.hpp"
 #include "emulator/machine.hpp"
 #include "fp8train/error.hpp"
+#include "own_cache_folder.hpp"
 #include "support/catch.hpp"
 #include "support/files.hpp"
 #include "trainer/runtime.hpp"
@@ -15,21 +16,7 @@
 namespace fp8train {
 namespace {
 
-/// An empty cache folder, in place of the user's for the length of a scope.
-class OwnCacheFolder : public test::TempDir {
- public:
-  OwnCacheFolder() {
-    if (const char* value = std::getenv(kVariable)) before_ = value;
-    setenv(kVariable, path().c_str(), 1);
-  }
-  ~OwnCacheFolder() { before_ ? setenv(kVariable, before_->c_str(), 1) : unsetenv(kVariable); }
-  OwnCacheFolder(const OwnCacheFolder&) = delete;
-  OwnCacheFolder& operator=(const OwnCacheFolder&) = delete;
-
- private:
-  static constexpr const char* kVariable = "XDG_CACHE_HOME";
-  std::optional<std::string> before_;
-};
+using test::OwnCacheFolder;
 
 struct Log : trainer::Observer {
   void on_info(const std::string& message) override { infos += message; }

@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "backend/cuda/cublaslt_api.hpp"
+#include "backend/cuda/cuda_backend.hpp"
 #include "backend/cuda/libraries.hpp"
 #include "core/check.hpp"
 #include "kernels/cuda/held_launches.hpp"
@@ -22,8 +23,6 @@
 
 namespace fp8train::cuda {
 namespace {
-
-std::uint64_t most_workspace_bytes(int capability) { return std::uint64_t{capability >= kHopper ? 32U : 4U} << 20; }
 
 cudaDataType cuda_type(DType dtype) {
   if (dtype == DType::E4M3) return CUDA_R_8F_E4M3;
@@ -150,7 +149,7 @@ class CublasLt::Impl {
  public:
   explicit Impl(int capability)
       : handle_(make(api_.create, api_.destroy)), preference_(make(api_.create_preference, api_.destroy_preference)) {
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace_bytes(capability));
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<std::uint64_t>(cublaslt_workspace_bytes(capability)));
     // The other ways to split a sum round its parts to the output's dtype.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     for (const auto matrix : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,

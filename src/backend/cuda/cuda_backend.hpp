@@ -15,6 +15,11 @@ namespace fp8train {
 /// Adding to a weight's gradient moves 8 bytes a weight and does 2 FLOP a row; an H100 does about 300 FLOP a byte.
 inline constexpr std::int64_t kGpuRowsPerWeightPass = 2048;
 
+/// The most that a matmul is offered, as NVIDIA recommends it.
+constexpr std::int64_t cublaslt_workspace_bytes(int capability) {
+  return std::int64_t{capability >= 90 ? 32 : 4} << 20;
+}
+
 bool cuda_is_built();
 
 /// "CUDA 13.0 for sm_80, sm_90", or empty if it is not built.

@@ -29,8 +29,6 @@ class Addresses final : public MemorySource {
   std::uintptr_t next_ = Pool::kAlignment;
 };
 
-constexpr std::int64_t kOfCublasLt = std::int64_t{32} << 20;
-
 /// Estimates of what an operation holds while it runs.
 std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) {
   if (options.gpu) {
@@ -44,8 +42,8 @@ std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) 
     const auto scales = [](const Tensor& operand) {
       return has_blocks(operand.scaling()) ? operand.numel() / kMxBlockSize : 0;
     };
-    return kOfCublasLt + copy_of(matmul.a, matmul.a_transposed) + copy_of(matmul.b, matmul.b_transposed) +
-           scales(matmul.a) + scales(matmul.b);
+    return cublaslt_workspace_bytes(options.capability) + copy_of(matmul.a, matmul.a_transposed) +
+           copy_of(matmul.b, matmul.b_transposed) + scales(matmul.a) + scales(matmul.b);
   }
   static const cpu::Kernels kernels = cpu::kernels_for(supported_isas().back());
   return kernels.scratch_bytes(matmul, options.threads, kernels.integers);
@@ -55,7 +53,9 @@ std::int64_t workspace_of(const op::Matmul& matmul, const MetaOptions& options) 
 /// sums of its gradient, and for each thread an image and a band of patches, or else Winograd's planes.
 std::int64_t workspace_of(const Scan& scan, const Tensor& weight, DType patches, std::int64_t weights,
                           const MetaOptions& options) {
-  if (options.gpu) return kOfCublasLt + scan.batch * scan.out_pixels() * scan.patch_size() * size_of(patches);
+  if (options.gpu)
+    return cublaslt_workspace_bytes(options.capability) +
+           scan.batch * scan.out_pixels() * scan.patch_size() * size_of(patches);
   constexpr std::int64_t kBandStops = 96;
   constexpr std::int64_t kPlaneRows = std::int64_t{16} * 48;
   const std::int64_t of_thread =

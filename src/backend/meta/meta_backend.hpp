@@ -15,6 +15,7 @@ struct MetaOptions {
   bool gpu = false;               ///< Or else the CPU.
   int threads = 1;                ///< Of the CPU.
   std::optional<Fp8Support> fp8;  ///< A real device's. Without it, a GPU has FP8 units.
+  int capability = 90;            ///< Of a GPU.
 };
 
 /// What a device was asked to do.

@@ -1,11 +1,7 @@
 #include "trainer/memory/room.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
-#include <climits>
-#include <string>
+#include <string_view>
 
 #include "backend/cpu/resources.hpp"
 #include "backend/cuda/cuda_backend.hpp"
@@ -56,9 +52,7 @@ Limits tighter(const Limits& a, const Limits& b) {
 Room room_of_job(const Runtime& runtime) {
   constexpr std::string_view kPurpose = "measuring the free memory";
   Communicator& ranks = *runtime.communicator();
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  const auto on_host = static_cast<int>(std::ranges::count(ranks.all_gather_value(kPurpose, host), host));
+  const auto on_host = static_cast<int>(ranks.subgroups().node().size());
   Room least;
   for (const Room& room : ranks.all_gather_value(kPurpose, free_room(runtime.device().name() != "cpu", on_host, 0)))
     least = {.planned = tighter(least.planned, room.planned), .utmost = tighter(least.utmost, room.utmost)};

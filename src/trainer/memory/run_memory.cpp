@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/cuda_backend.hpp"
 #include "core/check.hpp"
 #include "trainer/format.hpp"
 #include "trainer/memory/choice.hpp"
@@ -106,9 +107,14 @@ RunMemory plan_run_memory(const RunConfig& config, const Runtime& runtime, Task&
   RunMemory memory;
   on_first_rank(runtime, kPurpose, [&] {
     Backend& backend = backend_of(runtime.device());
-    const MetaOptions device = {
+    MetaOptions device = {
         .gpu = backend.pinned_host().has_value(), .threads = backend.host_threads(), .fp8 = backend.fp8_support()};
-    Simulation simulation(config, {.device = device, .world_size = runtime.world_size()}, task);
+    if (device.gpu) device.capability = probe_gpu(current_gpu_ordinal()).gpu.value_or(GpuInfo()).capability;
+    Simulation simulation(config,
+                          {.device = device,
+                           .world_size = runtime.world_size(),
+                           .node_labels = runtime.communicator()->subgroups().node_labels()},
+                          task);
     memory = plan_memory(simulation, task, room);
     require_fit(simulation, task, memory.training, room);
     report_plan(simulation, memory.training, room, observer);

@@ -62,7 +62,7 @@ std::vector<const Simulation::MicroBatch*> Simulation::LargestBatches::distinct(
 }
 
 Runtime Simulation::new_runtime() const {
-  return {make_meta_device(job_.device), make_single_process(job_.world_size)};
+  return {make_meta_device(job_.device), make_single_process(job_.world_size, job_.node_labels)};
 }
 
 MemoryPlan Simulation::training(Savings savings) {

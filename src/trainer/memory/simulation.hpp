@@ -33,6 +33,7 @@ struct MemoryPlan {
 struct PlannedJob {
   MetaOptions device;
   int world_size = 1;
+  std::vector<int> node_labels;  ///< As Subgroups takes them; empty for one node.
 };
 
 /// Runs a task under one config, with any savings. It loads the task's model anew each time, and is not collective.

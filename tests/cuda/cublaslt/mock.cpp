@@ -201,9 +201,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     ++watch->heuristics;
     if (watch->has_algorithm && !watch->has_algorithm(call)) return CUBLAS_STATUS_SUCCESS;
   }
+  const auto offered = get<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+  const bool takes_all = watch != nullptr && watch->takes_all_workspace;
   Algorithm algorithm{.problem = fingerprint(call),
-                      .workspace_bytes = std::min(
-                          kWorkspaceBytes, get<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)),
+                      .workspace_bytes = takes_all ? offered : std::min(kWorkspaceBytes, offered),
                       .alignments = {get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES),
                                      get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES),
                                      get<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES),

@@ -74,7 +74,8 @@ struct LtWatch {
   std::function<bool(const LtCall&)> has_algorithm;
   std::function<bool(const LtCall&)> miscomputes;
   std::function<void(const LtCall&)> on_run;  ///< May read the device memory of a matmul that is about to run.
-  int refused_algorithms = 0;  ///< A launch with one of the heuristic's first so many is refused. It offers two.
+  int refused_algorithms = 0;        ///< A launch with one of the heuristic's first so many is refused. It offers two.
+  bool takes_all_workspace = false;  ///< That it is offered, and not a few kilobytes.
   std::size_t version = CUBLAS_VERSION;
 };
 

@@ -103,6 +103,7 @@ Cost count(const op::RotateBackward& op) {
 }
 /// As if each tensor were reached in full.
 Cost count(const op::Elementwise& op) { return {kRest, once(op.a.tensor, op.b.tensor, op.out.tensor)}; }
+Cost count(const op::Add& op) { return {kRest, once(op.a, op.b, op.out)}; }
 Cost count(const op::Reduce& op) { return {kRest, once(op.in, op.out)}; }
 Cost count(const op::ColumnSums& op) { return {kRest, once(op.in) + twice(op.sums)}; }
 Cost count(const op::GatherRows& op) { return {kRest, twice(op.out)}; }

@@ -1,0 +1,81 @@
+// A run with no memory key, on a GPU that its model's state would fill several times.
+#include "cublaslt/mock.hpp"
+#include "diagnostics/selftest/result_cache.hpp"
+#include "diagnostics/selftest/suites.hpp"
+#include "emulator/machine.hpp"
+#include "own_cache_folder.hpp"
+#include "support/catch.hpp"
+#include "trainer/interrupted_run.hpp"
+
+namespace fp8train::test {
+namespace {
+
+using emulator::Timing;
+
+constexpr int kCapability = 89;
+constexpr std::int64_t kSmallBytes = 10'000'000;
+constexpr std::int64_t kLargeBytes = 1'000'000'000;
+
+struct DeepJob : Job {
+  DeepJob() {
+    write("model/config.json", R"({"model_type": "llama", "vocab_size": 4096, "hidden_size": 128,
+                                   "intermediate_size": 384, "num_hidden_layers": 16, "num_attention_heads": 2})");
+    write("rows.jsonl", token_rows(4));
+  }
+};
+
+const Words kOnGpu = split("--device cuda --max_steps 2 --save_steps 1 --save_dtype fp32");
+
+/// Its kernels have other tests, and cuBLASLt takes all the workspace that it is offered.
+struct TrustedGpu {
+  TrustedGpu(std::int64_t memory_bytes, Timing timing)
+      : machine({.gpus = {{.capability = kCapability, .memory_bytes = memory_bytes}}, .timing = timing}) {
+    watch.takes_all_workspace = true;
+    selftest::ResultCache results = selftest::ResultCache::of(probe_gpu().gpu.value());
+    for (const selftest::Suite& suite : selftest::gpu_suites()) results.record(suite.name, "");
+  }
+
+  OwnCacheFolder cache;
+  emulator::Machine machine;
+  emulator::LtWatch watch;
+};
+
+std::string weights_on_large_gpu() {
+  const TrustedGpu gpu(kLargeBytes, Timing::Early);
+  const DeepJob job;
+  CHECK_THAT(Run(job, kOnGpu).log, !mentions("turned on"));
+  return job.weights();
+}
+
+TEST_CASE("a model of several times the GPU's memory trains as planned and as on a large one") {
+  const std::string expected = weights_on_large_gpu();
+  {
+    const TrustedGpu gpu(kSmallBytes, Timing::Late);
+    const DeepJob job;
+    Recorder recorder;
+    const trainer::RunResult result = trainer::train(job.config(kOnGpu), recorder);
+    const trainer::MemoryPlan& plan = result.memory.training;
+    CAPTURE(recorder.log, plan.state_bytes, plan.peak_memory_bytes, result.peak_memory_bytes);
+    CHECK(plan.state_bytes > 3 * kSmallBytes);
+    CHECK_THAT(recorder.log, mentions("offload_optimizer, offload_param") && !mentions("may run out"));
+    // The workspace is the same in both, and would blunt the comparison.
+    const auto of_tensors = [](std::int64_t peak) { return peak - cublaslt_workspace_bytes(kCapability); };
+    CHECK(of_tensors(result.peak_memory_bytes) == Approx(of_tensors(plan.peak_memory_bytes)).epsilon(0.05));
+    CHECK((job.weights() == expected));
+  }
+  const TrustedGpu gpu(kSmallBytes, Timing::Random);
+  const DeepJob job;
+  run_job(job, kOnGpu, {.kill_after = 2});
+  CHECK(Run(job, kOnGpu).first_step() == 2);
+  CHECK((job.weights() == expected));
+}
+
+TEST_CASE("a GPU that is too small for any savings is refused before a kernel runs") {
+  const TrustedGpu gpu(kSmallBytes / 4, Timing::Late);
+  const DeepJob job;
+  CHECK_THROWS_WITH(run_job(job, kOnGpu), mentions("does not fit in memory") && mentions("pinned host memory"));
+  CHECK(gpu.machine.counters().launches == 0);
+}
+
+}  // namespace
+}  // namespace fp8train::test
