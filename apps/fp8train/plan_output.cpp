@@ -66,7 +66,7 @@ std::string describe_peak(const DryRun& plan) {
 }
 
 std::string describe_step(const DryRun& plan) {
-  const PlannedWork step = plan.memory.step();
+  const PlannedWork step = plan.memory.step;
   std::string text = "Its largest step takes " + trainer::in_thousands(step.flop, "FLOP");
   if (step.bytes_to_device + step.bytes_to_host > 0)
     text +=
@@ -129,9 +129,9 @@ std::string to_json(const DryRun& plan) {
                                     {"packing_efficiency", or_null(plan.packing_efficiency)},
                                     {"state_bytes", memory.state_bytes},
                                     {"sent_bytes_per_step", memory.sent_bytes_per_step},
-                                    {"flop_per_step", memory.step().flop},
-                                    {"bytes_to_device_per_step", std::llround(memory.step().bytes_to_device)},
-                                    {"bytes_to_host_per_step", std::llround(memory.step().bytes_to_host)}});
+                                    {"flop_per_step", memory.step.flop},
+                                    {"bytes_to_device_per_step", std::llround(memory.step.bytes_to_device)},
+                                    {"bytes_to_host_per_step", std::llround(memory.step.bytes_to_host)}});
   object.update({{"peak_by_kind",
                   {{"kept_state", memory.kept_bytes},
                    {"state_in_use", memory.transient_bytes},

@@ -1,5 +1,6 @@
 #include "trainer/text_model.hpp"
 
+#include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "hub/load.hpp"
 #include "hub/vocabulary.hpp"
@@ -119,6 +120,10 @@ std::unique_ptr<CausalLm> TextModel::initial_model() { return inputs_.trainable_
 
 Engine& TextModel::load_frozen(std::unique_ptr<CausalLm> model, const EngineOptions& options) {
   saver_.reset();
+  running_.reset();
+  // Training's pinned memory is in pieces of other sizes.
+  if (const auto host = backend_of(context_.runtime.device()).pinned_host())
+    backend_of(*host).pool().release_idle_segments();
   for (const NamedParameter& named : model->parameters()) named.parameter.freeze();
   return running_.emplace(context_.runtime, std::move(model), options).engine();
 }

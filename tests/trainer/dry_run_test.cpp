@@ -132,15 +132,15 @@ TEST_CASE("a plan counts the arithmetic and the copies of every micro-batch") {
   };
   const trainer::MemoryPlan plain = plan("");
   const double forward = 2 * static_cast<double>(plain.parameters) * 128 * 4 * 32;
-  CHECK(plain.step().flop == Approx(3 * forward).epsilon(0.02));
-  CHECK(plain.step().bytes_to_device + plain.step().bytes_to_host == 0);
+  CHECK(plain.step.flop == Approx(3 * forward).epsilon(0.02));
+  CHECK(plain.step.bytes_to_device + plain.step.bytes_to_host == 0);
   CHECK(plain.host_memory_bytes == 0);
 
   const trainer::MemoryPlan offloaded = plan("--activation_offloading");
-  CHECK(offloaded.step().flop == Approx(4 * forward).epsilon(0.1));
+  CHECK(offloaded.step.flop == Approx(4 * forward).epsilon(0.1));
   const double inputs = 128.0 * 4 * 32 * 1024 * 2 * 8;  // Of 8 blocks, in BF16.
-  CHECK(offloaded.step().bytes_to_host == Approx(inputs).epsilon(0.3));
-  CHECK(offloaded.step().bytes_to_device == offloaded.step().bytes_to_host);
+  CHECK(offloaded.step.bytes_to_host == Approx(inputs).epsilon(0.3));
+  CHECK(offloaded.step.bytes_to_device == offloaded.step.bytes_to_host);
 }
 
 }  // namespace

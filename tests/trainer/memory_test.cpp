@@ -22,7 +22,9 @@ Room room_of(std::int64_t device_bytes, std::int64_t host_bytes = kUnlimited) {
 std::string chosen_for(const Room& room, double flop, std::int64_t optimizer_bytes = 300, const MemoryKeys& keys = {}) {
   const auto plan_with = [&](Savings savings) {
     const EngineOptions options = savings.applied_to({});
-    MemoryPlan plan{.savings = savings, .peak_memory_bytes = 1000, .passes = {.flop = flop}};
+    MemoryPlan plan{.savings = savings, .peak_memory_bytes = 1000};
+    PlannedWork passes{.flop = flop};
+    PlannedWork update;
     const auto offload = [&](std::int64_t bytes, PlannedWork& work, double copies) {
       plan.peak_memory_bytes -= bytes;
       plan.host_memory_bytes += bytes;
@@ -30,11 +32,12 @@ std::string chosen_for(const Room& room, double flop, std::int64_t optimizer_byt
     };
     if (options.gradient_checkpointing) {
       plan.peak_memory_bytes -= 300;
-      plan.passes.flop *= 4.0 / 3;
+      passes.flop *= 4.0 / 3;
     }
-    if (options.activation_offloading) offload(50, plan.passes, 1);
-    if (options.offload_optimizer) offload(optimizer_bytes, plan.update, 1);
-    if (options.offload_param) offload(200, plan.passes, 8);
+    if (options.activation_offloading) offload(50, passes, 1);
+    if (options.offload_optimizer) offload(optimizer_bytes, update, 1);
+    if (options.offload_param) offload(200, passes, 8);
+    plan.step_seconds = phase_seconds(passes) + phase_seconds(update);
     return plan;
   };
   return joined(choose_savings(Savings::allowed_by(keys, /*gpu=*/true), plan_with, room).savings);

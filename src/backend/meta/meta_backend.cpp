@@ -184,6 +184,7 @@ class MetaBackend final : public Backend {
   }
 
   const BytesByUse& peak() const { return peak_.used_for; }
+  void restart_peak() { peak_ = pool().stats(); }
   PlannedWork take_work() { return std::exchange(work_, {}); }
 
  private:
@@ -197,12 +198,16 @@ class MetaBackend final : public Backend {
   std::optional<Device> host_;
 };
 
+MetaBackend& meta_backend_of(const Device& device) { return dynamic_cast<MetaBackend&>(backend_of(device)); }
+
 }  // namespace
 
 Device make_meta_device(const MetaOptions& options) { return Device(std::make_shared<MetaBackend>(options)); }
 
-BytesByUse peak_by_use(const Device& device) { return dynamic_cast<MetaBackend&>(backend_of(device)).peak(); }
+BytesByUse peak_by_use(const Device& device) { return meta_backend_of(device).peak(); }
 
-PlannedWork take_work(const Device& device) { return dynamic_cast<MetaBackend&>(backend_of(device)).take_work(); }
+void restart_peak(const Device& device) { meta_backend_of(device).restart_peak(); }
+
+PlannedWork take_work(const Device& device) { return meta_backend_of(device).take_work(); }
 
 }  // namespace fp8train

@@ -34,6 +34,8 @@ Device make_meta_device(const MetaOptions& options);
 
 /// What a meta device held when it held the most.
 BytesByUse peak_by_use(const Device& device);
+/// From now on, peak_by_use() leaves out what was before.
+void restart_peak(const Device& device);
 
 /// What a meta device was asked to do since the last call.
 PlannedWork take_work(const Device& device);

@@ -7,25 +7,8 @@
 namespace fp8train::trainer {
 namespace {
 
-// Only the ratio of these two decides. They are round figures for a consumer card on 16 lanes of PCIe 4.
-constexpr double kFlopPerSecond = 200e12;
-constexpr double kPcieBytesPerSecond = 25e9;
-/// Of a copy beside arithmetic, the share that is taken not to hide.
-constexpr double kExposedShare = 0.1;
 /// If no savings meet the limit, those that lower the peak by less than this share are left off.
 constexpr double kNegligibleShare = 0.01;
-
-/// Both directions run at once.
-double copy_seconds(const PlannedWork& work) {
-  return std::max(work.bytes_to_device, work.bytes_to_host) / kPcieBytesPerSecond;
-}
-
-/// The update has no arithmetic to hide its copies behind.
-double step_seconds(const MemoryPlan& plan) {
-  const double arithmetic = plan.passes.flop / kFlopPerSecond;
-  const double copies = copy_seconds(plan.passes);
-  return std::max(arithmetic, copies) + kExposedShare * std::min(arithmetic, copies) + copy_seconds(plan.update);
-}
 
 class Candidates {
  public:
@@ -41,7 +24,7 @@ class Candidates {
       if (const MemoryPlan plan = plan_of(savings); fits(plan, limits)) fitting.push_back(plan);
     }
     if (fitting.empty()) return std::nullopt;
-    return std::ranges::min(fitting, {}, step_seconds);
+    return std::ranges::min(fitting, {}, &MemoryPlan::step_seconds);
   }
 
   /// Of those so far.

@@ -18,15 +18,9 @@ namespace {
 /// A run may need this much less of its device than planned, so it gets to try.
 constexpr double kPlanTolerance = 0.05;
 
-/// Whether the saved model has room, where training had. What training pinned stays pinned, and serves a smaller model
-/// again, but is in pieces too small for a larger one.
-bool fits_after(const MemoryPlan& training, const MemoryPlan& saved, const Limits& limits) {
-  return fits(saved,
-              {.device_bytes = std::max(limits.device_bytes, training.peak_memory_bytes),
-               .host_bytes = std::max(limits.host_bytes - training.host_memory_bytes, training.host_memory_bytes)});
-}
-
 void plan_saved_model(Simulation& simulation, Precision served, const Room& room, RunMemory& memory) {
+  const Limits limits = {.device_bytes = std::max(room.planned.device_bytes, memory.training.peak_memory_bytes),
+                         .host_bytes = std::max(room.planned.host_bytes, memory.training.host_memory_bytes)};
   // Nothing else saves memory where nothing trains.
   const MemoryKeys keys = {.gradient_checkpointing = false,
                            .offload_optimizer = false,
@@ -35,7 +29,7 @@ void plan_saved_model(Simulation& simulation, Precision served, const Room& room
     for (const Savings savings : Savings::allowed_by(keys, simulation.job().device.gpu)) {
       memory.saved_precision = precision;
       memory.saved_model = simulation.saved_model(savings, precision);
-      if (fits_after(memory.training, memory.saved_model, room.planned)) return;
+      if (fits(memory.saved_model, limits)) return;
     }
   }
 }
@@ -127,7 +121,7 @@ void pin_planned_memory(const Runtime& runtime, const MemoryPlan& plan) {
   if (!host) return;
   runtime.communicator()->together("pinning host memory", [&] {
     Pool& pool = backend_of(*host).pool();  // It keeps what is freed.
-    if (const std::int64_t rest = plan.host_memory_bytes - pool.stats().used_bytes; rest > 0)
+    if (const std::int64_t rest = plan.host_bytes_in_steps - pool.stats().used_bytes; rest > 0)
       pool.free(pool.allocate(rest), rest);
   });
 }

@@ -15,6 +15,15 @@ namespace {
 constexpr std::int64_t kMaxSearched = 50'000;
 /// A step's first and last micro-batch differ from those between them, which are all alike.
 constexpr int kKindsOfMicroBatch = 3;
+// Only the ratio of these two decides. They are round figures for a consumer card on 16 lanes of PCIe 4.
+constexpr double kFlopPerSecond = 200e12;
+constexpr double kPcieBytesPerSecond = 25e9;
+/// Of a copy beside arithmetic, the share that is taken not to hide.
+constexpr double kExposedShare = 0.1;
+
+std::int64_t total_of(const BytesByUse& bytes) {
+  return bytes[MemoryUse::State] + bytes[MemoryUse::Activations] + bytes[MemoryUse::Workspace];
+}
 
 /// With the fewest micro-batches in a step that keep each kind of them, and the gradient's dtype.
 EngineOptions with_short_steps(const EngineOptions& options) {
@@ -26,6 +35,12 @@ EngineOptions with_short_steps(const EngineOptions& options) {
 }
 
 }  // namespace
+
+double phase_seconds(const PlannedWork& work) {
+  const double arithmetic = work.flop / kFlopPerSecond;
+  const double copies = std::max(work.bytes_to_device, work.bytes_to_host) / kPcieBytesPerSecond;  // Both run at once.
+  return std::max(arithmetic, copies) + kExposedShare * std::min(arithmetic, copies);
+}
 
 Simulation::Simulation(RunConfig config, const PlannedJob& job, Task& task)
     : config_(std::move(config)), job_(job), task_(task) {
@@ -70,12 +85,15 @@ MemoryPlan Simulation::training(Savings savings) {
   const EngineOptions options = with_short_steps(savings.applied_to(engine_options(config_, length_)));
   Engine& engine = task_.model->load_shapes(runtime, config_, options, Weights::Trained);
   MemoryPlan plan{.savings = savings};
-  evaluate(engine, Split::Train);  // As DPO's reference does, and the check of the last weights.
+  const std::optional<Device> host = backend_of(runtime.device()).pinned_host();
+  if (host) restart_peak(*host);
   take_step(runtime, engine, training_.by_tokens, 1, plan);  // It teaches the Engine what to prefetch.
   for (const MicroBatch* batch : training_.distinct())
     take_step(runtime, engine, *batch, std::min<std::int64_t>(training_.per_step, options.gradient_accumulation_steps),
               plan);
   if (validation_.per_step > 0) evaluate(engine, Split::Validation);
+  evaluate(engine, Split::Train);  // As DPO's reference does, and the check of the last weights.
+  if (host) plan.host_bytes_in_steps = total_of(peak_by_use(*host));
   measure(runtime, engine, plan);
   return plan;
 }
@@ -93,19 +111,27 @@ MemoryPlan Simulation::saved_model(Savings savings, Precision precision) {
 
 void Simulation::take_step(const Runtime& runtime, Engine& engine, const MicroBatch& batch, std::int64_t micro_batches,
                            MemoryPlan& plan) {
+  const auto end_phase = [&](std::int64_t times) {
+    const PlannedWork work = take_work(runtime.device());
+    plan.step = plan.step.plus(static_cast<double>(times), work);
+    plan.step_seconds += static_cast<double>(times) * phase_seconds(work);
+  };
   take_work(runtime.device());
-  plan.passes = {};
+  plan.step = {};
+  plan.step_seconds = 0;
   std::int64_t sent_by_others = 0;
   for (std::int64_t index = 0; index < micro_batches; ++index) {
-    const std::int64_t sent_before = runtime.communicator()->sent_bytes();
-    engine.backward(task_.objective->score(Split::Train, batch.rows, batch.step).loss);
-    // The second also stands for those that are left out.
+    // The second also stands for those that are left out. The first may run the last step's update.
     const std::int64_t others = index == 1 ? training_.per_step - micro_batches : 0;
-    plan.passes = plan.passes.plus(static_cast<double>(1 + others), take_work(runtime.device()));
+    const std::int64_t sent_before = runtime.communicator()->sent_bytes();
+    const Score score = task_.objective->score(Split::Train, batch.rows, batch.step);
+    end_phase(1 + others);
+    engine.backward(score.loss);
+    end_phase(1 + others);
     sent_by_others += others * (runtime.communicator()->sent_bytes() - sent_before);
   }
   plan.sent_bytes_per_step = engine.step().sent_bytes + sent_by_others;
-  plan.update = take_work(runtime.device());
+  end_phase(1);
 }
 
 void Simulation::evaluate(Engine& engine, Split split) {
@@ -127,7 +153,7 @@ void Simulation::measure(const Runtime& runtime, const Engine& engine, MemoryPla
   plan.transient_bytes = peak[MemoryUse::State] - plan.kept_bytes;
   plan.activation_bytes = peak[MemoryUse::Activations];
   plan.workspace_bytes = peak[MemoryUse::Workspace];
-  plan.peak_memory_bytes = peak[MemoryUse::State] + plan.activation_bytes + plan.workspace_bytes;
+  plan.peak_memory_bytes = total_of(peak);
   if (const std::optional<Device> host = backend.pinned_host()) plan.host_memory_bytes = host->peak_memory_bytes();
 }
 

@@ -21,14 +21,16 @@ struct MemoryPlan {
   std::int64_t transient_bytes = 0;  ///< Weights that are cast or fetched for a use, and gradients on their way.
   std::int64_t activation_bytes = 0;
   std::int64_t workspace_bytes = 0;
-  std::int64_t host_memory_bytes = 0;  ///< The peak of pinned memory.
+  std::int64_t host_memory_bytes = 0;    ///< The peak of pinned memory.
+  std::int64_t host_bytes_in_steps = 0;  ///< The same without loading, which may take more.
   // Of a step whose micro-batches are all as large as the largest:
   std::int64_t sent_bytes_per_step = 0;
-  PlannedWork passes;
-  PlannedWork update;
-
-  PlannedWork step() const { return passes.plus(1, update); }
+  PlannedWork step;
+  double step_seconds = 0;  ///< The sum of phase_seconds(), good only for comparing plans.
 };
+
+/// Roughly how long a forward pass, a backward pass or an update takes. Its copies hide behind its own arithmetic.
+double phase_seconds(const PlannedWork& work);
 
 struct PlannedJob {
   MetaOptions device;
