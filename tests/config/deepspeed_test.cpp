@@ -79,8 +79,8 @@ TEST_CASE("a DeepSpeed file equals the keys that it stands for") {
        "warmup_steps: 4", "lr_scheduler_type: warmup_cosine_lr\nwarmup_min_ratio: 0.1\ncos_min_ratio: 0.2"},
       {R"("zero_optimization": {"stage": 2, "reduce_bucket_size": 5e8, "cpu_offload": true})", "",
        "zero_stage: 2\nreduce_bucket_size: 500000000\noffload_optimizer: true"},
-      {R"("zero_optimization": {"offload_param": {"device": "cpu"}, "offload_optimizer": {"device": "none"}})",
-       "offload_param: auto", "offload_param: true\noffload_optimizer: false"},
+      {R"("zero_optimization": {"offload_param": {"device": "cpu"}, "offload_optimizer": {"device": "none"}})", "",
+       "offload_param: true\noffload_optimizer: false"},
       {R"("zero_optimization": {"cpu_offload_params": true})", "", "offload_param: true"},
       {R"("zero_optimization": true, "amp": {"enabled": false, "opt_level": "O1"}, "scheduler": null)", "",
        "zero_stage: 1"},
@@ -197,6 +197,12 @@ TEST_CASE("a DeepSpeed file's keys without effect are listed in one warning") {
   const Words warnings = config_warnings(with_file(json));
   REQUIRE(warnings.size() == 1);
   CHECK(warnings[0].ends_with("no effect here: wandb, msamp.use_te, zero_optimization.stage3_max_reuse_distance"));
+}
+
+TEST_CASE("a DeepSpeed file settles a memory key that is auto, and conflicts with one that is set") {
+  const std::string json = R"("zero_optimization": {"offload_param": {"device": "cpu"}})";
+  CHECK(with_file(json, "offload_param: auto").memory.offload_param == true);
+  CHECK_THROWS_WITH(with_file(json, "offload_param: false"), mentions("makes offload_param true"));
 }
 
 TEST_CASE("total_num_steps ends the schedule and not the run") {
