@@ -288,6 +288,11 @@ void UnitStore::update_through(int unit) {
   }
 }
 
+void UnitStore::finish_update() {
+  update_through(unit_count() - 1);
+  placement().link->finish_stores();
+}
+
 void UnitStore::begin_new_weights() {
   drop(std::exchange(last_unit_, kNoUnit));
   prefetch_from_host(kNoUnit);

@@ -104,7 +104,7 @@ class UnitStore final : public ParameterStore {
 
   /// Catches up on a deferred update.
   void update_through(int unit);
-  void finish_update() { update_through(unit_count() - 1); }
+  void finish_update();
   void begin_new_weights();
   void refresh_all();
 
