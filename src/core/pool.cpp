@@ -11,23 +11,23 @@ namespace {
 /// At least one spare byte follows every tensor, so that a sanitizer sees an overrun and empty tensors have addresses.
 std::int64_t footprint(std::int64_t bytes) { return round_up(bytes + 1, Pool::kAlignment); }
 
+/// A large tensor may leave one part in so many of its segment unused.
+constexpr std::int64_t kUnsharedSlack = 16;
+
 }  // namespace
 
 Pool::Pool(std::unique_ptr<MemorySource> source) : source_(std::move(source)) {}
 
 Pool::~Pool() {
-  for (const auto& [segment, bytes] : segments_) source_->release(segment, bytes);
+  for (const Ranges* segments : {&segments_, &unshared_}) {
+    for (const auto& [segment, bytes] : *segments) source_->release(segment, bytes);
+  }
 }
 
 std::byte* Pool::allocate(std::int64_t bytes) {
   const std::int64_t needed = footprint(bytes);
   const std::lock_guard lock(mutex_);
-  if (free_by_size_.empty() || free_by_size_.rbegin()->first < needed) grow(needed);
-
-  const auto [available, address] = *free_by_size_.lower_bound({needed, nullptr});
-  remove_free(free_by_address_.find(address));
-  if (available > needed) add_free(address + needed, available - needed);
-
+  std::byte* address = needed < source_->least_unshared_bytes() ? allocate_shared(needed) : allocate_unshared(needed);
   stats_.used_for[uses_[address] = use_] += needed;
   stats_.used_bytes += needed;
   stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.used_bytes);
@@ -36,13 +36,42 @@ std::byte* Pool::allocate(std::int64_t bytes) {
   return address;
 }
 
+std::byte* Pool::allocate_shared(std::int64_t bytes) {
+  if (free_by_size_.empty() || free_by_size_.rbegin()->first < bytes) {
+    const auto [segment, size] = grow(bytes, std::max(bytes, source_->segment_bytes()));
+    segments_.emplace(segment, size);
+    add_free(segment, size);
+  }
+  const auto [available, address] = *free_by_size_.lower_bound({bytes, nullptr});
+  remove_free(free_by_address_.find(address));
+  if (available > bytes) add_free(address + bytes, available - bytes);
+  return address;
+}
+
+std::byte* Pool::allocate_unshared(std::int64_t bytes) {
+  const auto idle = idle_unshared_.lower_bound({bytes, nullptr});
+  if (idle != idle_unshared_.end() && idle->first - bytes <= bytes / kUnsharedSlack)
+    return idle_unshared_.extract(idle).value().second;
+  // Batches of varying lengths would otherwise fill the device with segments of every size.
+  if (stats_.reserved_bytes > 3 * stats_.peak_bytes) release_idle_unshared();
+  return unshared_.insert(grow(bytes, bytes)).first->first;
+}
+
 void Pool::free(std::byte* address, std::int64_t bytes) noexcept {
-  std::int64_t size = footprint(bytes);
+  const std::int64_t size = footprint(bytes);
   const std::lock_guard lock(mutex_);
   source_->mark_unused(address, size);
   stats_.used_for[uses_.extract(address).mapped()] -= size;
   stats_.used_bytes -= size;
+  if (const auto own = unshared_.find(address); own != unshared_.end()) {
+    idle_unshared_.emplace(own->second, address);
+  } else {
+    free_shared(address, size);
+  }
+}
 
+void Pool::free_shared(std::byte* address, std::int64_t bytes) {
+  std::int64_t size = bytes;
   // Segments may happen to touch, but a range never spans two.
   const auto after = free_by_address_.find(address + size);
   if (after != free_by_address_.end() && !segments_.contains(after->first)) {
@@ -71,27 +100,34 @@ PoolStats Pool::stats() const {
   return stats_;
 }
 
-void Pool::grow(std::int64_t bytes) {
-  if (add_segment(std::max(bytes, source_->segment_bytes()))) return;
-  release_idle();
-  if (add_segment(bytes)) return;
-  throw OutOfMemoryError(source_->describe(Shortage{.wanted_bytes = bytes,
-                                                    .wanted_for = use_,
-                                                    .held = stats_.used_for,
-                                                    .idle_bytes = stats_.reserved_bytes - stats_.used_bytes}));
+std::pair<std::byte*, std::int64_t> Pool::grow(std::int64_t least, std::int64_t preferred) {
+  std::int64_t size = preferred;
+  std::byte* segment = source_->can_spare(size) ? source_->reserve(size) : nullptr;
+  if (segment == nullptr) {
+    release_idle();
+    segment = source_->reserve(size = least);
+  }
+  if (segment == nullptr) {
+    throw OutOfMemoryError(source_->describe(Shortage{.wanted_bytes = least,
+                                                      .wanted_for = use_,
+                                                      .held = stats_.used_for,
+                                                      .idle_bytes = stats_.reserved_bytes - stats_.used_bytes}));
+  }
+  stats_.reserved_bytes += size;
+  return {segment, size};
 }
 
-bool Pool::add_segment(std::int64_t bytes) {
-  std::byte* segment = source_->reserve(bytes);
-  if (segment == nullptr) return false;
-  segments_.emplace(segment, bytes);
-  stats_.reserved_bytes += bytes;
-  add_free(segment, bytes);
-  return true;
+void Pool::release_idle_unshared() {
+  for (const auto& [bytes, segment] : std::exchange(idle_unshared_, {})) {
+    unshared_.erase(segment);
+    source_->release(segment, bytes);
+    stats_.reserved_bytes -= bytes;
+  }
 }
 
 /// Segments that were cut for shorter batches may each be too small, and yet hold enough together.
 void Pool::release_idle() {
+  release_idle_unshared();
   std::erase_if(segments_, [&](const auto& segment) {
     const auto range = free_by_address_.find(segment.first);
     if (range == free_by_address_.end() || range->second != segment.second) return false;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,6 +22,10 @@ class MemorySource {
 
   /// The size to ask for unless one tensor needs more.
   virtual std::int64_t segment_bytes() const = 0;
+  /// A tensor of this size or more gets a segment to itself.
+  virtual std::int64_t least_unshared_bytes() const { return std::numeric_limits<std::int64_t>::max(); }
+  /// Whether so much more leaves others enough. If not, the pool first gives back what is idle.
+  virtual bool can_spare(std::int64_t /*bytes*/) const { return true; }
   /// Memory aligned to Pool::kAlignment, or null if there is none.
   virtual std::byte* reserve(std::int64_t bytes) = 0;
   virtual void release(std::byte* segment, std::int64_t bytes) noexcept = 0;
@@ -42,6 +47,9 @@ struct PoolStats {
 
 /// Serves every tensor of a device. It takes the smallest free range that fits and merges freed neighbours, so steps
 /// of varying shapes reuse the same memory and, once warm, ask the system for nothing. Safe to share between threads.
+///
+/// On a GPU, small tensors must not split the room for large ones: gaps then take up to half as much as the tensors. So
+/// a large tensor has its own segment. When memory runs short the idle ones go back, and the driver joins their pages.
 class Pool {
  public:
   /// Enough for any vector load, and what cuBLASLt assumes.
@@ -76,15 +84,21 @@ class Pool {
  private:
   using Ranges = std::map<std::byte*, std::int64_t>;
 
-  void grow(std::int64_t bytes);
-  bool add_segment(std::int64_t bytes);
+  std::byte* allocate_shared(std::int64_t bytes);
+  std::byte* allocate_unshared(std::int64_t bytes);
+  void free_shared(std::byte* address, std::int64_t bytes);
+  /// A new segment of the `preferred` size, or else of the least, and its size.
+  std::pair<std::byte*, std::int64_t> grow(std::int64_t least, std::int64_t preferred);
   void release_idle();
+  void release_idle_unshared();
   void add_free(std::byte* address, std::int64_t bytes);
   void remove_free(Ranges::iterator range);
 
   std::unique_ptr<MemorySource> source_;
   mutable std::mutex mutex_;
-  Ranges segments_;
+  Ranges unshared_;  ///< The segments of large tensors, in use or idle.
+  std::set<std::pair<std::int64_t, std::byte*>> idle_unshared_;
+  Ranges segments_;  ///< All others.
   Ranges free_by_address_;
   std::set<std::pair<std::int64_t, std::byte*>> free_by_size_;
   std::atomic<MemoryUse> use_ = MemoryUse::Activations;

@@ -81,6 +81,47 @@ TEST_CASE("a pool that runs out gives back the segments that hold nothing") {
   CHECK(pool.allocate(1000) == kept + 1024);
 }
 
+/// As a GPU's driver, it can hand out any bytes that are free.
+class PagedSource final : public MemorySource {
+ public:
+  explicit PagedSource(std::int64_t capacity) : free_(capacity) {}
+
+  std::int64_t segment_bytes() const override { return kSegment; }
+  std::int64_t least_unshared_bytes() const override { return kSegment; }
+  std::byte* reserve(std::int64_t bytes) override {
+    if (bytes > free_) return nullptr;
+    free_ -= bytes;
+    return host_->reserve(bytes);
+  }
+  void release(std::byte* segment, std::int64_t bytes) noexcept override {
+    free_ += bytes;
+    host_->release(segment, bytes);
+  }
+
+ private:
+  std::unique_ptr<MemorySource> host_ = make_host_memory();
+  std::int64_t free_;
+};
+
+TEST_CASE("a small tensor does not keep a large one's memory from a larger one") {
+  Pool pool(std::make_unique<PagedSource>(50 * kSegment));
+  std::byte* large = pool.allocate(32 * kSegment);
+  pool.free(large, 32 * kSegment);
+  pool.allocate(100);
+  CHECK(pool.allocate(31 * kSegment) == large);
+  pool.free(large, 31 * kSegment);
+  CHECK(pool.allocate(2 * kSegment) != large);
+  CHECK_NOTHROW(pool.allocate(46 * kSegment));
+}
+
+TEST_CASE("large tensors of ever new sizes do not fill a roomy device") {
+  Pool pool(std::make_unique<PagedSource>(10'000 * kSegment));
+  for (std::int64_t bytes = 40 * kSegment; bytes > kSegment; bytes -= kSegment) {
+    pool.free(pool.allocate(bytes), bytes);
+    REQUIRE(pool.stats().reserved_bytes <= 4 * pool.stats().peak_bytes);
+  }
+}
+
 TEST_CASE("running out says what holds the memory and puts the likelier remedy first") {
   Pool pool(std::make_unique<SmallSource>(8 << 20));
   pool.allocate(1 << 20);

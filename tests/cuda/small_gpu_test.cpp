@@ -24,7 +24,7 @@ struct DeepJob : Job {
   }
 };
 
-const Words kOnGpu = split("--device cuda --max_steps 2 --save_steps 1 --save_dtype fp32");
+const Words kOnGpu = split("--device cuda --max_steps 2 --save_dtype fp32");
 
 /// Its kernels have other tests, and cuBLASLt takes all the workspace that it is offered.
 struct TrustedGpu {
@@ -65,8 +65,9 @@ TEST_CASE("a model of several times the GPU's memory trains as planned and as on
   }
   const TrustedGpu gpu(kSmallBytes, Timing::Random);
   const DeepJob job;
-  run_job(job, kOnGpu, {.kill_after = 2});
-  CHECK(Run(job, kOnGpu).first_step() == 2);
+  const Words saving = kOnGpu + split("--save_steps 1");
+  run_job(job, saving, {.kill_after = 2});
+  CHECK(Run(job, saving).first_step() == 2);
   CHECK((job.weights() == expected));
 }
 

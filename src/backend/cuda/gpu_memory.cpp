@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "backend/cuda/stream.hpp"
+#include "kernels/common/config.hpp"
 #include "kernels/cuda/status.hpp"
 
 namespace fp8train::cuda {
@@ -10,12 +11,38 @@ namespace {
 constexpr std::int64_t kLeastSegment = std::int64_t{8} << 20;
 constexpr std::int64_t kMostSegment = std::int64_t{1} << 30;
 
+// Parts of the card. They keep the gaps of jobs that offload within the tenth that a memory plan leaves free.
+constexpr std::int64_t kSharedSegmentsInCard = 64;
+constexpr std::int64_t kUnsharedTensorsInCard = 128;
+/// One such part is left to cuBLASLt's kernels, graphs and NCCL, unless tensors need it.
+constexpr std::int64_t kSparePartsInCard = 32;
+
+struct CardMemory {
+  std::int64_t free = 0;
+  std::int64_t total = 0;
+};
+
+CardMemory memory_of(const Stream& stream) {
+  stream.select_gpu();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure the free memory");
+  return {static_cast<std::int64_t>(free), static_cast<std::int64_t>(total)};
+}
+
 class GpuMemory final : public MemorySource {
  public:
   explicit GpuMemory(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}
 
   /// Doubles what is held, so that a small model takes little and a large one few segments.
-  std::int64_t segment_bytes() const override { return std::clamp(reserved_, kLeastSegment, kMostSegment); }
+  std::int64_t segment_bytes() const override {
+    return std::min(std::clamp(reserved_, kLeastSegment, kMostSegment),
+                    round_up(total_ / kSharedSegmentsInCard, Pool::kAlignment));
+  }
+  std::int64_t least_unshared_bytes() const override { return total_ / kUnsharedTensorsInCard; }
+  bool can_spare(std::int64_t bytes) const override {
+    return memory_of(*stream_).free - bytes >= total_ / kSparePartsInCard;
+  }
 
   std::byte* reserve(std::int64_t bytes) override {
     stream_->select_gpu();
@@ -41,6 +68,7 @@ class GpuMemory final : public MemorySource {
 
  private:
   std::shared_ptr<Stream> stream_;
+  std::int64_t total_ = memory_of(*stream_).total;
   std::int64_t reserved_ = 0;
 };
 

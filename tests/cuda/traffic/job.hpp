@@ -23,6 +23,7 @@ struct Job {
   std::int32_t sequences = 16;  ///< In a micro-batch.
   int micro_batches = 32;
   Fp8Options fp8;
+  std::int64_t memory_bytes = std::int64_t{80} << 30;
   bool offloads = false;  ///< State and activations.
 
   std::int64_t tokens() const { return std::int64_t{length} * sequences * micro_batches; }

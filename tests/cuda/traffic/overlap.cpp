@@ -26,7 +26,10 @@ Overlap project_overlap(const Trace& trace, const Card& card) {
       ends[event->copy] = end = std::max(end, now) + static_cast<double>(event->bytes) / kPcieBytesPerSecond;
       (loads ? overlap.loaded_bytes : overlap.stored_bytes) += event->bytes;
     }
-    const double seconds = entry < trace.entries.size() ? projected_seconds(trace.entries[entry], card) : 0;
+    if (entry == trace.entries.size()) break;
+    if (const auto waits = static_cast<double>(trace.entries[entry].waits_before); waits > 0)
+      now = std::max({now, loads_end, stores_end}) + waits * kSecondsPerHostWait;
+    const double seconds = projected_seconds(trace.entries[entry], card);
     overlap.kernel_seconds += seconds;
     now += seconds;
   }
@@ -34,7 +37,7 @@ Overlap project_overlap(const Trace& trace, const Card& card) {
   return overlap;
 }
 
-Job offloaded_14b(int micro_batches) {
+Job offloaded_14b(int micro_batches, const Card& card) {
   return {.layers = 48,
           .width = 5120,
           .inner_width = 13824,
@@ -44,21 +47,22 @@ Job offloaded_14b(int micro_batches) {
           .tied_head = false,
           .sequences = 32 / micro_batches,
           .micro_batches = micro_batches,
+          .memory_bytes = card.free_bytes,
           .offloads = true};
 }
 
 std::string overlap_report() {
   std::string text =
-      "| Micro-batches | Peak GB | GB in | GB out | Card | Kernels, s | Step, s | Busy |\n"
-      "|---|---|---|---|---|---|---|---|\n";
+      "| Micro-batches | Peak GB | GB in | GB out | Card | Host waits | Kernels, s | Step, s | Busy |\n"
+      "|---|---|---|---|---|---|---|---|---|\n";
   for (const int micro_batches : {1, 2, 4}) {
-    const Trace trace = trace_step(offloaded_14b(micro_batches));
     for (const Card& card : {kRtx4080, kRtx4090, kH100}) {
+      const Trace trace = trace_step(offloaded_14b(micro_batches, card));
       const Overlap overlap = project_overlap(trace, card);
-      text += fmt::format("| {} | {:.1f} | {:.0f} | {:.0f} | {} | {:.1f} | {:.1f} | {:.1f}% |\n", micro_batches,
+      text += fmt::format("| {} | {:.1f} | {:.0f} | {:.0f} | {} | {} | {:.1f} | {:.1f} | {:.1f}% |\n", micro_batches,
                           gigabytes(trace.peak_memory_bytes), gigabytes(overlap.loaded_bytes),
-                          gigabytes(overlap.stored_bytes), card.name, overlap.kernel_seconds, overlap.step_seconds,
-                          100 * overlap.busy_share());
+                          gigabytes(overlap.stored_bytes), card.name, trace.host_waits, overlap.kernel_seconds,
+                          overlap.step_seconds, 100 * overlap.busy_share());
     }
   }
   return text;

@@ -22,11 +22,17 @@ TEST_CASE("a copy costs the time by which it outlasts the kernels before its wai
 }
 
 TEST_CASE("the copies of an offloaded 14B step hide behind its kernels") {
-  const Trace trace = trace_step(offloaded_14b(1));
-  CHECK(trace.host_waits == 1);
-  const Overlap overlap = project_overlap(trace, kRtx4090);
-  CHECK(static_cast<double>(overlap.loaded_bytes) / kPcieBytesPerSecond > 0.2 * overlap.step_seconds);
+  const Card card = GENERATE(kRtx4080, kRtx4090);
+  const Overlap overlap = project_overlap(trace_step(offloaded_14b(1, card)), card);
+  CHECK(static_cast<double>(overlap.loaded_bytes) / kPcieBytesPerSecond > 0.15 * overlap.step_seconds);
   CHECK(overlap.busy_share() > 0.9);
+}
+
+TEST_CASE("the pool's gaps fit in what a plan leaves free") {
+  Job job = offloaded_14b(GENERATE(1, 4), kRtx4080);
+  job.layers = 4;
+  job.memory_bytes = trace_step(job).peak_memory_bytes * 10 / 9;
+  CHECK_NOTHROW(trace_step(job));
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ namespace fp8train::traffic {
 /// The rates that a projection assumes.
 struct Card {
   std::string_view name;
+  std::int64_t free_bytes;  ///< A card of 16 GiB has about 16 GB free.
   double bytes_per_second;
   double fp8_flops_per_second;
   double half_flops_per_second;
@@ -18,7 +19,8 @@ struct Card {
 };
 
 /// The SXM form, at the shares of its peaks that docs/performance.md lists.
-inline constexpr Card kH100{"H100", 0.85 * 3.35e12, 0.65 * 1979e12, 0.70 * 989e12, 0.25 * 989e12, 0.85 * 30e12};
+inline constexpr Card kH100{"H100",        80'000'000'000, 0.85 * 3.35e12, 0.65 * 1979e12,
+                            0.70 * 989e12, 0.25 * 989e12,  0.85 * 30e12};
 
 inline double gigabytes(std::int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
 

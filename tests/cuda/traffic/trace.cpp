@@ -8,6 +8,7 @@
 
 #include "backend/backend.hpp"
 #include "backend/cuda/cuda_backend.hpp"
+#include "backend/cuda/stream.hpp"
 #include "backend/meta/meta_backend.hpp"
 #include "core/scoped_value.hpp"
 #include "emulator/machine.hpp"
@@ -18,22 +19,14 @@
 namespace fp8train::traffic {
 namespace {
 
-/// Beside the backend's own pool, which is then left with the workspace alone.
-class OperandMemory final : public MemorySource {
- public:
-  std::int64_t segment_bytes() const override { return std::int64_t{1} << 30; }
-  std::byte* reserve(std::int64_t bytes) override {
-    void* segment = nullptr;
-    return cudaMalloc(&segment, bytes) == cudaSuccess ? static_cast<std::byte*>(segment) : nullptr;
-  }
-  void release(std::byte* segment, std::int64_t /*bytes*/) noexcept override { cudaFree(segment); }
-};
-
-/// The CUDA backend, with an entry for each call. It has no values, and downloads give those of a dry run.
+/// The CUDA backend, with an entry for each call. It has no values, and downloads give those of a dry run. Its
+/// tensors have a pool of the same kind beside the backend's, which is then left with the workspace alone.
 class TracedBackend final : public Backend {
  public:
   TracedBackend(const emulator::Machine& machine, std::vector<Entry>& entries)
-      : Backend(std::make_unique<OperandMemory>()), machine_(machine), entries_(entries) {}
+      : Backend(cuda::make_gpu_memory(std::make_shared<cuda::Stream>(0, nullptr, /*graphs=*/false))),
+        machine_(machine),
+        entries_(entries) {}
 
   std::string name() const override { return real_.name(); }
   std::string description() const override { return real_.description(); }
@@ -90,7 +83,9 @@ class TracedBackend final : public Backend {
   void enter(std::string name, const Cost& cost, const std::function<void()>& work) {
     if (nested_) return work();
     const ScopedValue scope(nested_, true);
-    entries_.push_back({.name = std::move(name), .cost = cost});
+    entries_.push_back(
+        {.name = std::move(name), .cost = cost, .waits_before = machine_.counters().host_waits - waits_});
+    waits_ = machine_.counters().host_waits;
     const std::int64_t before = machine_.counters().tensor_bytes;
     work();
     entries_.back().workspace_bytes = machine_.counters().tensor_bytes - before;
@@ -103,6 +98,7 @@ class TracedBackend final : public Backend {
   Device planned_ = make_meta_device({});
   bool nested_ = false;
   std::int64_t copies_ = 0;
+  std::int64_t waits_ = 0;
 };
 
 std::unique_ptr<CausalLm> make_qwen2(const Job& job) {
@@ -128,10 +124,9 @@ std::int64_t Trace::moved_bytes(Stage stage) const {
 }
 
 Trace trace_step(const Job& job) {
-  constexpr std::int64_t kMemoryBytes = std::int64_t{80} << 30;
   std::vector<Entry> entries;
   const emulator::Machine machine(
-      {.gpus = {{.capability = kCapability, .memory_bytes = kMemoryBytes}}, .trace = [&](const std::string& name) {
+      {.gpus = {{.capability = kCapability, .memory_bytes = job.memory_bytes}}, .trace = [&](const std::string& name) {
          if (!name.empty()) entries.back().launches.push_back(name);  // An event has none.
        }});
   const auto backend = std::make_shared<TracedBackend>(machine, entries);

@@ -16,6 +16,7 @@ struct Entry {
   Cost cost;
   std::int64_t workspace_bytes = 0;   ///< Of the copies and partial sums that the backend made for it.
   std::vector<std::string> launches;  ///< The kernels, matmuls, fills and copies that reached the stream.
+  std::int64_t waits_before = 0;      ///< Of the host, since the last entry began: for a result, or to free memory.
 
   /// Workspace is written once and read once.
   std::int64_t moved_bytes() const { return cost.bytes + 2 * workspace_bytes; }
