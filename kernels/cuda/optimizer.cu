@@ -268,8 +268,9 @@ void run(const Context& context, const op::CastWeight& op) {
                           .scales = data_if_defined<float>(op.out.scales()),
                           .scale_count = op.out.scales().defined() ? op.out.scales().numel() : 0,
                           .key = op.key,
-.first_element = op.first_of_out};
-  const std::int64_t real = std::clamp<std::int64_t>(op.first_of_out + op.out.numel() - op.first_element, 0, op.master.numel());
+                          .first_element = op.first_of_out};
+  const std::int64_t real =
+      std::clamp<std::int64_t>(op.first_of_out + op.out.numel() - op.first_element, 0, op.master.numel());
   launch(context, one_thread_each(std::max(ceil_div(real, kWeightWidth), out.scale_count)), cast_weight,
          StateReader<MasterFormats>(op.master), real, op.first_element, out);
 }

@@ -98,7 +98,8 @@ void run(const Context& context, const op::ColumnSums& op) {
 void run(const Context& context, const op::GatherRows& op) {
   const Pieces<kGatherWidth> pieces(op.indices.numel(), columns_of(op.table));
   launch(context, one_thread_each(pieces.size()), gather_rows, pieces, Elements<PlainFormats>(op.table),
-         rows_of(op.table), columns_of(op.table), op.indices.data<std::int32_t>(), op.first_row, Elements<PlainFormats>(op.out));
+         rows_of(op.table), columns_of(op.table), op.indices.data<std::int32_t>(), op.first_row,
+         Elements<PlainFormats>(op.out));
 }
 
 }  // namespace fp8train::cuda
