@@ -14,18 +14,36 @@ step_bench() {
   stage bench "${limit[$device]}" "$binary" bench --device "$device"
 }
 
-# compare_first_steps PRECISION [RECIPE] trains on rows of many lengths, with heads of 128 and an odd vocabulary.
-compare_first_steps() {
-  local name="$*, first steps" side key gap verdict=FAILED
+# take_first_steps NAME FILE OPTION... trains on rows of many lengths, with heads of 128 and an odd vocabulary, and
+# writes the losses and gradient norms to FILE.
+take_first_steps() {
+  local key
   from_benchmarks random_rows 8 200 20 >"$work/rows.jsonl"
+  rm -rf "$work/first"
+  attempt "$1" 20 "$binary" "${@:3}" \
+    --model_name_or_path "$root/benchmarks/models/tiny-qwen2" --from_scratch true --train_file "$work/rows.jsonl" \
+    --per_device_train_batch_size 4 --learning_rate 1e-4 --max_steps $first_steps --logging_steps 1 --save_steps 0 \
+    --output_dir "$work/first"
+  [[ -z $fault ]] || return 1
+  for key in loss grad_norm; do numbers $key "$work/first/metrics.jsonl"; done >"$2"
+}
+
+compare_offloading() {
+  local name="offloading, first steps" on verdict=FAILED
+  for on in false true; do
+    take_first_steps "$name, $on" "$work/offloading-$on" --device "$device" --offload_optimizer $on --offload_param $on \
+      --activation_offloading $on || { conclude "$name" "with the keys $on"; return; }
+  done
+  [[ -s $work/offloading-true ]] && cmp -s "$work/offloading-false" "$work/offloading-true" && verdict=ok
+  note $verdict "$name" "losses and gradient norms must be identical with and without"
+}
+
+# compare_first_steps PRECISION [RECIPE]
+compare_first_steps() {
+  local name="$*, first steps" side gap verdict=FAILED
   for side in "$device" cpu; do
-    rm -rf "$work/first"
-    attempt "$name on $side" 20 "$binary" --device "$side" --precision "$1" ${2:+--fp8.recipe "$2"} \
-      --model_name_or_path "$root/benchmarks/models/tiny-qwen2" --from_scratch true --train_file "$work/rows.jsonl" \
-      --per_device_train_batch_size 4 --learning_rate 1e-4 --max_steps $first_steps --logging_steps 1 --save_steps 0 \
-      --output_dir "$work/first"
-    [[ -z $fault ]] || { conclude "$name" "on $side"; return; }
-    for key in loss grad_norm; do numbers $key "$work/first/metrics.jsonl"; done >"$work/first-$side"
+    take_first_steps "$name on $side" "$work/first-$side" --device "$side" --precision "$1" ${2:+--fp8.recipe "$2"} ||
+      { conclude "$name" "on $side"; return; }
   done
   gap=$(paste "$work/first-$device" "$work/first-cpu" | awk -v wanted=$((2 * first_steps)) '
     NF == 2 && $2 > 0 { gap = ($1 > $2 ? $1 - $2 : $2 - $1) / $2; if (gap > worst) worst = gap; ++pairs }
@@ -50,6 +68,7 @@ step_training() {
     compare_first_steps fp8 current
     compare_first_steps fp8 delayed
     compare_first_steps bf16
+    compare_offloading
   fi
   for precision in fp8 bf16; do
     train_tiny "$precision, full run" 30 "$binary" --precision $precision
