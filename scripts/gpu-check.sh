@@ -3,7 +3,7 @@
 #
 #     scripts/gpu-check.sh [--binary FILE] [--device cuda|cpu] [--speed | --all | --only STEP,...] FOLDER
 #
-# By default it runs the checks, in 11 minutes at most. --speed runs the timed jobs, which need a card of 80 GB. --all
+# By default it runs the checks, in 12 minutes at most. --speed runs the timed jobs, which need a card of 80 GB. --all
 # runs every step, the most valuable first: selftest, training, ranks, sanitizers, pretrain, sft, lora, profile, bench.
 #
 # It builds and installs nothing, and needs only bash, awk, coreutils and the CUDA toolkit. scripts/gpu-bundle.sh packs

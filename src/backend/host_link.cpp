@@ -61,9 +61,4 @@ void HostLink::store(const Tensor& from, const Tensor& to) {
   if (to.data() != from.data()) backend_of(device_).copy(to.data(), from.data(), from.nbytes());
 }
 
-void HostLink::finish_stores() {
-  for (const Store& store : stores_) store.transfer->wait();
-  stores_.clear();
-}
-
 }  // namespace fp8train

@@ -48,7 +48,7 @@ class HostLink {
   void store(const Tensor& from, const Tensor& to);
   /// Frees the device memory of the stores so far, and makes later work wait for them. Call it once enough work is
   /// queued to hide them.
-  void finish_stores();
+  void finish_stores() noexcept { stores_.clear(); }
 
  private:
   struct Store {

@@ -27,7 +27,7 @@ Pool::~Pool() {
 std::byte* Pool::allocate(std::int64_t bytes) {
   const std::int64_t needed = footprint(bytes);
   const std::lock_guard lock(mutex_);
-  std::byte* address = needed < source_->least_unshared_bytes() ? allocate_shared(needed) : allocate_unshared(needed);
+  std::byte* address = needed < least_unshared_ ? allocate_shared(needed) : allocate_unshared(needed);
   stats_.used_for[uses_[address] = use_] += needed;
   stats_.used_bytes += needed;
   stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.used_bytes);
@@ -38,7 +38,9 @@ std::byte* Pool::allocate(std::int64_t bytes) {
 
 std::byte* Pool::allocate_shared(std::int64_t bytes) {
   if (free_by_size_.empty() || free_by_size_.rbegin()->first < bytes) {
-    const auto [segment, size] = grow(bytes, std::max(bytes, source_->segment_bytes()));
+    // One small tensor keeps its segment from going back, so segments stay small beside unshared ones.
+    const std::int64_t half = std::min(source_->segment_bytes() / 2, least_unshared_);
+    const auto [segment, size] = grow(bytes, std::max(bytes, round_up(2 * half, kAlignment)));
     segments_.emplace(segment, size);
     add_free(segment, size);
   }
@@ -88,6 +90,11 @@ void Pool::free_shared(std::byte* address, std::int64_t bytes) {
     }
   }
   add_free(address, size);
+}
+
+void Pool::keep_large_tensors_apart() {
+  const std::lock_guard lock(mutex_);
+  least_unshared_ = source_->least_large_bytes();
 }
 
 void Pool::release_idle_segments() {

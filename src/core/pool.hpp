@@ -18,12 +18,14 @@ namespace fp8train {
 /// Where a pool gets its large segments.
 class MemorySource {
  public:
+  static constexpr std::int64_t kNoneLarge = std::numeric_limits<std::int64_t>::max();
+
   virtual ~MemorySource() = default;
 
   /// The size to ask for unless one tensor needs more.
   virtual std::int64_t segment_bytes() const = 0;
-  /// A tensor of this size or more gets a segment to itself.
-  virtual std::int64_t least_unshared_bytes() const { return std::numeric_limits<std::int64_t>::max(); }
+  /// From this size on a tensor is large; see Pool::keep_large_tensors_apart().
+  virtual std::int64_t least_large_bytes() const { return kNoneLarge; }
   /// Whether so much more leaves others enough. If not, the pool first gives back what is idle.
   virtual bool can_spare(std::int64_t /*bytes*/) const { return true; }
   /// Memory aligned to Pool::kAlignment, or null if there is none.
@@ -47,9 +49,6 @@ struct PoolStats {
 
 /// Serves every tensor of a device. It takes the smallest free range that fits and merges freed neighbours, so steps
 /// of varying shapes reuse the same memory and, once warm, ask the system for nothing. Safe to share between threads.
-///
-/// On a GPU, small tensors must not split the room for large ones: gaps then take up to half as much as the tensors. So
-/// a large tensor has its own segment. When memory runs short the idle ones go back, and the driver joins their pages.
 class Pool {
  public:
   /// Enough for any vector load, and what cuBLASLt assumes.
@@ -76,6 +75,10 @@ class Pool {
   /// `bytes` is what was asked for.
   void free(std::byte* address, std::int64_t bytes) noexcept;
 
+  /// For jobs that recompute or offload, whose few large tensors come and go among small ones: the gaps would take up
+  /// to half as much as the tensors. From now on each large tensor has its own segment, so that the idle ones can go
+  /// back when memory runs short, and a GPU's driver joins their pages. Warm steps may then allocate.
+  void keep_large_tensors_apart();
   /// Gives the source back every segment that holds no tensor.
   void release_idle_segments();
 
@@ -96,6 +99,7 @@ class Pool {
 
   std::unique_ptr<MemorySource> source_;
   mutable std::mutex mutex_;
+  std::int64_t least_unshared_ = MemorySource::kNoneLarge;
   Ranges unshared_;  ///< The segments of large tensors, in use or idle.
   std::set<std::pair<std::int64_t, std::byte*>> idle_unshared_;
   Ranges segments_;  ///< All others.

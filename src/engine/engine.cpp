@@ -138,7 +138,7 @@ class Engine::Impl {
         context_(std::make_shared<ModelContext>(
             ModelContext{.device = runtime.device(),
                          .compute_dtype = store_.placement().policy.compute_dtype,
-                         .gradient_checkpointing = options.gradient_checkpointing || options.activation_offloading,
+                         .gradient_checkpointing = store_.placement().policy.recomputes,
                          .activation_offloading = options.activation_offloading,
                          .least_memory = options.precision == Precision::FP8 && options.opt_level == OptLevel::O4,
                          .store = store_,

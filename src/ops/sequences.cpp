@@ -90,16 +90,22 @@ Sequences Sequences::subset(std::span<const std::int32_t> rows) const {
   return some;
 }
 
+// Of views, because an upload in the middle of a block could queue behind a prefetch from the host.
 Sequences Sequences::slice(std::int64_t begin, std::int64_t end) const {
-  const Device& device = offsets_.device();
-  Sequences some(device, {}, first_example_);
+  Sequences some = *this;
+  some.offsets_ = offsets_.slice(0, 1);
+  some.positions_ = positions_.slice(0, 0);
+  some.rows_ = some.places_ = {};
+  some.host_offsets_ = {0};
+  some.caches_.clear();
+  some.max_length_ = 0;
   some.tokens_ = end - begin;
   if (token_keys_.defined()) {
     some.token_keys_ = token_keys_.slice(begin, end);
   } else {
     std::vector<std::int64_t> rows(some.tokens_);
     std::iota(rows.begin(), rows.end(), begin);
-    some.token_keys_ = Tensor::from_host(device, {some.tokens_}, rows);
+    some.token_keys_ = Tensor::from_host(offsets_.device(), {some.tokens_}, rows);
   }
   return some;
 }

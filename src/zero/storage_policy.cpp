@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/device_memory.hpp"
 #include "fp8/recipe.hpp"
 
 namespace fp8train {
@@ -68,6 +69,7 @@ StoragePolicy storage_policy(const EngineOptions& options) {
                        .accumulates = options.gradient_accumulation_steps > 1,
                        .offloads_optimizer = options.offload_optimizer,
                        .offloads_parameters = options.offload_param,
+                       .recomputes = options.gradient_checkpointing || options.activation_offloading,
                        .zero_stage = options.zero_stage,
                        .bucket_elements = options.reduce_bucket_size};
   if (options.precision == Precision::FP8) {
@@ -89,6 +91,8 @@ Placement::Placement(const Device& compute_device, std::shared_ptr<Communicator>
       optimizer_home(storage.offloads_optimizer ? link->host() : device),
       parameter_home(storage.offloads_parameters ? link->host() : device),
       ranks(std::move(communicator)),
-      policy(storage) {}
+      policy(storage) {
+  if (policy.recomputes || offloads()) device.memory().pool().keep_large_tensors_apart();
+}
 
 }  // namespace fp8train

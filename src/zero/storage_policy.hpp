@@ -33,6 +33,7 @@ struct StoragePolicy {
   bool accumulates = false;            ///< A step has several micro-batches.
   bool offloads_optimizer = false;
   bool offloads_parameters = false;
+  bool recomputes = false;
   int zero_stage = 0;
   std::int64_t bucket_elements = 0;  ///< The most of a gradient in one collective.
 };

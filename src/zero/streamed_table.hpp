@@ -8,8 +8,8 @@
 
 namespace fp8train {
 
-/// An offloaded table of embeddings. Only lookups read it, so neither its working weights nor its FP32 gradient need
-/// ever be complete on the device: both pass through in pieces of whole rows, with bitwise identical results.
+/// An offloaded table of embeddings. Only lookups read it, so its working weights and its gradient's FP32 scratch pass
+/// through the device in pieces of whole rows, with bitwise identical results. The GradientSum comes at once.
 class StreamedTable final : public LookupTable {
  public:
   /// The table is parameter `index` of `shard`, which holds all of it. Both references must outlive it, or freeze().

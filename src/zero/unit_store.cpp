@@ -272,11 +272,12 @@ std::vector<double> UnitStore::squares_by_parameter(std::span<const double> meas
 // A sharded update is not deferred: its collectives would then depend on the order in which each rank uses the units.
 void UnitStore::update(const std::vector<UnitUpdate>& launches) {
   begin_new_weights();
-  updates_.start(launches);
   if (placement().offloads() && !placement().shards_optimizer()) {
     updated_ = 0;
-    return;
+    for (WorkingWeight* weight : weights_) weight->await_update();
+    return updates_.start(launches);
   }
+  updates_.start(launches);
   updates_.run_through(unit_count() - 1);
   refresh_all();
 }

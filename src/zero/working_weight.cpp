@@ -146,6 +146,7 @@ void WorkingWeight::add_pieces(const Tensor& full, std::vector<Message>& pieces)
 }
 
 void WorkingWeight::start_refresh(Fetch& fetch) {
+  awaits_update_ = false;
   for (Copy& copy : copies_) {
     if (copy.is_master || !kept_ || !trainable_) continue;
     if (!copy.kept.defined()) copy.kept = allocate(copy.form, home_);
@@ -228,7 +229,7 @@ void WorkingWeight::refresh_transpose() {
 
 Tensor WorkingWeight::values(WeightForm form) {
   const Tensor& readable = copy_of(form).readable;
-  if (!readable.defined()) {
+  if (!readable.defined() || awaits_update_) {
     fail<UsageError>("the weight {} was read outside a call of its module; call the module rather than its forward()",
                      name());
   }

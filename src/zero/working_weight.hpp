@@ -37,6 +37,8 @@ class WorkingWeight final : public Weight {
   /// For a frozen parameter, after its amaxes' all-reduce: keeps its elements in working form, and drops the master.
   void freeze();
 
+  /// Until start_refresh(), nothing may read the weight.
+  void await_update() { awaits_update_ = trainable_; }
   /// After an update: casts this rank's elements of the working weights that are kept, and adds them to `fetch`.
   void start_refresh(Fetch& fetch);
   /// After that fetch has finished: starts their way to the host, if they are kept there.
@@ -120,6 +122,7 @@ class WorkingWeight final : public Weight {
   std::vector<BlockRange> parts_;  ///< The blocks that each rank holds, or only one range if all hold all.
   bool trainable_;
   bool kept_;
+  bool awaits_update_ = false;
   Device home_;                           ///< Of the working weights that are kept or frozen.
   std::vector<Copy> copies_;              ///< One for each form that is used, the plain one first.
   std::unique_ptr<StreamedTable> table_;  ///< In place of any copies.

@@ -87,7 +87,7 @@ class PagedSource final : public MemorySource {
   explicit PagedSource(std::int64_t capacity) : free_(capacity) {}
 
   std::int64_t segment_bytes() const override { return kSegment; }
-  std::int64_t least_unshared_bytes() const override { return kSegment; }
+  std::int64_t least_large_bytes() const override { return kSegment; }
   std::byte* reserve(std::int64_t bytes) override {
     if (bytes > free_) return nullptr;
     free_ -= bytes;
@@ -105,6 +105,7 @@ class PagedSource final : public MemorySource {
 
 TEST_CASE("a small tensor does not keep a large one's memory from a larger one") {
   Pool pool(std::make_unique<PagedSource>(50 * kSegment));
+  pool.keep_large_tensors_apart();
   std::byte* large = pool.allocate(32 * kSegment);
   pool.free(large, 32 * kSegment);
   pool.allocate(100);
@@ -116,6 +117,7 @@ TEST_CASE("a small tensor does not keep a large one's memory from a larger one")
 
 TEST_CASE("large tensors of ever new sizes do not fill a roomy device") {
   Pool pool(std::make_unique<PagedSource>(10'000 * kSegment));
+  pool.keep_large_tensors_apart();
   for (std::int64_t bytes = 40 * kSegment; bytes > kSegment; bytes -= kSegment) {
     pool.free(pool.allocate(bytes), bytes);
     REQUIRE(pool.stats().reserved_bytes <= 4 * pool.stats().peak_bytes);

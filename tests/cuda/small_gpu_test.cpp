@@ -3,6 +3,7 @@
 #include "diagnostics/selftest/result_cache.hpp"
 #include "diagnostics/selftest/suites.hpp"
 #include "emulator/machine.hpp"
+#include "io/files.hpp"
 #include "own_cache_folder.hpp"
 #include "support/catch.hpp"
 #include "trainer/interrupted_run.hpp"
@@ -69,6 +70,31 @@ TEST_CASE("a model of several times the GPU's memory trains as planned and as on
   run_job(job, saving, {.kill_after = 2});
   CHECK(Run(job, saving).first_step() == 2);
   CHECK((job.weights() == expected));
+}
+
+TEST_CASE("offloading changes nothing in DPO with an adapter or in what follows the training") {
+  struct Sampled : Recorder {
+    void on_samples(std::span<const trainer::Sample> samples) override { replies += samples.front().reply; }
+    std::string replies;
+  };
+  const TrustedGpu gpu(kLargeBytes, Timing::Random);
+  const DeepJob job;
+  job.write("model/config.json", R"({"model_type": "llama", "vocab_size": 1024, "hidden_size": 16, "eos_token_id": 0,
+                                     "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2})");
+  run_job(job, split("--device cpu --max_steps 1 --output_dir") + Words{job.path() / "base"});
+  job.write("pairs.jsonl", R"({"prompt": "file", "chosen": " list all", "rejected": " no"})");
+  job.write("job.yaml",
+            "task: dpo\nmodel_name_or_path: base\ntrain_file: pairs.jsonl\nvalidation_file: pairs.jsonl\nlora_r: 2\n"
+            "learning_rate: 1e-2\nsample_prompts: [file]\nsample_max_new_tokens: 3\noverwrite_output_dir: true\n");
+  const auto outcome = [&](const std::string& on) {
+    Sampled run;
+    const Words keys = {"--offload_optimizer", on, "--offload_param", on, "--activation_offloading", on};
+    trainer::train(job.config(kOnGpu + keys), run);
+    CHECK_FALSE(run.replies.empty());
+    return std::tuple(read_file(job.output() / "adapter_model.safetensors"), job.summary()["eval_loss"].get<double>(),
+                      run.replies);
+  };
+  CHECK((outcome("true") == outcome("false")));
 }
 
 TEST_CASE("a GPU that is too small for any savings is refused before a kernel runs") {

@@ -123,6 +123,16 @@ TEST_CASE("units that are left out or repeated or used in another order get thei
   for (const int set : {1, 2, 3}) CHECK(train(offloading(false), set) == expected);
 }
 
+TEST_CASE("a layer whose update is still to come cannot be read outside a call") {
+  const Runtime runtime = offloading(false);
+  Chosen model;
+  Engine engine(runtime, model, with_offloads(1, {}));
+  engine.backward(model(runtime.device(), std::vector{0}));
+  engine.step();
+  const Tensor x = Tensor::zeros(runtime.device(), {1, Chosen::kWidth}, DType::BF16);
+  CHECK_THROWS_WITH(model.blocks[0].forward(x), mentions("outside a call"));
+}
+
 /// A table that is far larger than the rest, with rows that straddle blocks. It is looked up twice.
 struct LargeTable : Module<LargeTable> {
   static constexpr int kRows = 20'001;
@@ -170,7 +180,7 @@ TEST_CASE("a table of embeddings that streams in pieces gives the same bits") {
   for (const int set : {2, 3}) CHECK((train(offloading(stage >= 0), set) == expected));
 }
 
-TEST_CASE("a table of embeddings is never complete on the device") {
+TEST_CASE("a frozen table of embeddings is never complete on the device") {
   const Runtime runtime(make_meta_device({.gpu = true}));
   LargeTable model;
   model.tokens.weight().freeze();

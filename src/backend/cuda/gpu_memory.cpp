@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "backend/cuda/stream.hpp"
-#include "kernels/common/config.hpp"
 #include "kernels/cuda/status.hpp"
 
 namespace fp8train::cuda {
@@ -11,9 +10,8 @@ namespace {
 constexpr std::int64_t kLeastSegment = std::int64_t{8} << 20;
 constexpr std::int64_t kMostSegment = std::int64_t{1} << 30;
 
-// Parts of the card. They keep the gaps of jobs that offload within the tenth that a memory plan leaves free.
-constexpr std::int64_t kSharedSegmentsInCard = 64;
-constexpr std::int64_t kUnsharedTensorsInCard = 128;
+// Parts of the card. The first keeps the gaps of jobs that offload within the tenth that a memory plan leaves free.
+constexpr std::int64_t kLargeTensorsInCard = 128;
 /// One such part is left to cuBLASLt's kernels, graphs and NCCL, unless tensors need it.
 constexpr std::int64_t kSparePartsInCard = 32;
 
@@ -35,11 +33,8 @@ class GpuMemory final : public MemorySource {
   explicit GpuMemory(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}
 
   /// Doubles what is held, so that a small model takes little and a large one few segments.
-  std::int64_t segment_bytes() const override {
-    return std::min(std::clamp(reserved_, kLeastSegment, kMostSegment),
-                    round_up(total_ / kSharedSegmentsInCard, Pool::kAlignment));
-  }
-  std::int64_t least_unshared_bytes() const override { return total_ / kUnsharedTensorsInCard; }
+  std::int64_t segment_bytes() const override { return std::clamp(reserved_, kLeastSegment, kMostSegment); }
+  std::int64_t least_large_bytes() const override { return total_ / kLargeTensorsInCard; }
   bool can_spare(std::int64_t bytes) const override {
     return memory_of(*stream_).free - bytes >= total_ / kSparePartsInCard;
   }

@@ -22,7 +22,7 @@ class WatchedMemory final : public MemorySource {
       : stream_(*stream), real_(make_real_memory(std::move(stream))) {}
 
   std::int64_t segment_bytes() const override { return real_->segment_bytes(); }
-  std::int64_t least_unshared_bytes() const override { return real_->least_unshared_bytes(); }
+  std::int64_t least_large_bytes() const override { return real_->least_large_bytes(); }
   bool can_spare(std::int64_t bytes) const override { return real_->can_spare(bytes); }
   std::byte* reserve(std::int64_t bytes) override { return real_->reserve(bytes); }
   void release(std::byte* segment, std::int64_t bytes) noexcept override { real_->release(segment, bytes); }

@@ -29,6 +29,7 @@ Overlap project_overlap(const Trace& trace, const Card& card) {
     if (entry == trace.entries.size()) break;
     if (const auto waits = static_cast<double>(trace.entries[entry].waits_before); waits > 0)
       now = std::max({now, loads_end, stores_end}) + waits * kSecondsPerHostWait;
+    if (trace.entries[entry].name == "upload") now = std::max(now, loads_end);  // They may share a copy engine.
     const double seconds = projected_seconds(trace.entries[entry], card);
     overlap.kernel_seconds += seconds;
     now += seconds;

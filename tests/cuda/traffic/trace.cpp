@@ -69,11 +69,13 @@ class TracedBackend final : public Backend {
     TracedCopy(TracedBackend& backend, std::int64_t number, std::array<Tensor, 2> held)
         : backend_(backend), number_(number), held_(std::move(held)) {}
 
-    void wait() override {
-      backend_.copy_events.push_back({.before_entry = backend_.entries_.size(), .copy = number_});
-    }
+    ~TracedCopy() override { record_wait(); }
+
+    void wait() override { record_wait(); }
 
    private:
+    void record_wait() { backend_.copy_events.push_back({.before_entry = backend_.entries_.size(), .copy = number_}); }
+
     TracedBackend& backend_;
     std::int64_t number_;
     std::array<Tensor, 2> held_;
@@ -136,9 +138,11 @@ Trace trace_step(const Job& job) {
 
   const std::vector<std::int32_t> lengths(job.sequences, job.length);
   const std::vector<std::int32_t> tokens(lengths.size() * job.length);
+  const auto first_example = job.offloads ? std::optional<std::int64_t>(0) : std::nullopt;  // As the trainer gives it.
   const auto step = [&] {
     for (int index = 0; index < job.micro_batches; ++index) {
-      engine.backward(model->loss(runtime.device(), {.tokens = tokens, .labels = tokens, .lengths = lengths}));
+      engine.backward(model->loss(
+          runtime.device(), {.tokens = tokens, .labels = tokens, .lengths = lengths, .first_example = first_example}));
     }
     engine.step();
   };
