@@ -40,8 +40,9 @@ std::string describe_job(const DryRun& plan, std::string_view unit) {
   if (plan.steps && plan.steps_per_epoch)
     text += fmt::format("{}, {} per epoch; ", counted(*plan.steps, "step"), *plan.steps_per_epoch);
   text += fmt::format("at most {} in a micro-batch\n", counted(plan.most_tokens, unit.substr(0, unit.size() - 1)));
-  for (const auto& [names, source] :
+  for (auto [names, source] :
        {std::pair(plan.asked.names(), "the config"), {plan.memory.savings.without(plan.asked).names(), "auto"}}) {
+    if (plan.device == "cpu") std::erase_if(names, [](std::string_view name) { return name.starts_with("offload_"); });
     if (!names.empty()) text += fmt::format("{} turns on {}\n", source, fmt::join(names, ", "));
   }
   return text;
@@ -60,8 +61,9 @@ std::string describe_peak(const DryRun& plan) {
   if (memory.host_memory_bytes > 0)
     text += fmt::format("It pins another {} of host memory.\n", byte_size(memory.host_memory_bytes));
   if (plan.saved_model)
-    text += fmt::format("Running the saved model takes {}{}.\n", byte_size(plan.saved_model->peak_memory_bytes),
-                        and_pinned(*plan.saved_model));
+    text += fmt::format("Running the saved model{} takes {}{}.\n",
+                        plan.saved_model_is_fp8 ? ", in FP8 for want of room," : "",
+                        byte_size(plan.saved_model->peak_memory_bytes), and_pinned(*plan.saved_model));
   return text;
 }
 
@@ -87,10 +89,10 @@ std::string verdict(const DryRun& plan) {
   if (plan.fits()) return fmt::format("It fits in {}.\n", room);
 
   std::string text = fmt::format("It does not fit in {}.\n", room);
-  if (!plan.remedies.empty()) text += "The peak with each of these, on top of those before it:\n";
-  for (const auto& [change, memory] : plan.remedies)
+  if (!plan.suggestions.empty()) text += "The peak with each of these, on top of those before it:\n";
+  for (const auto& [change, memory] : plan.suggestions)
     text += fmt::format("  {:>10}{}  {}\n", byte_size(memory.peak_memory_bytes), and_pinned(memory), change);
-  const bool then_fits = !plan.remedies.empty() && trainer::fits(plan.remedies.back().memory, available);
+  const bool then_fits = !plan.suggestions.empty() && trainer::fits(plan.suggestions.back().memory, available);
   return text + (then_fits ? "Then it fits.\n" : "It needs more ranks, a lower max_length or a smaller model.\n");
 }
 
@@ -118,8 +120,8 @@ std::string describe(const DryRun& plan, std::string_view unit) {
 
 std::string to_json(const DryRun& plan) {
   const MemoryPlan& memory = plan.memory;
-  Object remedies = Object::array();
-  for (const auto& [change, changed] : plan.remedies) remedies.push_back(sizes_of(changed, {{"change", change}}));
+  Object suggestions = Object::array();
+  for (const auto& [change, changed] : plan.suggestions) suggestions.push_back(sizes_of(changed, {{"change", change}}));
   Object object = sizes_of(memory, {{"device", plan.device},
                                     {"world_size", plan.world_size},
                                     {"parameters", memory.parameters},
@@ -137,11 +139,12 @@ std::string to_json(const DryRun& plan) {
                    {"state_in_use", memory.transient_bytes},
                    {"activations", memory.activation_bytes},
                    {"workspace", memory.workspace_bytes}}},
-                 {"saved_model", plan.saved_model ? sizes_of(*plan.saved_model) : Object()},
+                 {"saved_model",
+                  plan.saved_model ? sizes_of(*plan.saved_model, {{"in_fp8", plan.saved_model_is_fp8}}) : Object()},
                  {"available_bytes", limit_or_null(plan.available.device_bytes)},
                  {"available_host_bytes", limit_or_null(plan.available.host_bytes)},
                  {"fits", plan.available.device_bytes == kUnlimited ? Object() : Object(plan.fits())},
-                 {"remedies", remedies}});
+                 {"remedies", suggestions}});
   return object.dump() + '\n';
 }
 

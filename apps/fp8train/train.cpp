@@ -82,8 +82,8 @@ int train_command(const Words& words, Console& console) {
   const CLI::Option* reference = app.add_flag("--config-reference")->description("Print the keys as a Markdown page");
   bool is_dry_run = false;
   DryRunFlags flags;
-  CLI::Option* dry_run =
-      app.add_flag("--dry-run", is_dry_run, "Print what the job needs, without weights, data or a GPU");
+  CLI::Option* dry_run = app.add_flag(
+      "--dry-run", is_dry_run, "Print what the job needs; that takes no weights or GPU, and the data is optional");
   add_field(app, "--world-size", field::integer(flags.world_size, 1, kMaxRanks), "The ranks to plan for")
       ->needs(dry_run);
   add_field(app, "--memory-gb", field::integer(flags.memory_gb, 0), "Of one rank's device; 0 takes what is free here")

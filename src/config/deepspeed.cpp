@@ -87,7 +87,11 @@ class Translator {
     const std::vector<std::string> before = field.write();
     if (!read_into(field, value ? Entry{.name = entry.name, .items = {*value}, .origin = entry.origin} : entry)) return;
     const auto [origin, is_new] = config_.origins.emplace(key, entry.origin);
-    const bool was_open = before.empty() || (field.is_flag && before[0] == "auto");
+    const bool was_auto = field.is_flag && !before.empty() && before[0] == "auto";
+    // An `auto` that was given may take a saving that the file only leaves off.
+    if (was_auto && !is_new && field.write()[0] == "false")
+      read_into(field, {.name = entry.name, .items = before, .origin = origin->second});
+    const bool was_open = before.empty() || was_auto;
     if (!is_new && !was_open && before != field.write())
       entry.reject(fmt::format("makes {} {}, but {} sets it to {}; remove one, or write \"auto\" here", key,
                                field.write().empty() ? "unset" : field.write()[0], origin->second, before[0]),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/resources.hpp"
+#include "backend/cuda/cuda_backend.hpp"
 #include "comm/communicator.hpp"
 #include "engine/runtime_info.hpp"
 #include "trainer/memory/run_memory.hpp"
@@ -24,7 +25,8 @@ DryRun dry_run(const RunConfig& config, const DryRunOptions& options, Observer& 
   const RunConfig fitted = config::fitted_to_job(config, world_size);
   for (const std::string& warning : config::config_warnings(fitted)) observer.on_warning(warning);
   const int threads = fitted.runtime.threads > 0 ? fitted.runtime.threads : std::max(usable_cores() / world_size, 1);
-  const PlannedJob job{.device = {.gpu = gpu, .threads = threads}, .world_size = world_size};
+  PlannedJob job{.device = {.gpu = gpu, .threads = threads}, .world_size = world_size};
+  if (gpu && !options.memory_bytes && probe_gpu().gpu) job.device = meta_options_like(make_cuda_device());
   const Runtime runtime(make_meta_device(job.device), make_single_process(world_size));
   const std::optional<std::int64_t> assumed = assumed_rows(fitted, world_size);
   Task task = open_task({fitted, runtime, observer, {.assumed_rows = assumed}});
@@ -33,7 +35,7 @@ DryRun dry_run(const RunConfig& config, const DryRunOptions& options, Observer& 
   const Room room = options.memory_bytes ? room_of_device(gpu, world_size, *options.memory_bytes)
                                          : room_of_this_machine(gpu, world_size);
   Simulation simulation(fitted, job, task);
-  const RunMemory memory = plan_memory(simulation, task, room);
+  const RunMemory memory = plan_memory(simulation, task, room, observer);
   return {.device = gpu ? "cuda" : "cpu",
           .world_size = world_size,
           .data = data.description,
@@ -44,8 +46,9 @@ DryRun dry_run(const RunConfig& config, const DryRunOptions& options, Observer& 
           .asked = Savings::asked_by(fitted.memory),
           .memory = memory.training,
           .saved_model = runs_saved_model(fitted, data) ? std::optional(memory.saved_model) : std::nullopt,
-          .available = room.planned,
-          .remedies = find_remedies(fitted, job, task, memory.training, room)};
+          .saved_model_is_fp8 = memory.saved_precision == Precision::FP8,
+          .available = room.target,
+          .suggestions = find_suggestions(fitted, job, task, memory.training, room)};
 } catch (const InputError& error) {
   throw InputError(config.locate(error.what()));
 }

@@ -8,7 +8,7 @@
 
 #include "config/config.hpp"
 #include "trainer/memory/choice.hpp"
-#include "trainer/memory/remedies.hpp"
+#include "trainer/memory/suggestions.hpp"
 #include "trainer/observer.hpp"
 
 namespace fp8train::trainer {
@@ -29,8 +29,9 @@ struct DryRun {
   Savings asked;  ///< Those of `memory` that are not from `auto`.
   MemoryPlan memory;
   std::optional<MemoryPlan> saved_model;  ///< If the run ends by loading it.
+  bool saved_model_is_fp8 = false;        ///< For want of room.
   Limits available;
-  std::vector<Remedy> remedies;  ///< If it does not fit.
+  std::vector<Suggestion> suggestions;  ///< If it does not fit.
 
   bool fits() const { return trainer::fits(memory, available); }
 };

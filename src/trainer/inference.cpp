@@ -43,12 +43,17 @@ Precision precision_of(DType dtype) {
 RunningModel::RunningModel(const Runtime& runtime, std::unique_ptr<CausalLm> model, const EngineOptions& options)
     : device_(runtime.device()), model_(std::move(model)), engine_(runtime, *model_, options) {}
 
+std::vector<TokenId> encode_prompt(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat,
+                                   const std::string& prompt) {
+  return chat ? chat->encode_prompt(prompt) : encode_start(tokenizer, prompt);
+}
+
 StopReason reply(CausalLm& model, Engine& engine, const Device& device, const Tokenizer& tokenizer,
                  const std::optional<ChatTemplate>& chat, const TextRequest& request) {
   StopReason reason = StopReason::MaxNewTokens;
   Generator generator(model, engine, device);
-  generator.add(request_for_text(chat ? chat->encode_prompt(request.prompt) : encode_start(tokenizer, request.prompt),
-                                 tokenizer, chat ? &*chat : nullptr, request.options, request.on_text,
+  generator.add(request_for_text(encode_prompt(tokenizer, chat, request.prompt), tokenizer, chat ? &*chat : nullptr,
+                                 request.options, request.on_text,
                                  [&](const Generation& generation) { reason = generation.stop_reason; }));
   generator.finish();
   return reason;

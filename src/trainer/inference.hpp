@@ -52,7 +52,11 @@ class RunningModel {
   Engine engine_;
 };
 
-/// With `chat` the prompt is a user's turn, and the reply the assistant's. Without, it is text to be continued.
+/// With `chat` the prompt is a user's turn. Without, it is text to be continued.
+std::vector<TokenId> encode_prompt(const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat,
+                                   const std::string& prompt);
+
+/// To such a prompt.
 StopReason reply(CausalLm& model, Engine& engine, const Device& device, const Tokenizer& tokenizer,
                  const std::optional<ChatTemplate>& chat, const TextRequest& request);
 

@@ -86,6 +86,8 @@ class Model {
   virtual Engine& load_saved(const EngineOptions& options) = 0;
   /// Reports the answers to sample_prompts, if the model generates text. Called before training and after it.
   virtual void answer_sample_prompts() {}
+  /// After load_shapes(): takes the memory that the longest of those answers would.
+  virtual void simulate_sample_prompts() {}
 
  protected:
   ModelInfo info_;

@@ -1,5 +1,8 @@
 #include "trainer/text_model.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "backend/backend.hpp"
 #include "core/check.hpp"
 #include "hub/load.hpp"
@@ -200,6 +203,32 @@ void TextModel::answer_sample_prompts() {
     if (!problem.empty()) throw InputError(problem);
     context_.observer.on_samples(samples_);
   });
+}
+
+void TextModel::simulate_sample_prompts() {
+  const RunConfig& config = context_.config;
+  if (config.sample_prompts.empty() || context_.options.assumed_rows) return;
+  std::int64_t longest = 1;
+  try {
+    const std::optional<ChatTemplate> chat = template_of_run(inputs_);
+    for (const std::string& prompt : config.sample_prompts)
+      longest = std::max<std::int64_t>(longest, std::ssize(encode_prompt(inputs_.tokenizer(), chat, prompt)));
+  } catch (const InputError&) {
+    return;  // answer_sample_prompts() will name the item.
+  }
+  const std::int64_t positions = running_->model().config().max_positions;
+  if (longest >= positions) return;  // That too.
+  const std::int64_t new_tokens = std::min<std::int64_t>(config.sample_max_new_tokens, positions - longest);
+  const Engine::Evaluation evaluation(running_->engine());
+  detail::KvCache cache(longest + new_tokens);
+  const auto extend = [&](std::int64_t count) {
+    const std::vector<TokenId> tokens(count);
+    running_->model().next_logits(running_->device(), std::array{Continuation{tokens, &cache}});
+  };
+  extend(longest);
+  if (running_->model().outdates(longest, longest + 1)) return;
+  const Tensor growth = Tensor::empty(running_->device(), {cache.bytes_for(new_tokens)}, DType::U8);
+  extend(1);
 }
 
 Answer TextModel::answer(std::size_t prompt) {

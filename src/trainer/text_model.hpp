@@ -69,6 +69,7 @@ class TextModel final : public Model {
   Engine& load_saved(const EngineOptions& options) override;
   /// Rank 0 alone generates. A second call reports both sets of answers.
   void answer_sample_prompts() override;
+  void simulate_sample_prompts() override;
 
  private:
   void check_output_dir() const;

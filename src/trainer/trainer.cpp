@@ -307,6 +307,10 @@ class Trainer {
   } catch (const InputError& error) {
     observer_.on_warning(fmt::format("the result is saved, but cannot be loaded: {}", error.what()));
     return nullptr;
+  } catch (const OutOfMemoryError& error) {
+    if (runtime_.world_size() > 1) throw;  // The others may not have met it.
+    observer_.on_warning(fmt::format("the result is saved, but cannot be loaded: {}", error.what()));
+    return nullptr;
   }
 
   /// From here on the model is the one in the file, rounded as it will be served.

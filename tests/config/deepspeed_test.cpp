@@ -203,6 +203,9 @@ TEST_CASE("a DeepSpeed file settles a memory key that is auto, and conflicts wit
   const std::string json = R"("zero_optimization": {"offload_param": {"device": "cpu"}})";
   CHECK(with_file(json, "offload_param: auto").memory.offload_param == true);
   CHECK_THROWS_WITH(with_file(json, "offload_param: false"), mentions("makes offload_param true"));
+  const std::string off = R"("zero_optimization": {"offload_param": {"device": "none"}})";
+  CHECK(with_file(off).memory.offload_param == false);
+  CHECK_FALSE(with_file(off, "offload_param: auto").memory.offload_param.has_value());
 }
 
 TEST_CASE("total_num_steps ends the schedule and not the run") {

@@ -74,7 +74,9 @@ TEST_CASE("a model of several times the GPU's memory trains as planned and as on
 
 TEST_CASE("offloading changes nothing in DPO with an adapter or in what follows the training") {
   struct Sampled : Recorder {
-    void on_samples(std::span<const trainer::Sample> samples) override { replies += samples.front().reply; }
+    void on_samples(std::span<const trainer::Sample> samples) override {
+      replies += samples.front().after.value_or(trainer::Answer()).text;
+    }
     std::string replies;
   };
   const TrustedGpu gpu(kLargeBytes, Timing::Random);
@@ -95,6 +97,23 @@ TEST_CASE("offloading changes nothing in DPO with an adapter or in what follows 
                       run.replies);
   };
   CHECK((outcome("true") == outcome("false")));
+}
+
+TEST_CASE("no step pins memory") {
+  struct Counting : Recorder {
+    explicit Counting(const emulator::Machine& watched) : machine(watched) {}
+    void on_start() override { pinnings.push_back(machine.counters().pinnings); }
+    void on_step(const trainer::StepRecord& /*record*/) override { on_start(); }
+
+    const emulator::Machine& machine;
+    std::vector<std::int64_t> pinnings;
+  };
+  const TrustedGpu gpu(kLargeBytes, Timing::Late);
+  const Job job;
+  Counting run(gpu.machine);
+  trainer::train(job.config(split("--device cuda --max_steps 3 --activation_offloading")), run);
+  CHECK(run.pinnings.front() > 2);  // Two are the buffers for uploads.
+  CHECK(run.pinnings == std::vector(4, run.pinnings.front()));
 }
 
 TEST_CASE("a GPU that is too small for any savings is refused before a kernel runs") {

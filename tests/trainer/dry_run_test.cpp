@@ -86,14 +86,14 @@ TEST_CASE("a plan that does not fit names the keys that make it fit") {
   REQUIRE_FALSE(tight.fits());
   // 90%, less NCCL's buffers for three other ranks.
   CHECK(static_cast<double>(tight.available.device_bytes) == Approx(0.9 * 0x1p30 * 24 - 3 * 430e6));
-  REQUIRE(tight.remedies.size() >= 4);
-  CHECK(tight.remedies.front().change == "--zero_stage 1");
-  CHECK(tight.remedies.back().change == "--offload_param auto");
+  REQUIRE(tight.suggestions.size() >= 4);
+  CHECK(tight.suggestions.front().change == "--zero_stage 1");
+  CHECK(tight.suggestions.back().change == "--offload_param auto");
 
   const trainer::DryRun cured = plan(split("--device cuda --precision bf16 --zero_stage 3"));
-  CHECK(cured.memory.peak_memory_bytes == tight.remedies.back().memory.peak_memory_bytes);
+  CHECK(cured.memory.peak_memory_bytes == tight.suggestions.back().memory.peak_memory_bytes);
   CHECK(cured.fits());
-  CHECK(cured.remedies.empty());
+  CHECK(cured.suggestions.empty());
   CHECK(cured.memory.host_memory_bytes + cured.memory.kept_bytes >= cured.memory.state_bytes);
   CHECK(cured.memory.state_bytes > 4 * cured.memory.kept_bytes);
 

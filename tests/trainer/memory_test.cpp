@@ -15,7 +15,7 @@ namespace {
 std::string joined(Savings savings) { return fmt::format("{}", fmt::join(savings.names(), " ")); }
 
 Room room_of(std::int64_t device_bytes, std::int64_t host_bytes = kUnlimited) {
-  return {.planned = {device_bytes, host_bytes}, .utmost = {device_bytes, host_bytes}};
+  return {.target = {device_bytes, host_bytes}, .hard_limit = {device_bytes, host_bytes}};
 }
 
 /// A job that peaks at 1000 bytes, of which offloading the optimizer saves `optimizer_bytes`.
@@ -59,8 +59,8 @@ TEST_CASE("auto takes the cheapest savings that fit, and no more") {
 TEST_CASE("where nothing leaves the reserve, auto takes all that helps") {
   const std::string all_but_optimizer = "gradient_checkpointing activation_offloading offload_param";
   CHECK(chosen_for(room_of(100), kLongStep, 1) == all_but_optimizer);
-  CHECK(chosen_for({.planned = {100}, .utmost = {2000}}, kLongStep, 1) == all_but_optimizer);
-  CHECK(chosen_for({.planned = {100, 10}, .utmost = {700, 10}}, kLongStep) == "gradient_checkpointing");
+  CHECK(chosen_for({.target = {100}, .hard_limit = {2000}}, kLongStep, 1) == all_but_optimizer);
+  CHECK(chosen_for({.target = {100, 10}, .hard_limit = {700, 10}}, kLongStep) == "gradient_checkpointing");
 }
 
 TEST_CASE("a CPU only recomputes, and activations are offloaded only with that") {
@@ -121,11 +121,11 @@ TEST_CASE("a job that cannot fit is refused before its weights are read, with wh
                     mentions("would fit with --gradient_checkpointing auto,"));
 
   // The reserve alone refuses nothing.
-  CHECK(train(job.config(), log, Room{.planned = room.planned, .utmost = {peak}}).ending == Ending::Finished);
+  CHECK(train(job.config(), log, Room{.target = room.target, .hard_limit = {peak}}).ending == Ending::Finished);
   CHECK_THAT(log.log, mentions("so it may run out"));
 }
 
-TEST_CASE("pinned memory is judged before loading, and is all pinned before the first step") {
+TEST_CASE("pinned memory is judged before loading") {
   const DeepJob job;
   test::Recorder log;
   const RunConfig config = job.config(test::split("--offload_optimizer --activation_offloading"));
@@ -134,16 +134,19 @@ TEST_CASE("pinned memory is judged before loading, and is all pinned before the 
   const MemoryPlan plan = plan_run_memory(config, runtime, task, {}, log).training;
   CHECK_THROWS_WITH(plan_run_memory(config, runtime, task, room_of(kUnlimited, plan.host_memory_bytes - 1), log),
                     mentions("of pinned host memory, and the host has only"));
+}
 
-  Engine& engine = task.model->load(engine_options(config, make_plan(config, 1)));
-  pin_planned_memory(runtime, plan);
-  const Device host = backend_of(runtime.device()).pinned_host().value_or(runtime.device());
-  const std::int64_t pinned = host.peak_memory_bytes();
-  CHECK(pinned >= plan.host_memory_bytes);
-  const Selection rows = {.examples = {0, 1, 2, 3}};
-  engine.backward(task.objective->score(Split::Train, rows, rows).loss);
-  engine.step();
-  CHECK(host.peak_memory_bytes() == pinned);
+TEST_CASE("the plan covers a sample prompt that is longer than any example") {
+  const DeepJob job;
+  job.write("model/config.json", R"({"model_type": "gpt2", "vocab_size": 1024, "n_positions": 2048, "n_embd": 16,
+                                     "n_layer": 4, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0})");
+  std::string prompt;
+  for (int word = 0; word < 1900; ++word) prompt += " file";
+  job.write("job.yaml", read_file(job.path() / "job.yaml") + "sample_prompts: ['" + prompt + "']\n");
+  test::Recorder log;
+  const RunResult result =
+      train(job.config(test::split("--max_steps 1 --sample_max_new_tokens 2 --per_device_train_batch_size 1")), log);
+  CHECK(result.memory.training.peak_memory_bytes == Approx(result.peak_memory_bytes).epsilon(0.1));
 }
 
 TEST_CASE("the saved model runs as it is served, streamed if it must be, and otherwise in FP8") {

@@ -137,10 +137,13 @@ class PlannedCopy final : public Transfer {
 
 class MetaBackend final : public Backend {
  public:
-  explicit MetaBackend(const MetaOptions& options) : Backend(std::make_unique<Addresses>()), options_(options) {}
+  explicit MetaBackend(MetaOptions options) : Backend(std::make_unique<Addresses>()), options_(std::move(options)) {}
 
   std::string name() const override { return "meta"; }
-  std::string description() const override { return options_.gpu ? "a GPU, planned" : "the CPU, planned"; }
+  std::string description() const override {
+    if (!options_.description.empty()) return options_.description;
+    return options_.gpu ? "a GPU, planned" : "the CPU, planned";
+  }
   bool holds_values() const override { return false; }
 
   std::optional<Device> pinned_host() override {
@@ -201,6 +204,16 @@ class MetaBackend final : public Backend {
 MetaBackend& meta_backend_of(const Device& device) { return dynamic_cast<MetaBackend&>(backend_of(device)); }
 
 }  // namespace
+
+MetaOptions meta_options_like(const Device& real) {
+  Backend& backend = backend_of(real);
+  MetaOptions options{.gpu = backend.pinned_host().has_value(),
+                      .threads = backend.host_threads(),
+                      .fp8 = backend.fp8_support(),
+                      .description = backend.description()};
+  if (options.gpu) options.capability = probe_gpu(current_gpu_ordinal()).gpu.value_or(GpuInfo()).capability;
+  return options;
+}
 
 Device make_meta_device(const MetaOptions& options) { return Device(std::make_shared<MetaBackend>(options)); }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "backend/backend.hpp"
 #include "core/memory_use.hpp"
@@ -16,7 +17,11 @@ struct MetaOptions {
   int threads = 1;                ///< Of the CPU.
   std::optional<Fp8Support> fp8;  ///< A real device's. Without it, a GPU has FP8 units.
   int capability = 90;            ///< Of a GPU.
+  std::string description;        ///< Of a real device, for errors.
 };
+
+/// To plan for this device, which must be the current GPU if it is one.
+MetaOptions meta_options_like(const Device& real);
 
 /// What a device was asked to do.
 struct PlannedWork {

@@ -48,25 +48,29 @@ class Candidates {
 MemoryPlan choose_savings(std::span<const Savings> allowed, const std::function<MemoryPlan(Savings)>& plan_with,
                           const Room& room) {
   Candidates candidates(allowed, plan_with);
-  if (const auto plan = candidates.cheapest_within(room.planned)) return *plan;
+  if (const auto plan = candidates.cheapest_within(room.target)) return *plan;
 
   // The reserves have to give: first the host's, where the plan is exact, and then the device's.
   const std::int64_t least = candidates.least_peak();
   const auto near_least = static_cast<std::int64_t>((1 + kNegligibleShare) * static_cast<double>(least));
   const std::int64_t device =
-      std::max(room.planned.device_bytes, std::clamp(room.utmost.device_bytes, least, near_least));
+      std::max(room.target.device_bytes, std::clamp(room.hard_limit.device_bytes, least, near_least));
   for (const Limits& limits :
-       {Limits{std::min(device, room.utmost.device_bytes), room.utmost.host_bytes}, room.utmost}) {
+       {Limits{std::min(device, room.hard_limit.device_bytes), room.hard_limit.host_bytes}, room.hard_limit}) {
     if (const auto plan = candidates.cheapest_within(limits)) return *plan;
   }
-  return candidates.cheapest_within({.device_bytes = least > room.utmost.device_bytes ? near_least : device})
+  return candidates.cheapest_within({.device_bytes = least > room.hard_limit.device_bytes ? near_least : device})
       .value_or(MemoryPlan());
 }
 
-MemoryPlan plan_training(Simulation& simulation, const Room& room) {
-  return choose_savings(
-      Savings::allowed_by(simulation.config().memory, simulation.job().device.gpu),
-      [&](Savings savings) { return simulation.training(savings); }, room);
+MemoryPlan plan_training(Simulation& simulation, const Room& room, Observer& observer) {
+  const std::vector<Savings> allowed = Savings::allowed_by(simulation.config().memory, simulation.job().device.gpu);
+  std::int64_t tried = 0;
+  const auto plan_with = [&](Savings savings) {
+    observer.on_progress("planning the memory", tried++, std::ssize(allowed));
+    return simulation.training(savings);
+  };
+  return choose_savings(allowed, plan_with, room);
 }
 
 }  // namespace fp8train::trainer

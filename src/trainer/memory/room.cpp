@@ -23,8 +23,8 @@ std::int64_t less_reserve(std::int64_t bytes) {
 std::int64_t nccl_bytes(int world_size) { return std::min(world_size - 1, kMaxPeersOnNode) * kNcclBytesPerPeer; }
 
 Room with_device(Room room, std::int64_t memory, std::int64_t taken) {
-  room.planned.device_bytes = std::max<std::int64_t>(less_reserve(memory) - taken, 0);
-  room.utmost.device_bytes = std::max<std::int64_t>(memory - taken, 0);
+  room.target.device_bytes = std::max<std::int64_t>(less_reserve(memory) - taken, 0);
+  room.hard_limit.device_bytes = std::max<std::int64_t>(memory - taken, 0);
   return room;
 }
 
@@ -34,13 +34,13 @@ Room free_room(bool gpu, int ranks_on_host, std::int64_t for_nccl) {
   const std::int64_t planned = less_reserve(host.available) / ranks_on_host;
   // A CPU's job can swap, and can outlast a program that holds memory now.
   if (!gpu)
-    return {.planned = {.device_bytes = planned},
-            .utmost = {.device_bytes = (host.total + host.free_swap) / ranks_on_host}};
+    return {.target = {.device_bytes = planned},
+            .hard_limit = {.device_bytes = (host.total + host.free_swap) / ranks_on_host}};
   const std::optional<std::int64_t> free = free_gpu_memory();
   if (!free) return {};
   // Pinned pages are never swapped, but other programs' can make way for them.
   const std::int64_t pinnable = std::min(host.available + host.free_swap, host.total) / ranks_on_host;
-  return with_device({.planned = {.host_bytes = planned}, .utmost = {.host_bytes = pinnable}}, *free, for_nccl);
+  return with_device({.target = {.host_bytes = planned}, .hard_limit = {.host_bytes = pinnable}}, *free, for_nccl);
 }
 
 Limits tighter(const Limits& a, const Limits& b) {
@@ -55,7 +55,7 @@ Room room_of_job(const Runtime& runtime) {
   const auto on_host = static_cast<int>(ranks.subgroups().node().size());
   Room least;
   for (const Room& room : ranks.all_gather_value(kPurpose, free_room(runtime.device().name() != "cpu", on_host, 0)))
-    least = {.planned = tighter(least.planned, room.planned), .utmost = tighter(least.utmost, room.utmost)};
+    least = {.target = tighter(least.target, room.target), .hard_limit = tighter(least.hard_limit, room.hard_limit)};
   return least;
 }
 

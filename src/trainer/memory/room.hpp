@@ -18,8 +18,8 @@ struct Limits {
 };
 
 struct Room {
-  Limits planned;  ///< What savings are chosen to meet. It leaves a reserve.
-  Limits utmost;   ///< Beyond it, a run is refused.
+  Limits target;      ///< What savings are chosen to meet. It leaves a reserve.
+  Limits hard_limit;  ///< Beyond it, a run is refused.
 };
 
 /// Collective: the least that any rank has free now. Ranks on one host share its memory.

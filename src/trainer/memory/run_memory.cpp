@@ -5,11 +5,10 @@
 
 #include <algorithm>
 
-#include "backend/cuda/cuda_backend.hpp"
 #include "core/check.hpp"
 #include "trainer/format.hpp"
 #include "trainer/memory/choice.hpp"
-#include "trainer/memory/remedies.hpp"
+#include "trainer/memory/suggestions.hpp"
 #include "trainer/runtime.hpp"
 
 namespace fp8train::trainer {
@@ -19,8 +18,8 @@ namespace {
 constexpr double kPlanTolerance = 0.05;
 
 void plan_saved_model(Simulation& simulation, Precision served, const Room& room, RunMemory& memory) {
-  const Limits limits = {.device_bytes = std::max(room.planned.device_bytes, memory.training.peak_memory_bytes),
-                         .host_bytes = std::max(room.planned.host_bytes, memory.training.host_memory_bytes)};
+  const Limits limits = {.device_bytes = std::max(room.target.device_bytes, memory.training.peak_memory_bytes),
+                         .host_bytes = std::max(room.target.host_bytes, memory.training.host_memory_bytes)};
   // Nothing else saves memory where nothing trains.
   const MemoryKeys keys = {.gradient_checkpointing = false,
                            .offload_optimizer = false,
@@ -43,12 +42,12 @@ std::string needs_of(const MemoryPlan& plan, const PlannedJob& job) {
 }
 
 /// Each key once, with its last value.
-std::string as_overrides(const std::vector<Remedy>& remedies) {
+std::string as_overrides(const std::vector<Suggestion>& suggestions) {
   std::vector<std::string> changes;
   const auto first_key = [](const std::string& change) { return change.substr(0, change.find(' ')); };
-  for (const Remedy& remedy : remedies) {
-    if (!changes.empty() && first_key(changes.back()) == first_key(remedy.change)) changes.pop_back();
-    changes.push_back(remedy.change);
+  for (const Suggestion& suggestion : suggestions) {
+    if (!changes.empty() && first_key(changes.back()) == first_key(suggestion.change)) changes.pop_back();
+    changes.push_back(suggestion.change);
   }
   return fmt::format("{}", fmt::join(changes, " "));
 }
@@ -56,18 +55,18 @@ std::string as_overrides(const std::vector<Remedy>& remedies) {
 void require_fit(const Simulation& simulation, Task& task, const MemoryPlan& plan, const Room& room) {
   const PlannedJob& job = simulation.job();
   const bool lacks_device = (1 - kPlanTolerance) * static_cast<double>(plan.peak_memory_bytes) >
-                            static_cast<double>(room.utmost.device_bytes);
-  if (!lacks_device && plan.host_memory_bytes <= room.utmost.host_bytes) return;
+                            static_cast<double>(room.hard_limit.device_bytes);
+  if (!lacks_device && plan.host_memory_bytes <= room.hard_limit.host_bytes) return;
 
   const std::string lack =
       lacks_device ? fmt::format("{} has only {} for it", job.device.gpu ? "the GPU" : "the machine",
-                                 byte_size(room.utmost.device_bytes))
-                   : fmt::format("the host has only {} available for it", byte_size(room.utmost.host_bytes));
-  const std::vector<Remedy> remedies = find_remedies(simulation.config(), job, task, plan, room);
-  const std::string advice =
-      !remedies.empty() && fits(remedies.back().memory, room.utmost)
-          ? fmt::format("it would fit with {}, in {}", as_overrides(remedies), needs_of(remedies.back().memory, job))
-          : "it needs more memory or ranks, a lower max_length or a smaller model";
+                                 byte_size(room.hard_limit.device_bytes))
+                   : fmt::format("the host has only {} available for it", byte_size(room.hard_limit.host_bytes));
+  const std::vector<Suggestion> suggestions = find_suggestions(simulation.config(), job, task, plan, room);
+  const std::string advice = !suggestions.empty() && fits(suggestions.back().memory, room.hard_limit)
+                                 ? fmt::format("it would fit with {}, in {}", as_overrides(suggestions),
+                                               needs_of(suggestions.back().memory, job))
+                                 : "it needs more memory or ranks, a lower max_length or a smaller model";
   fail<OutOfMemoryError>("the job does not fit in memory: {} needs {}, and {}; {}; --dry-run shows the plan",
                          job.world_size == 1 ? "it" : "each rank", needs_of(plan, job), lack, advice);
 }
@@ -77,7 +76,7 @@ void report_plan(const Simulation& simulation, const MemoryPlan& plan, const Roo
       (simulation.job().world_size == 1 ? "the job needs " : "each rank needs ") + needs_of(plan, simulation.job());
   if (const auto chosen = plan.savings.without(Savings::asked_by(simulation.config().memory)).names(); !chosen.empty())
     observer.on_info(fmt::format("memory: turned on {}, which changes no result; {}", fmt::join(chosen, ", "), needs));
-  if (!fits(plan, room.planned))
+  if (!fits(plan, room.target))
     observer.on_warning(fmt::format(
         "{}, which leaves little or none of what is free, so it may run out; --dry-run shows what would help", needs));
 }
@@ -88,8 +87,8 @@ bool runs_saved_model(const RunConfig& config, const DataInfo& data) {
   return data.validation_rows > 0 || !config.sample_prompts.empty();
 }
 
-RunMemory plan_memory(Simulation& simulation, const Task& task, const Room& room) {
-  RunMemory memory{.training = plan_training(simulation, room)};
+RunMemory plan_memory(Simulation& simulation, const Task& task, const Room& room, Observer& observer) {
+  RunMemory memory{.training = plan_training(simulation, room, observer)};
   if (runs_saved_model(simulation.config(), task.data->info()))
     plan_saved_model(simulation, task.model->info().serving_precision, room, memory);
   return memory;
@@ -100,16 +99,13 @@ RunMemory plan_run_memory(const RunConfig& config, const Runtime& runtime, Task&
   constexpr std::string_view kPurpose = "planning the memory";
   RunMemory memory;
   on_first_rank(runtime, kPurpose, [&] {
-    Backend& backend = backend_of(runtime.device());
-    MetaOptions device = {
-        .gpu = backend.pinned_host().has_value(), .threads = backend.host_threads(), .fp8 = backend.fp8_support()};
-    if (device.gpu) device.capability = probe_gpu(current_gpu_ordinal()).gpu.value_or(GpuInfo()).capability;
+    const MetaOptions device = meta_options_like(runtime.device());
     Simulation simulation(config,
                           {.device = device,
                            .world_size = runtime.world_size(),
                            .node_labels = runtime.communicator()->subgroups().node_labels()},
                           task);
-    memory = plan_memory(simulation, task, room);
+    memory = plan_memory(simulation, task, room, observer);
     require_fit(simulation, task, memory.training, room);
     report_plan(simulation, memory.training, room, observer);
   });

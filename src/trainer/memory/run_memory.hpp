@@ -17,7 +17,7 @@ struct RunMemory {
 bool runs_saved_model(const RunConfig& config, const DataInfo& data);
 
 /// What a job would take in this room, whether it fits or not.
-RunMemory plan_memory(Simulation& simulation, const Task& task, const Room& room);
+RunMemory plan_memory(Simulation& simulation, const Task& task, const Room& room, Observer& observer);
 
 /// Collective: all ranks get the same plan, and the observer hears what it has turned on. Throws OutOfMemoryError, with
 /// what would help, if the job cannot fit.

@@ -42,18 +42,18 @@ double phase_seconds(const PlannedWork& work) {
   return std::max(arithmetic, copies) + kExposedShare * std::min(arithmetic, copies);
 }
 
-Simulation::Simulation(RunConfig config, const PlannedJob& job, Task& task)
-    : config_(std::move(config)), job_(job), task_(task) {
+Simulation::Simulation(RunConfig config, PlannedJob job, Task& task)
+    : config_(std::move(config)), job_(std::move(job)), task_(task) {
   // Each sampler gives one rank the micro-batches of all.
   const DataInfo& data = task.data->info();
   SamplerOptions all_ranks = sampler_options(config_);
-  all_ranks.gradient_accumulation_steps *= job.world_size;
+  all_ranks.gradient_accumulation_steps *= job_.world_size;
   Sampler sampler(data.training_rows, all_ranks, 0, 1);
   length_ = make_plan(config_, sampler.steps_per_epoch());
   training_ = find_largest(Split::Train, sampler, length_.total_steps);
   if (data.validation_rows == 0) return;
   Sampler in_order(data.validation_rows,
-                   {.batch_size = all_ranks.batch_size, .gradient_accumulation_steps = job.world_size}, 0, 1);
+                   {.batch_size = all_ranks.batch_size, .gradient_accumulation_steps = job_.world_size}, 0, 1);
   validation_ = find_largest(Split::Validation, in_order, in_order.steps_per_epoch());
 }
 
@@ -88,11 +88,14 @@ MemoryPlan Simulation::training(Savings savings) {
   const std::optional<Device> host = backend_of(runtime.device()).pinned_host();
   if (host) restart_peak(*host);
   take_step(runtime, engine, training_.by_tokens, 1, plan);  // It teaches the Engine what to prefetch.
+  // The Engine's last micro-batch is special only where the ranks reduce once a step.
+  const bool needs_last = job_.world_size > 1 && options.zero_stage < 2;
+  const int most = needs_last ? options.gradient_accumulation_steps : kKindsOfMicroBatch;
   for (const MicroBatch* batch : training_.distinct())
-    take_step(runtime, engine, *batch, std::min<std::int64_t>(training_.per_step, options.gradient_accumulation_steps),
-              plan);
+    take_step(runtime, engine, *batch, std::min<std::int64_t>(training_.per_step, most), plan);
   if (validation_.per_step > 0) evaluate(engine, Split::Validation);
   evaluate(engine, Split::Train);  // As DPO's reference does, and the check of the last weights.
+  task_.model->simulate_sample_prompts();
   if (host) plan.host_bytes_in_steps = total_of(peak_by_use(*host));
   measure(runtime, engine, plan);
   return plan;
@@ -102,8 +105,10 @@ MemoryPlan Simulation::saved_model(Savings savings, Precision precision) {
   const Runtime runtime = new_runtime();
   Engine& engine = task_.model->load_shapes(
       runtime, config_, savings.applied_to(evaluation_options(config_, precision)), Weights::Frozen);
-  // Without validation data, a training batch stands for sample_prompts. The first pass teaches what to prefetch.
-  for (int pass = 0; pass < 2; ++pass) evaluate(engine, validation_.per_step > 0 ? Split::Validation : Split::Train);
+  for (int pass = 0; pass < 2; ++pass) {  // The first teaches what to prefetch.
+    if (validation_.per_step > 0) evaluate(engine, Split::Validation);
+    task_.model->simulate_sample_prompts();
+  }
   MemoryPlan plan{.savings = savings};
   measure(runtime, engine, plan);
   return plan;

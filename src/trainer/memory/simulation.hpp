@@ -42,7 +42,7 @@ struct PlannedJob {
 class Simulation {
  public:
   /// The config may differ from the task's in all but its data.
-  Simulation(RunConfig config, const PlannedJob& job, Task& task);
+  Simulation(RunConfig config, PlannedJob job, Task& task);
 
   const RunConfig& config() const { return config_; }
   const PlannedJob& job() const { return job_; }

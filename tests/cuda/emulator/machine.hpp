@@ -38,6 +38,7 @@ struct MachineOptions {
 
 struct Counters {
   std::int64_t allocations = 0;       ///< Of device or pinned memory.
+  std::int64_t pinnings = 0;          ///< Those of pinned memory.
   std::int64_t launches = 0;          ///< Kernels and matmuls that streams were given, alone or in graphs.
   std::int64_t host_waits = 0;        ///< Calls that block the host until the device catches up.
   std::int64_t tensor_bytes = 0;      ///< Of all tensors that pools have handed out.

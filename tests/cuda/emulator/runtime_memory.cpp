@@ -32,6 +32,7 @@ void* allocate(int owner, std::size_t bytes) {
       owner == kPinned ? computer().options.pinned_bytes - computer().memory.used_bytes(kPinned) : free_bytes();
   require(bytes <= room, cudaErrorMemoryAllocation, "out of memory");
   ++computer().counters.allocations;
+  computer().counters.pinnings += owner == kPinned ? 1 : 0;
   return computer().memory.allocate(owner, bytes);
 }
 

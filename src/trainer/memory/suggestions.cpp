@@ -1,4 +1,4 @@
-#include "trainer/memory/remedies.hpp"
+#include "trainer/memory/suggestions.hpp"
 
 #include <fmt/core.h>
 
@@ -72,29 +72,30 @@ double excess_of(const MemoryPlan& plan, const Limits& limits) {
 MemoryPlan quick_plan(Simulation simulation, const Room& room) {
   const MemoryPlan with_all =
       simulation.training(Savings::allowed_by(simulation.config().memory, simulation.job().device.gpu).back());
-  return with_all.peak_memory_bytes > room.planned.device_bytes ? with_all : plan_training(simulation, room);
+  Observer silent;
+  return with_all.peak_memory_bytes > room.target.device_bytes ? with_all : plan_training(simulation, room, silent);
 }
 
 }  // namespace
 
-std::vector<Remedy> find_remedies(RunConfig config, const PlannedJob& job, Task& task, const MemoryPlan& plan,
-                                  const Room& room) {
+std::vector<Suggestion> find_suggestions(RunConfig config, const PlannedJob& job, Task& task, const MemoryPlan& plan,
+                                         const Room& room) {
   constexpr double kWorthwhile = 0.97;
-  std::vector<Remedy> remedies;
+  std::vector<Suggestion> suggestions;
   MemoryPlan best = plan;
   for (const auto next_change : kChanges) {
     RunConfig changed = config;
-    while (!fits(best, room.planned)) {
+    while (!fits(best, room.target)) {
       const Change change = next_change(changed, job);
       if (!change) break;
       const MemoryPlan trial = quick_plan({changed, job, task}, room);
-      if (!fits(trial, room.planned) && excess_of(trial, room.planned) > kWorthwhile * excess_of(best, room.planned))
+      if (!fits(trial, room.target) && excess_of(trial, room.target) > kWorthwhile * excess_of(best, room.target))
         continue;
       config = changed;
-      best = remedies.emplace_back(Remedy{*change, trial}).memory;
+      best = suggestions.emplace_back(Suggestion{*change, trial}).memory;
     }
   }
-  return remedies;
+  return suggestions;
 }
 
 }  // namespace fp8train::trainer
