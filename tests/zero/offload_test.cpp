@@ -1,4 +1,6 @@
 // Offloading changes no result. The emulated GPU's tests show that of the streams.
+#include <array>
+
 #include "backend/meta/meta_backend.hpp"
 #include "backend/offloading_backend.hpp"
 #include "engine/checkpoint/runs.hpp"
@@ -51,15 +53,13 @@ Trained train_unevenly(const Runtime& runtime, const EngineOptions& options, boo
 
 TEST_CASE("offloading changes no bit at any level") {
   EngineOptions options = stateful_options(GENERATE(from_range(kAllLevels)));
-  options.fp8.recipe = GENERATE(Recipe::Delayed, Recipe::Blockwise);
+  options.fp8.recipe = GENERATE(Recipe::Delayed, Recipe::Blockwise, Recipe::Mxfp8);
   const bool freezes = GENERATE(false, true);
-  const Trained expected = train_unevenly(alone(), options, freezes);
-  for (const int set : {1, 2, 3, 7}) {
-    CAPTURE(options.opt_level, options.fp8.recipe, freezes, set);
-    const Runtime runtime = offloading(false);
-    CHECK((train_unevenly(runtime, with_offloads(set, options), freezes) == expected));
-    CHECK(counts_of(runtime).loaded_bytes > 0);
-  }
+  const int set = std::array{1, 2, 3, 7}.at(ranks().rank());  // Each works alone, so they share the cases.
+  CAPTURE(options.opt_level, options.fp8.recipe, freezes, set);
+  const Runtime runtime = offloading(false);
+  CHECK((train_unevenly(runtime, with_offloads(set, options), freezes) == train_unevenly(alone(), options, freezes)));
+  CHECK(counts_of(runtime).loaded_bytes > 0);
 }
 
 TEST_CASE("offloading changes no bit at any stage") {

@@ -118,7 +118,7 @@ TEST_CASE("each rank takes the GPU of its place on the node") {
   const Runtime runtime = open({.threads = 5});
   CHECK_THAT(backend_of(runtime.device()).description(), mentions(std::string("(") + "ABC"[my_rank()]));
   CHECK_THAT(runtime.communicator()->description(), mentions("NCCL 2."));
-  CHECK_THAT(backend_of(backend_of(runtime.device()).pinned_host().value()).description(), mentions("5 threads"));
+  CHECK(backend_of(runtime.device()).host_threads() == 5);
   check_gather(runtime);
 }
 
