@@ -30,7 +30,7 @@ void gather_rows(Fixture& test, DType dtype, const Sample& sample) {
   const std::int64_t columns = columns_of(out);
   const Array table = test.input(dtype, {kTableRows, columns}, sample.fill);
   const std::vector<std::int32_t> indices = draw_indices(test, rows_of(out));
-  const Tensor rows = table;
+  const Tensor& rows = table;
   test.run(op::GatherRows{.table = rows.slice(0, kSecondPiece), .indices = test.indices(indices), .out = out});
   test.run(op::GatherRows{.table = rows.slice(kSecondPiece, kTableRows),
                           .indices = test.indices(indices),
@@ -52,7 +52,7 @@ void scatter_add_rows(Fixture& test, DType dtype, const Sample& sample) {
   const std::int64_t columns = columns_of(rows);
   const Array table = test.in_out(DType::F32, {kTableRows, columns});
   const std::vector<std::int32_t> indices = draw_indices(test, rows_of(rows));
-  const Tensor sums = table;
+  const Tensor& sums = table;
   for (const auto& [first, end] : {std::pair(std::int64_t{0}, kSecondPiece), std::pair(kSecondPiece, kTableRows)}) {
     test.run(op::ScatterAddRows{
         .rows = rows, .indices = test.indices(indices), .table = sums.slice(first, end), .first_row = first});
