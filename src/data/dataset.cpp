@@ -133,13 +133,26 @@ Batch collate(const Dataset& dataset, const Selection& selection, const Selectio
   return batch;
 }
 
-std::int64_t count_targets(const Dataset& dataset, const Selection& selection) {
-  std::int64_t targets = 0;
+namespace {
+
+template <class OfExample>
+std::int64_t sum_over_examples(const Dataset& dataset, const Selection& selection, const OfExample& of_example) {
+  std::int64_t sum = 0;
   for (const std::int64_t row : selection.examples) {
     for (std::int64_t index = dataset.row_start(row); index < dataset.row_start(row + 1); ++index)
-      targets += dataset.targets(index);
+      sum += of_example(index);
   }
-  return targets;
+  return sum;
+}
+
+}  // namespace
+
+std::int64_t count_tokens(const Dataset& dataset, const Selection& selection) {
+  return sum_over_examples(dataset, selection, [&](std::int64_t index) { return dataset.length(index); });
+}
+
+std::int64_t count_targets(const Dataset& dataset, const Selection& selection) {
+  return sum_over_examples(dataset, selection, [&](std::int64_t index) { return dataset.targets(index); });
 }
 
 }  // namespace fp8train

@@ -106,5 +106,6 @@ Batch collate(const Dataset& dataset, const Selection& selection, const Selectio
 
 /// The selection's supervised targets, without collating it. For an entire step, the loss is a mean over these.
 std::int64_t count_targets(const Dataset& dataset, const Selection& selection);
+std::int64_t count_tokens(const Dataset& dataset, const Selection& selection);
 
 }  // namespace fp8train

@@ -13,18 +13,6 @@
 #include "trainer/runtime.hpp"
 
 namespace fp8train::trainer {
-namespace {
-
-std::int64_t count_tokens(const Dataset& dataset, const Selection& rows) {
-  std::int64_t tokens = 0;
-  for (const std::int64_t row : rows.examples) {
-    for (std::int64_t index = dataset.row_start(row); index < dataset.row_start(row + 1); ++index)
-      tokens += dataset.length(index);
-  }
-  return tokens;
-}
-
-}  // namespace
 
 void require_equal_weights(const Runtime& runtime, const CausalLm& model, std::string_view name) {
   if (runtime.world_size() == 1) return;

@@ -41,15 +41,9 @@ class GpuMemory final : public MemorySource {
 
   std::byte* reserve(std::int64_t bytes) override {
     stream_->select_gpu();
-    void* segment = nullptr;
-    const cudaError_t status = cudaMalloc(&segment, bytes);
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();  // Or the next caller to ask would take this error for its own.
-      return nullptr;
-    }
-    check(status, "allocate memory");
-    reserved_ += bytes;
-    return static_cast<std::byte*>(segment);
+    std::byte* segment = try_allocate(cudaMalloc, bytes, "allocate memory");
+    if (segment != nullptr) reserved_ += bytes;
+    return segment;
   }
 
   /// Queued work may still use the segment. A failure here shows again at the next call that can report it.

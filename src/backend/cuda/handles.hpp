@@ -3,7 +3,10 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "kernels/cuda/status.hpp"
 
@@ -19,6 +22,19 @@ inline Event make_event() {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
   return {event, cudaEventDestroy};
+}
+
+/// From cudaMalloc or cudaMallocHost, or null if there is not that much. `action` is as in check().
+inline std::byte* try_allocate(cudaError_t (*allocate)(void**, std::size_t), std::int64_t bytes,
+                               std::string_view action) {
+  void* memory = nullptr;
+  const cudaError_t status = allocate(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();  // Or the next caller to ask would take this error for its own.
+    return nullptr;
+  }
+  check(status, action);
+  return static_cast<std::byte*>(memory);
 }
 
 /// CUDA takes lower numbers first, and brings this one into the GPU's range.

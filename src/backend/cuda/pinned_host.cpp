@@ -19,14 +19,7 @@ class PinnedMemory final : public MemorySource {
 
   std::byte* reserve(std::int64_t bytes) override {
     compute_->select_gpu();
-    void* segment = nullptr;
-    const cudaError_t status = cudaMallocHost(&segment, bytes);
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();  // Or the next caller to ask would take this error for its own.
-      return nullptr;
-    }
-    check(status, "pin host memory");
-    return static_cast<std::byte*>(segment);
+    return try_allocate(cudaMallocHost, bytes, "pin host memory");
   }
 
   void release(std::byte* segment, std::int64_t /*bytes*/) noexcept override {

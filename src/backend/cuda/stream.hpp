@@ -19,8 +19,9 @@
 
 namespace fp8train::cuda {
 
-/// The one queue of a device's work, and the pinned memory through which the host's bytes enter and leave it.
-/// Transfers share the kernels' queue, because that order is what lets the pool reuse memory at once.
+/// The queue of a device's kernels, and the pinned memory through which the host's bytes enter and leave it.
+/// These transfers share the kernels' queue, because that order is what lets the pool reuse memory at once. Offloading
+/// has queues of its own, in PinnedHost.
 ///
 /// In a graph capture region, launches are held back, and queued as one graph if they have come before. Whatever else
 /// needs the stream queues them first, so their order never changes. If CUDA refuses one, the next wait throws.
